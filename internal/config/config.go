@@ -1,0 +1,108 @@
+// Package config loads and checks sluice.yaml.
+package config
+
+import (
+	"net/url"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// A Config is a checked sluice.yaml, with every default and preset applied.
+type Config struct {
+	APIs    map[string]*API
+	Targets map[string]Target
+	// Retention is how long a finished job is remembered.
+	Retention time.Duration
+}
+
+// An API is one upstream service. Its quota belongs to its name.
+type API struct {
+	Name string
+	URL  *url.URL
+
+	// PerKey binds each key that Keys does not name.
+	PerKey Quota
+	Keys   map[string]Quota
+	// Shared binds all keys together: the limits with "scope: api".
+	Shared []gate.Limit
+
+	Timeout, Margin time.Duration
+	Retry           Retry
+	Breaker         Breaker
+	// DeadOnUnknown is "on_unknown: dead".
+	DeadOnUnknown bool
+	Idempotency   Idempotency
+
+	// Headers' values may hold secret references.
+	Headers   map[string]string
+	KeyHeader string
+	Auth      Auth
+	Notify    []string
+}
+
+// A Quota is one key's limits, prepared, and its calls at once (zero: any number).
+type Quota struct {
+	Limits      []gate.Limit
+	Concurrency int
+}
+
+// Quota returns what binds key.
+func (a *API) Quota(key string) Quota {
+	if q, ok := a.Keys[key]; ok {
+		return q
+	}
+	return a.PerKey
+}
+
+// Retry says how often and how patiently a failing job is tried.
+type Retry struct {
+	Attempts            int
+	Backoff, MaxBackoff time.Duration
+}
+
+// Breaker opens for Open after Failures in a row. Zero Failures turns it off.
+type Breaker struct {
+	Failures int
+	Open     time.Duration
+}
+
+// Idempotency names the header that carries a job's key (empty: none is sent),
+// and how long the provider remembers one (zero: long enough).
+type Idempotency struct {
+	Header     string
+	Remembered time.Duration
+}
+
+// Auth holds at most one way to authenticate. Its strings may hold secret references.
+type Auth struct {
+	Bearer string
+	Basic  *Basic
+	APIKey *APIKey
+	OAuth2 *OAuth2
+}
+
+// Basic is HTTP basic authentication.
+type Basic struct{ Username, Password string }
+
+// An APIKey sends Value in a Header or in a Query parameter.
+type APIKey struct{ Header, Query, Value string }
+
+// OAuth2 uses the refresh token if there is one, else client credentials.
+type OAuth2 struct {
+	TokenURL               string
+	ClientID, ClientSecret string
+	RefreshToken           string
+	Scopes                 []string
+	// Params are further fields of a client-credentials request, such as audience.
+	Params map[string]string
+}
+
+// A Target is one place where finished jobs are announced. Exactly one of SQS,
+// EventBridge and Webhook is set. Its strings may hold secret references.
+type Target struct {
+	// SQS is a queue's URL, EventBridge a bus's name or ARN.
+	SQS, EventBridge string
+	// Webhook is a URL, and Secret signs what is sent to it.
+	Webhook, Secret string
+}

@@ -1,0 +1,54 @@
+// Package job defines the work that users hand to Sluice and the result that
+// they get back, and reads both from the forms in which people write them.
+package job
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// A Job is one call to make.
+type Job struct {
+	API, Key, ID string
+
+	Method string
+	// Path is relative to the API's url, and may carry a query.
+	Path    string
+	Query   []Param
+	Headers map[string]string
+	Body    []byte
+	Kind    BodyKind
+
+	// Cost holds named amounts; a bare number is named "cost".
+	Cost map[string]int64
+	// Urgent is priority "high".
+	Urgent               bool
+	NotBefore, ExpiresAt time.Time
+
+	// Metadata is returned with the result.
+	Metadata json.RawMessage
+	// Notify picks among the configured targets; nil means the API's own list.
+	Notify []string
+	// TaskToken is a Step Functions token to answer when the job finishes.
+	TaskToken string
+}
+
+// A Param is one name and value of a query.
+type Param struct{ Name, Value string }
+
+// A BodyKind says how a body was written, and so how it is sent.
+type BodyKind uint8
+
+// The kinds of body.
+const (
+	NoBody BodyKind = iota
+	JSONBody
+	TextBody
+	BinaryBody
+)
+
+// A Ref identifies a job.
+type Ref struct{ API, Key, ID string }
+
+// Ref returns the job's identity.
+func (j *Job) Ref() Ref { return Ref{API: j.API, Key: j.Key, ID: j.ID} }
