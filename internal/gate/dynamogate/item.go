@@ -1,0 +1,155 @@
+package dynamogate
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/table"
+)
+
+const format = 1
+
+// Attribute names are short because every write is billed by the item's size.
+const (
+	attrBirth   = "i" // tells this item from an earlier one under the same key
+	attrWrites  = "n"
+	attrControl = "c"
+	attrLeases  = "l" // lease id to expiry
+	attrLatency = "d"
+	meterPrefix = "m" // then the meter's id
+
+	// Within a meter, any other name is a mark, named for its bucket's expiry.
+	attrSpent    = "S"
+	attrFull     = "T"
+	creditPrefix = "C" // then the mark's name
+)
+
+const second = gate.Instant(time.Second / time.Microsecond)
+
+// An item is an immutable copy of a key's item.
+type item struct {
+	state gate.State
+	birth int64
+	// entries lists each meter's marks and credits, to know which can go.
+	entries map[gate.MeterID][]entry
+	seen    gate.Instant
+}
+
+type entry struct {
+	name  string
+	until gate.Instant
+	value int64
+}
+
+func itemKey(key string) table.Item { return table.Key("gate#"+key, "gate") }
+
+func meterName(id gate.MeterID) string { return meterPrefix + strconv.FormatUint(uint64(id), 36) }
+
+func markName(until gate.Instant) string {
+	name := strconv.FormatInt(int64(until/second), 36)
+	if micros := until % second; micros != 0 {
+		name += "_" + strconv.FormatInt(int64(micros), 36)
+	}
+	return name
+}
+
+func markExpiry(name string) gate.Instant {
+	whole, fraction, _ := strings.Cut(strings.TrimPrefix(name, creditPrefix), "_")
+	seconds, _ := strconv.ParseInt(whole, 36, 64)
+	var micros int64
+	if fraction != "" {
+		micros, _ = strconv.ParseInt(fraction, 36, 64)
+	}
+	return gate.Instant(seconds)*second + gate.Instant(micros)
+}
+
+func (it *item) exists() bool { return it.state.Writes != 0 }
+
+func (it *item) hasMeter(id gate.MeterID) bool {
+	_, ok := it.entries[id]
+	return ok
+}
+
+func (it *item) hasMark(id gate.MeterID, name string) bool {
+	return slices.ContainsFunc(it.entries[id], func(e entry) bool { return e.name == name })
+}
+
+func decode(raw table.Item, now gate.Instant) (*item, error) {
+	if err := table.CheckFormat(raw, format); err != nil {
+		return nil, err
+	}
+	it := &item{birth: table.Int(raw[attrBirth]), entries: map[gate.MeterID][]entry{}, seen: now}
+	it.state = gate.State{
+		Control: table.Text(raw[attrControl]),
+		Latency: time.Duration(table.Int(raw[attrLatency])) * time.Microsecond,
+		Until:   gate.Instant(table.Int(raw[table.TTL])) * second,
+		Writes:  table.Int(raw[attrWrites]),
+	}
+	for id, until := range table.Map(raw[attrLeases]) {
+		it.state.Leases = append(it.state.Leases, gate.Lease{ID: id, Until: gate.Instant(table.Int(until))})
+	}
+	slices.SortFunc(it.state.Leases, func(a, b gate.Lease) int {
+		return cmp.Or(cmp.Compare(a.Until, b.Until), cmp.Compare(a.ID, b.ID))
+	})
+	for name, value := range raw {
+		if digits, ok := strings.CutPrefix(name, meterPrefix); ok {
+			id, _ := strconv.ParseUint(digits, 36, 32)
+			meter, entries := decodeMeter(gate.MeterID(id), table.Map(value))
+			it.state.Meters, it.entries[meter.ID] = append(it.state.Meters, meter), entries
+		}
+	}
+	slices.SortFunc(it.state.Meters, func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) })
+	return it, nil
+}
+
+// decodeMeter turns marks into buckets. A mark is the value that Spent had
+// before its bucket's first grant, so whatever was spent after a mark counts
+// for as long as that mark does, even if a slow worker dated it earlier.
+func decodeMeter(id gate.MeterID, raw table.Item) (gate.Meter, []entry) {
+	m := gate.Meter{ID: id, Spent: table.Int(raw[attrSpent]), Full: gate.Instant(table.Int(raw[attrFull]))}
+	var marks, credits []entry
+	for name, value := range raw {
+		if name == attrSpent || name == attrFull {
+			continue
+		}
+		e := entry{name: name, until: markExpiry(name), value: table.Int(value)}
+		if strings.HasPrefix(name, creditPrefix) {
+			credits = append(credits, e)
+		} else {
+			marks = append(marks, e)
+		}
+	}
+	byValue := func(a, b entry) int { return cmp.Or(cmp.Compare(a.value, b.value), cmp.Compare(a.until, b.until)) }
+	slices.SortFunc(marks, byValue)
+	slices.SortFunc(credits, byValue)
+
+	var until gate.Instant
+	for i, mark := range marks {
+		next := m.Spent
+		if i+1 < len(marks) {
+			next = marks[i+1].value
+		}
+		until = max(until, mark.until)
+		m.Add(until, next-mark.value)
+	}
+	for _, credit := range credits {
+		if _, marked := raw[strings.TrimPrefix(credit.name, creditPrefix)]; marked {
+			m.Add(credit.until, -credit.value)
+		}
+	}
+	return m, append(marks, credits...)
+}
+
+func encodeMeter(m *gate.Meter) table.Item {
+	raw := table.Item{attrSpent: table.N(m.Spent), attrFull: table.N(m.Full)}
+	mark := m.Spent
+	for _, b := range slices.Backward(m.Buckets) {
+		mark -= max(0, b.Amount)
+		raw[markName(b.Until)] = table.N(mark)
+	}
+	return raw
+}
