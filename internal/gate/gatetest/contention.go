@@ -1,0 +1,188 @@
+package gatetest
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// crowdHandles is how many handles a crowd shares, so that there is contention
+// both within a handle and between handles.
+const crowdHandles = 4
+
+type crowd []*worker
+
+func (w *worker) crowd() crowd {
+	c := make(crowd, crowdHandles)
+	for i := range c {
+		c[i] = w.another()
+	}
+	return c
+}
+
+// rush runs act in n goroutines that start together, and waits for them.
+func (c crowd) rush(n int, act func(i int, w *worker) error) {
+	c[0].Helper()
+	var done sync.WaitGroup
+	gun, errs := make(chan struct{}), make([]error, n)
+	for i := range n {
+		done.Go(func() {
+			<-gun
+			errs[i] = act(i, c[i%len(c)])
+		})
+	}
+	close(gun)
+	done.Wait()
+	for _, err := range errs {
+		c[0].must(err)
+	}
+}
+
+// grants has n goroutines ask at once, and counts those that are granted.
+func (c crowd) grants(n int, at time.Duration, ask func(i int) gate.Request) int {
+	c[0].Helper()
+	var granted atomic.Int64
+	c.rush(n, func(i int, w *worker) error {
+		d, err := w.try(at, ask(i))
+		if d.Verdict == gate.Granted {
+			granted.Add(1)
+		}
+		return err
+	})
+	return int(granted.Load())
+}
+
+func crowdAtTheWindowsEndGetsOnlyTheLimit(w *worker) {
+	w.forEach(bursting, func(w *worker, l gate.Limit) {
+		l.Period = minute
+		r, c := w.request(l), w.crowd()
+		// The first crowd races to create the key, the second to reuse the window.
+		for round, n := range []int{16, 50} {
+			at := time.Duration(round) * minute
+			if got := c.grants(n, at, func(int) gate.Request { return r }); got != 10 {
+				w.Fatalf("at %v: %d of %d workers were granted, want 10", at, got, n)
+			}
+		}
+	})
+}
+
+func contendedLimitsHoldOnSkewedClocks(w *worker) {
+	const (
+		margin  = 400 * ms
+		step    = 650 * ms // in no step with the windows
+		rounds  = 20
+		callers = 6
+	)
+	skews := [crowdHandles]time.Duration{-90 * ms, 90 * ms, 0, 40 * ms}
+	w.forEach(all, func(w *worker, l gate.Limit) {
+		l.Period = 3 * second
+		r, c := w.request(l, gate.Limit{Amount: 1000, Period: 10 * minute}), w.crowd()
+		r.Margin = margin
+		var (
+			mu    sync.Mutex
+			calls []Call
+			spent int64
+		)
+		for round := range rounds {
+			at := second + time.Duration(round)*step
+			c.rush(callers, func(i int, w *worker) error {
+				cost := int64(1 + (i+round)%3)
+				d, err := w.try(at+skews[i%crowdHandles], costing(r, cost))
+				if d.Verdict == gate.Granted {
+					mu.Lock()
+					defer mu.Unlock()
+					calls, spent = append(calls, Call{At: start.Add(at), Cost: cost}), spent+cost
+				}
+				return err
+			})
+		}
+		w.must(Judge(r.Limits[0], calls, margin/2))
+		if spent < 2*l.Amount {
+			w.Fatalf("only %d was granted in four windows of %d", spent, l.Amount)
+		}
+		w.used(minute, r, 0, spent)
+	})
+}
+
+func contendedLeasesHold(w *worker) {
+	const concurrency, callers = 3, 12
+	r, c := w.request(gate.Limit{Amount: 1000, Period: 10 * minute}), w.crowd()
+	// Nobody releases, so the second crowd races to clear the first one's leases.
+	for round := range 2 {
+		ask := func(i int) gate.Request { return leasing(r, fmt.Sprint("left-", round, "-", i), concurrency) }
+		if got := c.grants(callers, time.Duration(round)*minute, ask); got != concurrency {
+			w.Fatalf("round %d: %d leases were granted, want %d", round, got, concurrency)
+		}
+	}
+
+	var open, total atomic.Int64
+	c.rush(callers, func(i int, w *worker) error {
+		for turn := range 6 {
+			r := leasing(r, fmt.Sprint("call-", i, "-", turn), concurrency)
+			d, err := w.try(2*minute, r)
+			if err != nil {
+				return err
+			}
+			if d.Verdict != gate.Granted {
+				continue
+			}
+			total.Add(1)
+			n := open.Add(1)
+			_, err = w.store.Load(w.Context(), w.key, d.At) // stands in for the call
+			open.Add(-1)
+			if n > concurrency {
+				return fmt.Errorf("%d calls are open at once, want at most %d", n, concurrency)
+			}
+			if err == nil {
+				err = w.store.Settle(w.Context(), w.key, gate.Settlement{Grant: r, At: d.At}, d.At)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	w.used(2*minute, r, 2*concurrency+total.Load())
+	if state := w.load(2 * minute); total.Load() < concurrency || len(state.Leases) != 0 {
+		w.Fatalf("%d calls were made and left the leases %v", total.Load(), state.Leases)
+	}
+}
+
+func contendedRefundsCountOnce(w *worker) {
+	w.forEach([]gate.Algorithm{gate.SlidingWindow, gate.TokenBucket}, func(w *worker, l gate.Limit) {
+		r := w.request(l)
+		w.granted(0, costing(r, 4))
+		ends := make([]gate.Settlement, 3)
+		for i := range ends {
+			ends[i] = unsent(w.grant(0, leasing(costing(r, 2), fmt.Sprint("call-", i), 3)))
+		}
+		w.crowd().rush(crowdHandles*len(ends), func(i int, w *worker) error {
+			return w.store.Settle(w.Context(), w.key, ends[i%len(ends)], start)
+		})
+		w.used(0, r, 4)
+		w.admits(0, r, 6)
+	})
+}
+
+func contendedAmendmentsAreNotLost(w *worker) {
+	const marks = "abcdefgh"
+	w.amend(0, "", ">", ">")
+	w.crowd().rush(len(marks), func(i int, w *worker) error {
+		control, mark := ">", marks[i:i+1]
+		for range len(marks) + 1 { // each loss is another's win
+			var err error
+			a := gate.Amendment{From: control, To: control + mark, Until: start.Add(time.Hour)}
+			if control, err = w.store.Amend(w.Context(), w.key, a, start); err != nil || strings.Contains(control, mark) {
+				return err
+			}
+		}
+		return fmt.Errorf("%q was never added to %q", mark, control)
+	})
+	if state := w.load(0); len(state.Control) != 1+len(marks) {
+		w.Fatalf("the control is %q, want each of %q once", state.Control, marks)
+	}
+}

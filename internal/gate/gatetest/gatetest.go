@@ -1,0 +1,267 @@
+// Package gatetest is the conformance suite that every [gate.Store] passes.
+//
+// It runs on a virtual clock, through each method's now, in whole
+// milliseconds. A handle may lag behind another handle's refund, release or
+// amendment for up to 30 seconds or until it loads the key, but only by
+// refusing: it may never grant what the backing store would not.
+package gatetest
+
+import (
+	"crypto/rand"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+const (
+	ms     = time.Millisecond
+	second = time.Second
+	minute = time.Minute
+	day    = 24 * time.Hour
+
+	// maxLag is how long a handle may go on refusing from memory.
+	maxLag = 30 * second
+)
+
+// start is where every timeline begins: a midnight far enough ahead that no
+// store's own expiry removes a key during a test.
+var start = gate.At(time.Date(2040, time.January, 2, 0, 0, 0, 0, time.UTC))
+
+var checks = []struct {
+	name string
+	run  func(*worker)
+}{
+	{"SlidingWindow", slidingWindow},
+	{"SlidingLog", slidingLog},
+	{"FixedWindow", fixedWindow},
+	{"FixedWindowInAZone", fixedWindowInAZone},
+	{"FixedWindowByMonth", fixedWindowByMonth},
+	{"TokenBucket", tokenBucket},
+	{"LeakyBucket", leakyBucket},
+	{"MarginPadsEveryAlgorithm", marginPadsEveryAlgorithm},
+	{"LeadDatesAGrantAhead", leadDatesAGrantAhead},
+	{"QuotaReturnsThoughNothingIsDeleted", quotaReturnsThoughNothingIsDeleted},
+	{"FrozenProcessIsAllowedAtOnce", frozenProcessIsAllowedAtOnce},
+	{"SkewedClocksCreditNoIntervalTwice", skewedClocksCreditNoIntervalTwice},
+	{"OverdrawnBucketRefillsOnlyToItsBurst", overdrawnBucketRefillsOnlyToItsBurst},
+
+	{"KeysAreSeparate", keysAreSeparate},
+	{"RefusalSpendsNoOtherLimit", refusalSpendsNoOtherLimit},
+	{"LongestWaitIsReported", longestWaitIsReported},
+	{"WeightedCosts", weightedCosts},
+	{"CostForEachLimit", costForEachLimit},
+	{"LargeAmountsStayExact", largeAmountsStayExact},
+	{"ReserveIsForUrgentRequests", reserveIsForUrgentRequests},
+	{"CeilingCapsWhatIsSpent", ceilingCapsWhatIsSpent},
+	{"RaisedLimitKeepsItsHistory", raisedLimitKeepsItsHistory},
+
+	{"LeasesBoundCallsInFlight", leasesBoundCallsInFlight},
+	{"RepeatedLeaseIsAFreeGrant", repeatedLeaseIsAFreeGrant},
+	{"LateReleaseFreesNoOtherSlot", lateReleaseFreesNoOtherSlot},
+	{"RefundRestoresEveryAlgorithm", refundRestoresEveryAlgorithm},
+	{"RepeatedRefundCountsOnce", repeatedRefundCountsOnce},
+	{"LateRefundFreesNothing", lateRefundFreesNothing},
+	{"LowerCostIsCredited", lowerCostIsCredited},
+	{"HigherCostIsCharged", higherCostIsCharged},
+	{"RefundReachesOtherWorkers", refundReachesOtherWorkers},
+	{"SettlingAnUnusedKeyDoesNothing", settlingAnUnusedKeyDoesNothing},
+
+	{"UnusedKeyAdoptsTheControl", unusedKeyAdoptsTheControl},
+	{"AmendmentStopsEveryWorker", amendmentStopsEveryWorker},
+	{"AmendmentNeedsTheCurrentControl", amendmentNeedsTheCurrentControl},
+	{"LoadAndReportShowTheState", loadAndReportShowTheState},
+	{"ReplaceStoresAState", replaceStoresAState},
+	{"ReplaceLosesToAnyWrite", replaceLosesToAnyWrite},
+	{"StateIsBoundedByTheLimitNotByHistory", stateIsBoundedByTheLimitNotByHistory},
+
+	{"CrowdAtTheWindowsEndGetsOnlyTheLimit", crowdAtTheWindowsEndGetsOnlyTheLimit},
+	{"ContendedLimitsHoldOnSkewedClocks", contendedLimitsHoldOnSkewedClocks},
+	{"ContendedLeasesHold", contendedLeasesHold},
+	{"ContendedRefundsCountOnce", contendedRefundsCountOnce},
+	{"ContendedAmendmentsAreNotLost", contendedAmendmentsAreNotLost},
+}
+
+// Run checks a store. Each call of open returns a handle on one and the same
+// backing store, as another worker would hold; it may return the same value
+// every time. Every check uses keys of its own, so the store need not be empty.
+//
+// The checks named in except are left out, for a store that says why.
+func Run(t *testing.T, open func(t *testing.T) gate.Store, except ...string) {
+	left := slices.Clone(except)
+	for _, check := range checks {
+		if i := slices.Index(left, check.name); i >= 0 {
+			left = slices.Delete(left, i, i+1)
+			continue
+		}
+		t.Run(check.name, func(t *testing.T) { check.run(newWorker(t, open)) })
+	}
+	if len(left) > 0 {
+		t.Errorf("there are no checks named %q", left)
+	}
+}
+
+// A worker is one handle on the store, at work on one key. Times are offsets
+// from start. Its methods stop the test when the store fails.
+type worker struct {
+	*testing.T
+	open  func(*testing.T) gate.Store
+	store gate.Store
+	key   string
+}
+
+func newWorker(t *testing.T, open func(*testing.T) gate.Store) *worker {
+	return &worker{T: t, open: open, store: open(t), key: "books/" + rand.Text()}
+}
+
+// another returns a worker with a handle of its own, on the same key.
+func (w *worker) another() *worker {
+	return &worker{T: w.T, open: w.open, store: w.open(w.T), key: w.key}
+}
+
+// forEach runs check on a new key for each algorithm, with a limit of ten in
+// ten seconds.
+func (w *worker) forEach(algorithms []gate.Algorithm, check func(*worker, gate.Limit)) {
+	for _, a := range algorithms {
+		w.Run(a.String(), func(t *testing.T) {
+			check(newWorker(t, w.open), gate.Limit{Amount: 10, Period: 10 * second, Algorithm: a})
+		})
+	}
+}
+
+var (
+	windows = []gate.Algorithm{gate.SlidingWindow, gate.SlidingLog, gate.FixedWindow}
+	// bursting are the algorithms that admit their whole amount at one instant.
+	bursting = append(slices.Clip(windows), gate.TokenBucket)
+	all      = append(slices.Clip(bursting), gate.LeakyBucket)
+)
+
+// request asks for one call under limits, which the store must accept.
+func (w *worker) request(limits ...gate.Limit) gate.Request {
+	w.Helper()
+	ready, err := gate.Prepare(limits...)
+	w.must(err)
+	w.must(w.store.Check(ready, 3))
+	return gate.Request{Limits: ready, Cost: 1}
+}
+
+func costing(r gate.Request, cost int64) gate.Request {
+	r.Cost = cost
+	return r
+}
+
+func leasing(r gate.Request, id string, concurrency int) gate.Request {
+	r.Lease, r.LeaseFor, r.Concurrency = id, 10*second, concurrency
+	return r
+}
+
+func (w *worker) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+// try is safe to call from any goroutine.
+func (w *worker) try(at time.Duration, r gate.Request) (gate.Decision, error) {
+	d, err := w.store.Take(w.Context(), w.key, r, start.Add(at))
+	if err == nil && d.Saved != nil {
+		err = d.Saved(w.Context())
+	}
+	return d, err
+}
+
+func (w *worker) take(at time.Duration, r gate.Request) gate.Decision {
+	w.Helper()
+	d, err := w.try(at, r)
+	w.must(err)
+	if d.At != start.Add(at) {
+		w.Fatalf("at %v: the decision is dated %v", at, d.At.Sub(start))
+	}
+	if (d.State != nil) != r.Report {
+		w.Fatalf("at %v: Report is %t, but the state is %+v", at, r.Report, d.State)
+	}
+	return d
+}
+
+var verdictNames = map[gate.Verdict]string{
+	gate.Granted: "Granted", gate.Stale: "Stale", gate.Full: "Full", gate.Capped: "Capped", gate.Busy: "Busy",
+}
+
+func (w *worker) expect(at time.Duration, r gate.Request, verdict gate.Verdict, wait time.Duration) gate.Decision {
+	w.Helper()
+	d := w.take(at, r)
+	if d.Verdict != verdict || d.Wait != wait {
+		w.Fatalf("at %v: got %s with a wait of %v, want %s with %v",
+			at, verdictNames[d.Verdict], d.Wait, verdictNames[verdict], wait)
+	}
+	return d
+}
+
+func (w *worker) granted(at time.Duration, r gate.Request) gate.Decision {
+	w.Helper()
+	return w.expect(at, r, gate.Granted, 0)
+}
+
+func (w *worker) full(at time.Duration, r gate.Request, wait time.Duration) gate.Decision {
+	w.Helper()
+	return w.expect(at, r, gate.Full, wait)
+}
+
+// opensAt checks that r is refused at from and just before opening, and
+// granted exactly then.
+func (w *worker) opensAt(from, opening time.Duration, r gate.Request) gate.Decision {
+	w.Helper()
+	w.full(from, r, opening-from)
+	w.full(opening-ms, r, ms)
+	return w.granted(opening, r)
+}
+
+// admits checks that r is granted exactly n times at one instant.
+func (w *worker) admits(at time.Duration, r gate.Request, n int) {
+	w.Helper()
+	for i := range n + 1 {
+		if d := w.take(at, r); (d.Verdict == gate.Granted) != (i < n) {
+			w.Fatalf("at %v: request %d is %s, want %d grants", at, i+1, verdictNames[d.Verdict], n)
+		}
+	}
+}
+
+// shows checks what d says of the limit that it singles out.
+func (w *worker) shows(d gate.Decision, limit int, remaining int64, reset time.Duration) {
+	w.Helper()
+	if d.Limit != limit || d.Remaining != remaining || d.Reset != reset {
+		w.Fatalf("at %v: limit %d has %d left and more in %v, want limit %d, %d and %v",
+			d.At.Sub(start), d.Limit, d.Remaining, d.Reset, limit, remaining, reset)
+	}
+}
+
+func (w *worker) settle(at time.Duration, s gate.Settlement) {
+	w.Helper()
+	w.must(w.store.Settle(w.Context(), w.key, s, start.Add(at)))
+}
+
+func (w *worker) load(at time.Duration) gate.State {
+	w.Helper()
+	state, err := w.store.Load(w.Context(), w.key, start.Add(at))
+	w.must(err)
+	return state
+}
+
+// used checks how much of each of r's limits the stored state shows in use.
+func (w *worker) used(at time.Duration, r gate.Request, want ...int64) {
+	w.Helper()
+	state := w.load(at)
+	if got := usage(&state, r, at); !slices.Equal(got, want) {
+		w.Fatalf("at %v: the state shows %v used, want %v", at, got, want)
+	}
+}
+
+func usage(state *gate.State, r gate.Request, at time.Duration) []int64 {
+	used := make([]int64, len(r.Limits))
+	for i := range r.Limits {
+		used[i] = state.Meter(r.Limits[i].Meter).Used(&r.Limits[i], start.Add(at))
+	}
+	return used
+}
