@@ -2,6 +2,7 @@
 package reply
 
 import (
+	"math"
 	"net/http"
 	"time"
 )
@@ -50,10 +51,11 @@ type Verdict struct {
 	Outcome Outcome
 	Reason  string
 	// Wait, if HasWait, is what the reply asks for, before any floor, cap or
-	// jitter. A success may ask for one too.
+	// jitter, though at most LongestWait. A success may ask for one too.
 	Wait    time.Duration
 	HasWait bool
-	// MinWait is a wait that the provider imposes without stating it.
+	// MinWait is a wait that the provider imposes without stating it. It is
+	// zero where the reply does state one.
 	MinWait time.Duration
 	Scope   Scope
 	Fault   Fault
@@ -61,6 +63,33 @@ type Verdict struct {
 	Unknown bool
 	// Counts are the remaining counts that the reply states.
 	Counts []Count
+
+	// absurd is the wait in seconds, where Wait cannot hold it.
+	absurd float64
+}
+
+// LongestWait is where waits saturate. It is well below the largest Duration,
+// so that callers can add jitter or double it without overflow.
+const LongestWait = 100 * 365 * 24 * time.Hour
+
+// WaitSeconds is Wait as the reply states it, even beyond [LongestWait].
+func (v Verdict) WaitSeconds() float64 {
+	return max(v.absurd, float64(v.Wait)/float64(time.Second))
+}
+
+func (v *Verdict) setWait(seconds float64) {
+	v.Wait, v.HasWait = duration(seconds), true
+	if v.Wait == LongestWait {
+		v.absurd = seconds
+	}
+}
+
+// duration rounds to microseconds, which is all that a float64 keeps of an epoch time.
+func duration(seconds float64) time.Duration {
+	if seconds >= LongestWait.Seconds() {
+		return LongestWait
+	}
+	return time.Duration(math.Round(seconds*1e6)) * time.Microsecond
 }
 
 // A Count is how much of one limit the provider says is left.
@@ -73,6 +102,8 @@ type Count struct {
 
 	Remaining int64
 	// Reset, if HasReset, is the time until the provider's window starts again.
+	// A bucket that refills continuously has none: its "time until full" is
+	// reported only as the verdict's wait, and only when nothing is left.
 	Reset    time.Duration
 	HasReset bool
 }

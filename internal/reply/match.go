@@ -1,0 +1,81 @@
+package reply
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/glob"
+)
+
+// A Match selects the replies that have one of its Statuses, if it lists any,
+// and pass all of its Tests.
+type Match struct {
+	Statuses []StatusRange
+	Tests    []Test
+}
+
+// A StatusRange includes both ends.
+type StatusRange struct{ From, To int }
+
+// A Test passes if a value at its Source fits one of the Patterns, in which "*"
+// is any text and letter case does not matter.
+type Test struct {
+	Source   Source
+	Patterns []string
+	// Larger and Than, if set, take the place of Patterns. They are two words in
+	// the value, and the number after the first must exceed that after the second.
+	Larger, Than string
+}
+
+func (m *Match) allows(status int) bool {
+	return len(m.Statuses) == 0 || slices.ContainsFunc(m.Statuses, func(s StatusRange) bool {
+		return s.From <= status && status <= s.To
+	})
+}
+
+func (m *Match) readsBody() bool {
+	return slices.ContainsFunc(m.Tests, func(t Test) bool { return inBody(t.Source) })
+}
+
+func (m *Match) matches(resp *Response) bool {
+	if !m.allows(resp.Status) {
+		return false
+	}
+	for i := range m.Tests {
+		if t := &m.Tests[i]; !slices.ContainsFunc(t.Source.values(resp), t.passes) {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *Test) passes(value string) bool {
+	value = strings.ToLower(strings.TrimSpace(value))
+	if t.Larger != "" {
+		larger, ok := numberAfter(value, t.Larger)
+		than, thanOK := numberAfter(value, t.Than)
+		return ok && thanOK && larger > than
+	}
+	return slices.ContainsFunc(t.Patterns, func(pattern string) bool {
+		return glob.Match(strings.ToLower(pattern), value) || sameNumber(pattern, value)
+	})
+}
+
+// sameNumber lets the pattern "0" fit a count of "0.0".
+func sameNumber(a, b string) bool {
+	x, ok := parseNumber(a)
+	y, alsoOK := parseNumber(b)
+	return ok && alsoOK && x == y
+}
+
+// numberAfter finds the first mention of word that a number follows.
+func numberAfter(text, word string) (float64, bool) {
+	for _, rest := range strings.Split(text, strings.ToLower(word))[1:] {
+		rest = strings.TrimLeft(rest, " :=")
+		digits := rest[:len(rest)-len(strings.TrimLeft(rest, "0123456789,"))]
+		if n, ok := parseNumber(strings.ReplaceAll(digits, ",", "")); ok {
+			return n, true
+		}
+	}
+	return 0, false
+}
