@@ -4,84 +4,137 @@ package memgate
 import (
 	"context"
 	"hash/maphash"
-	"maps"
-	"sync"
+	"math/bits"
+	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// shardCount spreads keys over locks, and keeps each sweep short.
-const shardCount = 256
+const (
+	// maxShards spreads keys over locks, and keeps each sweep short.
+	maxShards = 256
+	// minShardKeys is the least share of a bound that a shard gets. Keys fall
+	// unevenly on smaller shards, which would fill long before the store does.
+	minShardKeys = 4096
+	// sweepRound is the time in which every shard is searched for idle keys once.
+	sweepRound = time.Minute
+)
 
-// Store is a [gate.Store]. It starts no goroutine and needs no closing.
+// Store is a [gate.Store]. It starts no goroutine and needs no closing. Every
+// call, for whichever key, does its part in dropping idle keys.
 type Store struct {
 	seed   maphash.Seed
-	shards [shardCount]shard
+	shards []shard // a power of two of them
+
+	sweepDue  atomic.Int64 // a gate.Instant
+	sweepNext atomic.Uint64
 }
 
-type shard struct {
-	sync.Mutex
-	keys map[string]*gate.State
-	// sweepAt is the size at which idle keys are next dropped.
-	sweepAt int
-}
+// New returns an empty store that never forgets a key that still matters.
+func New() *Store { return NewBounded(0) }
 
-// New returns an empty store.
-func New() *Store { return &Store{seed: maphash.MakeSeed()} }
-
-// lock locks the key's shard and returns the key's state.
-func (s *Store) lock(key string, now gate.Instant) (*shard, *gate.State) {
-	sh := &s.shards[maphash.String(s.seed, key)%shardCount]
-	sh.Lock()
-	state := sh.keys[key]
-	if state == nil {
-		if sh.keys == nil {
-			sh.keys = map[string]*gate.State{}
-		}
-		if len(sh.keys) >= sh.sweepAt {
-			maps.DeleteFunc(sh.keys, func(_ string, idle *gate.State) bool { return idle.Until <= now })
-			sh.sweepAt = 2*len(sh.keys) + 1
-		}
-		state = new(gate.State)
-		sh.keys[key] = state
+// NewBounded returns an empty store that holds at most maxKeys, or any number if
+// that is zero. Near the bound, a new key displaces one that is little used and
+// soon to expire, and the displaced key's limits start afresh.
+func NewBounded(maxKeys int) *Store {
+	count := maxShards
+	if maxKeys > 0 {
+		count = min(maxShards, 1<<(bits.Len(uint(maxKeys/minShardKeys|1))-1))
 	}
-	return sh, state
+	s := &Store{seed: maphash.MakeSeed(), shards: make([]shard, count)}
+	for i := range s.shards {
+		s.shards[i].maxKeys = maxKeys / count
+	}
+	return s
+}
+
+// lock locks the key's shard.
+func (s *Store) lock(key string, now gate.Instant) *shard {
+	if int64(now) >= s.sweepDue.Load() {
+		s.Sweep(now)
+	}
+	sh := &s.shards[maphash.String(s.seed, key)&uint64(len(s.shards)-1)]
+	sh.Lock()
+	return sh
+}
+
+// Sweep drops idle keys from as many shards as are due. Only a store that gets
+// no other calls needs it.
+func (s *Store) Sweep(now gate.Instant) {
+	count := int64(len(s.shards))
+	step := sweepRound.Microseconds() / count
+	due := s.sweepDue.Load()
+	if int64(now) < due || !s.sweepDue.CompareAndSwap(due, int64(now)+step) {
+		return
+	}
+	for range min(count, 1+(int64(now)-due)/step) {
+		sh := &s.shards[s.sweepNext.Add(1)%uint64(count)]
+		sh.Lock()
+		sh.sweep(now)
+		sh.Unlock()
+	}
+}
+
+// Len is the number of keys held.
+func (s *Store) Len() int {
+	n := 0
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.Lock()
+		n += len(sh.busy) + len(sh.packed)
+		sh.Unlock()
+	}
+	return n
+}
+
+// TakeInto is Take without the copying, which would be much of its cost.
+func (s *Store) TakeInto(d *gate.Decision, key string, r *gate.Request, now gate.Instant) {
+	sh := s.lock(key, now)
+	*d = sh.ensure(key, now).Take(r, now)
+	sh.Unlock()
 }
 
 // Take implements [gate.Store].
-func (s *Store) Take(_ context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	sh, state := s.lock(key, now)
-	defer sh.Unlock()
-	return state.Take(&r, now), nil
+func (s *Store) Take(_ context.Context, key string, r gate.Request, now gate.Instant) (d gate.Decision, _ error) {
+	s.TakeInto(&d, key, &r, now)
+	return d, nil
 }
 
 // Settle implements [gate.Store].
 func (s *Store) Settle(_ context.Context, key string, end gate.Settlement, now gate.Instant) error {
-	sh, state := s.lock(key, now)
+	sh := s.lock(key, now)
 	defer sh.Unlock()
-	state.Settle(&end, now)
+	if state := sh.find(key, now); state != nil {
+		state.Settle(&end, now)
+	}
 	return nil
 }
 
 // Load implements [gate.Store].
 func (s *Store) Load(_ context.Context, key string, now gate.Instant) (gate.State, error) {
-	sh, state := s.lock(key, now)
+	sh := s.lock(key, now)
 	defer sh.Unlock()
-	return *state.Clone(), nil
+	if state := sh.find(key, now); state != nil {
+		return *state.Clone(), nil
+	}
+	return gate.State{}, nil
 }
 
 // Amend implements [gate.Store].
 func (s *Store) Amend(_ context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
-	sh, state := s.lock(key, now)
+	sh := s.lock(key, now)
 	defer sh.Unlock()
+	state := sh.ensure(key, now)
 	state.Amend(a)
 	return state.Control, nil
 }
 
 // Replace implements [gate.Store].
 func (s *Store) Replace(_ context.Context, key string, next gate.State, now gate.Instant) (bool, error) {
-	sh, state := s.lock(key, now)
+	sh := s.lock(key, now)
 	defer sh.Unlock()
+	state := sh.ensure(key, now)
 	if state.Writes != next.Writes {
 		return false, nil
 	}

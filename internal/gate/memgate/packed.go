@@ -1,0 +1,78 @@
+package memgate
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// packed is a state as a row of varints, with instants counted back from the
+// first, State.Until. It never leaves the process, so it has no version.
+type packed string
+
+func pack(s *gate.State) packed {
+	b := make([]byte, 0, 128)
+	b = appendInts(b, int64(s.Until), s.Writes, int64(s.Latency), int64(len(s.Control)))
+	b = append(b, s.Control...)
+	b = appendInts(b, int64(len(s.Meters)))
+	for i := range s.Meters {
+		m := &s.Meters[i]
+		b = appendInts(b, int64(m.ID), m.Spent, int64(m.Full), m.Held, int64(len(m.Buckets)))
+		for _, bucket := range m.Buckets {
+			b = appendInts(b, int64(s.Until-bucket.Until), bucket.Amount)
+		}
+	}
+	for _, l := range s.Leases {
+		b = append(appendInts(b, int64(s.Until-l.Until), int64(len(l.ID))), l.ID...)
+	}
+	return packed(b)
+}
+
+func appendInts(b []byte, values ...int64) []byte {
+	for _, v := range values {
+		b = binary.AppendVarint(b, v)
+	}
+	return b
+}
+
+func (p packed) until() gate.Instant { return gate.Instant(p.int()) }
+
+// unpack fills in s, which must be zero.
+func (p packed) unpack(s *gate.State) {
+	s.Until, s.Writes, s.Latency, s.Control = gate.Instant(p.int()), p.int(), time.Duration(p.int()), p.text()
+	s.Meters = sized[gate.Meter](p.int())
+	for i := range s.Meters {
+		m := &s.Meters[i]
+		m.ID, m.Spent, m.Full, m.Held = gate.MeterID(p.int()), p.int(), gate.Instant(p.int()), p.int()
+		m.Buckets = sized[gate.Bucket](p.int())
+		for j := range m.Buckets {
+			m.Buckets[j] = gate.Bucket{Until: s.Until - gate.Instant(p.int()), Amount: p.int()}
+		}
+	}
+	for p != "" {
+		s.Leases = append(s.Leases, gate.Lease{Until: s.Until - gate.Instant(p.int()), ID: p.text()})
+	}
+}
+
+func sized[T any](n int64) []T {
+	if n == 0 {
+		return nil
+	}
+	return make([]T, n)
+}
+
+// int consumes a number.
+func (p *packed) int() int64 {
+	v, n := binary.Varint([]byte((*p)[:min(len(*p), binary.MaxVarintLen64)]))
+	*p = (*p)[n:]
+	return v
+}
+
+// text consumes a length and that many bytes.
+func (p *packed) text() string {
+	n := p.int()
+	text := string((*p)[:n])
+	*p = (*p)[n:]
+	return text
+}

@@ -1,0 +1,63 @@
+package limiter
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// ErrCostTooHigh is wrapped by the error for a cost that is more than a limit
+// allows at once, so that no wait would help.
+var ErrCostTooHigh = errors.New("the cost is more than the limit allows at once")
+
+// A Cost says how much a permit spends. A limit that no Cost names spends 1, and
+// a limit that is charged 0 is not consulted.
+type Cost struct {
+	counts string
+	amount int64
+}
+
+// Weight makes one call count as n against the limits that count calls.
+func Weight(n int64) Cost { return Cost{amount: n} }
+
+// Count spends n against the limits whose [Limit.Counts] is name.
+func Count(name string, n int64) Cost { return Cost{counts: name, amount: n} }
+
+// spread writes each cost to the amounts of the limits that count it.
+func (l *Limiter) spread(amounts []int64, costs []Cost) error {
+	for _, c := range costs {
+		if c.amount < 0 || c.amount > gate.MaxAmount {
+			return fmt.Errorf("limiter: a cost must be from 0 to %d, not %d", int64(gate.MaxAmount), c.amount)
+		}
+		counted := c.counts == ""
+		for i := range l.limits {
+			if l.limits[i].Counts == c.counts {
+				amounts[i], counted = c.amount, true
+			}
+		}
+		if !counted {
+			return fmt.Errorf("limiter: no limit counts %q", c.counts)
+		}
+	}
+	return nil
+}
+
+// price sets what r spends.
+func (l *Limiter) price(r *gate.Request, costs []Cost) error {
+	if len(costs) == 1 && costs[0].counts == "" && costs[0].amount >= 0 && l.onlyCalls {
+		r.Cost = costs[0].amount // the usual case, which need not allocate
+	} else {
+		r.Costs = slices.Repeat([]int64{1}, len(r.Limits))
+		if err := l.spread(r.Costs, costs); err != nil {
+			return err
+		}
+	}
+	for i := range r.Limits {
+		if r.CostOf(i) > r.Limits[i].Capacity() {
+			return fmt.Errorf("limiter: %d against %s: %w", r.CostOf(i), l.limits[i], ErrCostTooHigh)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,11 @@
+// Package limiter keeps calls within rate limits, in one process or across many.
+//
+// A [Limiter] holds several limits and a bound on concurrency for each key, and
+// grants a [Permit] under all of them or none. [Limiter.Allow] answers at once,
+// [Limiter.Wait] waits, and a [Transport] does the waiting for any http.Client.
+//
+// Limits are kept in memory unless [Config.Store] is set. Each shared store has
+// a package of its own, redisstore or dynamostore, so a program links only the
+// client that it uses. The package httplimit limits the requests that a server
+// receives.
+package limiter

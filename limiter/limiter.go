@@ -1,0 +1,167 @@
+package limiter
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate"
+)
+
+const (
+	// busyRetry is the RetryAfter of a Busy refusal.
+	busyRetry = 100 * time.Millisecond
+	// leaseIDLength gives 60 random bits: unique among a key's open leases, and
+	// short, since DynamoDB bills by an item's size.
+	leaseIDLength = 12
+)
+
+// A Limiter grants permits for any number of keys, each with a quota of its own.
+// It is safe for concurrent use and needs no closing.
+type Limiter struct {
+	limits    []Limit
+	onlyCalls bool         // no limit counts a named cost
+	plain     gate.Request // one call, with no lease
+	client    *backend.Client
+	lines     *lines
+
+	failOpen bool
+	share    *Limiter
+	degraded atomic.Uint64
+}
+
+// New returns a limiter, or says what is wrong with c, including any limit that
+// its store cannot hold. It makes no call to the store.
+func New(c Config) (*Limiter, error) {
+	l, err := build(c)
+	if err != nil {
+		return nil, fmt.Errorf("limiter: %w", err)
+	}
+	return l, nil
+}
+
+func build(c Config) (*Limiter, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	l := &Limiter{limits: slices.Clone(c.Limits), onlyCalls: true, lines: new(lines), failOpen: c.WhenDown.open}
+	limits := make([]gate.Limit, len(c.Limits))
+	for i, limit := range c.Limits {
+		limits[i], l.onlyCalls = limit.gate(), l.onlyCalls && limit.Counts == ""
+	}
+	limits, err := gate.Prepare(limits...)
+	if err != nil {
+		return nil, err
+	}
+	l.plain = gate.Request{Limits: limits, Cost: 1, Margin: c.Margin, Concurrency: c.Concurrency}
+	if c.Concurrency > 0 {
+		l.plain.LeaseFor = cmp.Or(c.Lease, defaultLease)
+	}
+	l.client = backend.NewClient(backend.Options{
+		Store: c.Store.gate(), MaxKeys: c.MaxKeys, Prefix: "lib:" + c.Name + ":",
+		Timeout: cmp.Or(c.StoreTimeout, defaultStoreTimeout), OnError: c.OnStoreError,
+	})
+	if c.WhenDown.share && c.Store != nil {
+		if l.share, err = build(c.localShare()); err != nil {
+			return nil, fmt.Errorf("the local share: %w", err)
+		}
+		l.share.lines = l.lines // its permits wake this limiter's waiters
+	}
+	return l, l.client.Check(limits, c.Concurrency)
+}
+
+// Allow asks for a permit now, and spends nothing unless it is granted. A refusal
+// is not an error. The error is for a mistaken cost, for a ctx that ended while
+// the store was needed, and for a store that is down under [FailClosed].
+func (l *Limiter) Allow(ctx context.Context, key string, costs ...Cost) (p Permit, err error) {
+	if len(costs) == 0 && l.plain.Concurrency == 0 {
+		err = l.take(ctx, &p, key, &l.plain)
+		return p, err
+	}
+	r, err := l.request(costs)
+	if err == nil {
+		err = l.take(ctx, &p, key, &r)
+	}
+	return p, err
+}
+
+// Degraded counts the answers that [Config.WhenDown] has decided so far.
+func (l *Limiter) Degraded() uint64 { return l.degraded.Load() }
+
+func (l *Limiter) request(costs []Cost) (r gate.Request, err error) {
+	r = l.plain
+	if r.Concurrency > 0 {
+		r.Lease = newLeaseID()
+	}
+	if len(costs) > 0 {
+		err = l.price(&r, costs)
+	}
+	return r, err
+}
+
+func newLeaseID() string { return rand.Text()[:leaseIDLength] }
+
+// take decides r, and writes the answer to p, which must be zero.
+func (l *Limiter) take(ctx context.Context, p *Permit, key string, r *gate.Request) error {
+	if control := l.client.Control(key); control != "" {
+		return l.takeControlled(ctx, p, key, *r, control)
+	}
+	var d gate.Decision
+	if err := l.client.Take(ctx, &d, key, r); err != nil {
+		return l.failed(ctx, p, key, r, err)
+	}
+	if d.Verdict == gate.Stale {
+		return l.takeControlled(ctx, p, key, *r, d.Control)
+	}
+	l.answer(p, key, r, &d)
+	return nil
+}
+
+func (l *Limiter) answer(p *Permit, key string, r *gate.Request, d *gate.Decision) {
+	p.limiter, p.limit, p.Remaining, p.Reset = l, d.Limit, d.Remaining, d.Reset
+	switch d.Verdict {
+	case gate.Granted:
+		p.Granted, p.open = true, true
+		p.key, p.at, p.cost, p.costs, p.lease = key, d.At, r.Cost, r.Costs, r.Lease
+	case gate.Busy:
+		p.Refusal, p.RetryAfter = Busy, min(d.Wait, busyRetry)
+	default:
+		p.Refusal, p.RetryAfter = OverLimit, d.Wait
+	}
+}
+
+// failed answers r after the store did not.
+func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Request, err error) error {
+	if !errors.Is(err, ErrStoreDown) {
+		if r.Lease != "" { // the caller left, but the store may have granted it
+			abandoned := gate.Settlement{Grant: *r}
+			go func() { _ = l.client.Settle(ctx, key, abandoned) }()
+		}
+		return err
+	}
+	l.degraded.Add(1)
+	p.Degraded = true
+	switch {
+	case l.failOpen:
+		p.Granted = true
+		return nil
+	case l.share == nil:
+		p.Refusal, p.RetryAfter = StoreDown, backend.ProbeEvery
+		return err
+	}
+	local := l.share.plain
+	local.Cost, local.Costs, local.Lease = r.Cost, r.Costs, r.Lease
+	for i := range local.Limits {
+		if local.CostOf(i) > local.Limits[i].Capacity() { // only the store can grant this much
+			p.Refusal, p.RetryAfter = StoreDown, backend.ProbeEvery
+			return nil
+		}
+	}
+	return l.share.take(ctx, p, key, &local)
+}

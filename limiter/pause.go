@@ -1,0 +1,80 @@
+package limiter
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+const (
+	// pausePrefix begins the control of a paused key; the pause's end follows, in
+	// Unix microseconds. A control in any other form is left as it is.
+	pausePrefix = "v1 paused-until "
+	// maxControlChanges bounds the tries while others keep changing a control.
+	maxControlChanges = 16
+)
+
+var errContended = errors.New("limiter: the key's pause kept changing")
+
+// Pause refuses the key's permits for d, in every process that shares the store.
+// It never shortens a pause that is under way.
+func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
+	if l.share != nil {
+		_ = l.share.Pause(ctx, key, d) // memory cannot fail
+	}
+	until := l.client.Now().Add(min(d, gate.MaxPeriod))
+	pause := gate.Amendment{To: pausePrefix + strconv.FormatInt(int64(until), 10), Until: until}
+	for range maxControlChanges {
+		control, err := l.client.Amend(ctx, key, pause)
+		if end, _ := pauseEnd(control); err != nil || end >= until {
+			return err
+		}
+		pause.From = control
+	}
+	return errContended
+}
+
+func pauseEnd(control string) (end gate.Instant, ok bool) {
+	text, ok := strings.CutPrefix(control, pausePrefix)
+	micros, err := strconv.ParseInt(text, 10, 64)
+	if !ok || err != nil {
+		return 0, false
+	}
+	return gate.Instant(micros), true
+}
+
+// takeControlled is take for a key that is, or was, paused. A pause only ever
+// grows, so one that is remembered refuses without a call to the store.
+func (l *Limiter) takeControlled(ctx context.Context, p *Permit, key string, r gate.Request, control string) error {
+	for range maxControlChanges {
+		end, paused := pauseEnd(control)
+		if wait := end.Sub(l.client.Now()); paused && wait > 0 {
+			p.Refusal, p.RetryAfter = Paused, wait
+			return nil
+		}
+		var d gate.Decision
+		var err error
+		if paused { // it is over: clear it, so that the next request finds none
+			control, err = l.client.Amend(ctx, key, gate.Amendment{From: control})
+		} else {
+			r.Control = control
+			err = l.client.Take(ctx, &d, key, &r)
+			control = d.Control
+		}
+		if err != nil {
+			return l.failed(ctx, p, key, &r, err)
+		}
+		if !paused && d.Verdict != gate.Stale {
+			l.answer(p, key, &r, &d)
+			return nil
+		}
+	}
+	return errContended
+}
