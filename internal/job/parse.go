@@ -1,0 +1,329 @@
+package job
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/spell"
+	"github.com/sluice/sluice/internal/textfile"
+)
+
+var fieldNames = []string{
+	"path", "api", "key", "id", "method", "query", "headers", "body", "body_base64", "body_json",
+	"cost", "priority", "not_before", "expires_at", "metadata", "notify", "task_token",
+}
+
+// Fields returns the names of a job's JSON fields.
+func Fields() []string { return slices.Clone(fieldNames) }
+
+// Parse reads one JSON object and checks it. A null field counts as absent.
+// Errors are of type *Error. The job does not refer to data.
+func Parse(data []byte) (Job, error) {
+	if len(data) > MaxEncoded {
+		return Job{}, tooLarge("", "a job's JSON is at most %d MiB", MaxEncoded>>20)
+	}
+	if err := checkSyntax(data); err != nil {
+		return Job{}, err
+	}
+	j, err := parseObject(string(data))
+	if err != nil {
+		return Job{}, err
+	}
+	return j, nil
+}
+
+// ParseBatch reads a request body that holds one job or an array of jobs, in
+// any encoding that package textfile reads. Errors are of type *Error; in an
+// array their Field starts with the index, as in "[2].path".
+func ParseBatch(data []byte) (jobs []Job, isArray bool, err error) {
+	if len(data) > MaxEncoded {
+		return nil, false, tooLarge("", "a request is at most %d MiB", MaxEncoded>>20)
+	}
+	if data, err = textfile.Decode(data); err != nil {
+		return nil, false, fault("", "%v", err)
+	}
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
+		jobs, err = parseArray(data)
+		return jobs, true, err
+	}
+	j, err := Parse(data)
+	if err != nil {
+		return nil, false, err
+	}
+	return []Job{j}, false, nil
+}
+
+func parseArray(data []byte) ([]Job, error) {
+	if err := checkSyntax(data); err != nil {
+		return nil, err
+	}
+	jobs := []Job{}
+	for _, item := range gjson.ParseBytes(data).ForEach {
+		if len(jobs) == MaxBatch {
+			return nil, tooLarge("", "a batch is at most %d jobs", MaxBatch)
+		}
+		j, err := parseObject(item.Raw)
+		if err != nil {
+			err.Field = strings.TrimSuffix(fmt.Sprintf("[%d].%s", len(jobs), err.Field), ".")
+			err.Offset += item.Index
+			return nil, err
+		}
+		jobs = append(jobs, j)
+	}
+	return jobs, nil
+}
+
+// parseObject reads a job from text that is known to be valid JSON.
+func parseObject(text string) (Job, *Error) {
+	object := gjson.Parse(text)
+	if !object.IsObject() {
+		return Job{}, fault("", `a job is a JSON object such as {"path": "/contacts"}, not %s`, kindOf(object))
+	}
+	var (
+		j    Job
+		seen uint32
+	)
+	for name, value := range object.ForEach {
+		var err *Error
+		switch i := slices.Index(fieldNames, name.Str); {
+		case i < 0:
+			err = unknownField(name.Str)
+		case seen&(1<<i) != 0:
+			err = fault(name.Str, "given twice")
+		default:
+			seen |= 1 << i
+			err = j.set(name.Str, value)
+		}
+		if err != nil {
+			err.Offset = max(err.Offset, name.Index)
+			return Job{}, err
+		}
+	}
+	j.Method = j.method()
+	if err := j.check(); err != nil {
+		err.Offset = locate(object, err.Field)
+		return Job{}, err
+	}
+	return j, nil
+}
+
+func unknownField(name string) *Error {
+	nearest := spell.Nearest(name, fieldNames)
+	switch strings.ToLower(name) {
+	case "url", "uri", "endpoint":
+		nearest = "path"
+	case "data", "json", "payload":
+		nearest = "body"
+	case "params":
+		nearest = "query"
+	}
+	return fault(excerpt(name), "unknown field; did you mean %q?", nearest)
+}
+
+// locate returns the offset of a dotted field, or of as much of it as exists.
+func locate(object gjson.Result, field string) int {
+	outer, inner, nested := strings.Cut(field, ".")
+	for name, value := range object.ForEach {
+		if strings.EqualFold(name.Str, outer) {
+			if nested {
+				return locate(value, inner)
+			}
+			return name.Index
+		}
+	}
+	return object.Index
+}
+
+// method returns the job's method or its default.
+func (j *Job) method() string {
+	switch {
+	case j.Method != "":
+		return j.Method
+	case j.Kind != NoBody:
+		return http.MethodPost
+	}
+	return http.MethodGet
+}
+
+func (j *Job) set(field string, v gjson.Result) *Error {
+	if v.Type == gjson.Null {
+		return nil
+	}
+	var err error
+	switch field {
+	case "api":
+		j.API, err = identifier(v)
+	case "key":
+		j.Key, err = identifier(v)
+	case "id":
+		j.ID, err = identifier(v)
+	case "method":
+		j.Method, err = text(v)
+		j.Method = strings.ToUpper(strings.TrimSpace(j.Method))
+	case "path":
+		j.Path, err = text(v)
+	case "query":
+		return eachMember(field, v, j.addParam)
+	case "headers":
+		return eachMember(field, v, j.addHeader)
+	case "body", "body_base64", "body_json":
+		err = j.setBody(field, v)
+	case "cost":
+		if v.IsObject() {
+			return eachMember(field, v, j.addCost)
+		}
+		err = j.addCost("cost", v)
+	case "priority":
+		j.Urgent, err = urgent(v)
+	case "not_before":
+		j.NotBefore, err = instant(v)
+	case "expires_at":
+		j.ExpiresAt, err = instant(v)
+	case "metadata":
+		j.Metadata = escapeNoncharacters(compact([]byte(v.Raw)))
+	case "notify":
+		j.Notify, err = each(v, text)
+	case "task_token":
+		j.TaskToken, err = text(v)
+	}
+	if err != nil {
+		return fault(field, "%v", err)
+	}
+	return nil
+}
+
+// eachMember calls add for each member of an object that is not null.
+func eachMember(field string, object gjson.Result, add func(string, gjson.Result) error) *Error {
+	if !object.IsObject() {
+		return fault(field, "must be an object of names and values, not %s", kindOf(object))
+	}
+	seen := map[string]bool{}
+	for key, value := range object.ForEach {
+		name, err := text(key)
+		switch {
+		case len(seen) == MaxFields: // each takes a byte at least
+			return errFieldsTooLarge(field)
+		case err != nil:
+		case seen[name]:
+			err = errTwice
+		case value.Type != gjson.Null:
+			err = add(name, value)
+		}
+		if err != nil {
+			return &Error{Field: field + "." + excerpt(name), Message: err.Error(), Offset: key.Index}
+		}
+		seen[name] = true
+	}
+	return nil
+}
+
+var errTwice = errors.New("given twice")
+
+func (j *Job) addParam(name string, v gjson.Result) error {
+	values, err := each(v, scalar)
+	for _, value := range values {
+		j.Query = append(j.Query, Param{Name: name, Value: value})
+	}
+	return err
+}
+
+func (j *Job) addHeader(name string, v gjson.Result) error {
+	name = http.CanonicalHeaderKey(name)
+	if _, ok := j.Headers[name]; ok {
+		return errTwice
+	}
+	if j.Headers == nil {
+		j.Headers = map[string]string{}
+	}
+	values, err := each(v, scalar)
+	j.Headers[name] = strings.Join(values, ", ")
+	return err
+}
+
+func (j *Job) addCost(name string, v gjson.Result) error {
+	digits, _ := scalar(v) // what is not a scalar is not a number either
+	amount, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
+	if err != nil || math.IsNaN(amount) || amount < 0 || amount > maxCost {
+		return fmt.Errorf("must be a number from 0 to %d, not %s", int64(maxCost), excerpt(v.Raw))
+	}
+	if j.Cost == nil {
+		j.Cost = map[string]int64{}
+	}
+	j.Cost[name] = int64(math.Ceil(amount))
+	return nil
+}
+
+func (j *Job) setBody(field string, v gjson.Result) error {
+	if j.Kind != NoBody {
+		return errors.New("a job has only one of body, body_base64 and body_json")
+	}
+	if field == "body" && v.Type != gjson.String {
+		j.Kind, j.Body = JSONBody, compact([]byte(v.Raw))
+		return nil
+	}
+	s, err := text(v)
+	if err != nil {
+		return err
+	}
+	switch field {
+	case "body":
+		j.Kind, j.Body = TextBody, []byte(s)
+	case "body_json":
+		j.Kind, j.Body = JSONBody, []byte(s)
+		if !json.Valid(j.Body) {
+			return errors.New("the string does not hold valid JSON")
+		}
+	default:
+		j.Kind = BinaryBody
+		j.Body, err = decodeBase64(s)
+	}
+	return err
+}
+
+// decodeBase64 reads either alphabet, with or without padding and line breaks.
+func decodeBase64(s string) ([]byte, error) {
+	alphabet := base64.RawStdEncoding
+	if strings.ContainsAny(s, "-_") {
+		alphabet = base64.RawURLEncoding
+	}
+	return alphabet.DecodeString(strings.TrimRight(s, "=\r\n"))
+}
+
+func urgent(v gjson.Result) (bool, error) {
+	s, err := text(v)
+	switch s = strings.ToLower(strings.TrimSpace(s)); {
+	case err == nil && s == "high":
+		return true, nil
+	case err == nil && (s == "normal" || s == ""):
+		return false, nil
+	}
+	return false, fmt.Errorf(`must be "high" or "normal", not %s`, excerpt(v.Raw))
+}
+
+// timeLayouts all have a zone: a time without one means something else on
+// each machine.
+var timeLayouts = []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"}
+
+func instant(v gjson.Result) (time.Time, error) {
+	s := strings.ToUpper(strings.Replace(strings.TrimSpace(v.Str), " ", "T", 1))
+	if v.Type == gjson.String && s == "" {
+		return time.Time{}, nil
+	}
+	for _, layout := range timeLayouts {
+		if t, err := time.Parse(layout, s); err == nil {
+			return t.UTC(), nil
+		}
+	}
+	return time.Time{}, fmt.Errorf(`must be a time with its zone, such as "2030-01-31T09:00:00Z", not %s`, excerpt(v.Raw))
+}
