@@ -1,0 +1,193 @@
+package route
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"html"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/job"
+)
+
+// A value appends the JSON that a template makes of an event.
+type value func(dst []byte, event gjson.Result) ([]byte, error)
+
+// A compiler gathers a route's fields, and keeps the first error.
+type compiler struct {
+	fields []field
+	reads  []string
+	// sample is a job with "1" for every placeholder, by which job.Parse finds
+	// the mistakes that no event could mend.
+	sample []byte
+	err    *job.Error
+}
+
+func (c *compiler) fail(name string, err error) {
+	if c.err == nil {
+		c.err = &job.Error{Field: name, Message: err.Error()}
+	}
+}
+
+func (c *compiler) add(name string, v value, sample []byte) {
+	c.fields = append(c.fields, field{name, v})
+	if len(c.sample) == 0 {
+		c.sample = []byte("{}")
+	}
+	if sample != nil {
+		c.sample = append(append(appendName(c.sample[:len(c.sample)-1], name), sample...), '}')
+	}
+}
+
+func (c *compiler) parse(name, source string) template {
+	t, err := parseTemplate(source)
+	if err != nil {
+		c.fail(name, err)
+	}
+	for _, p := range t {
+		if p.field != "" && !slices.Contains(c.reads, p.field) {
+			c.reads = append(c.reads, p.field)
+		}
+	}
+	return t
+}
+
+// text adds a field that only certain words can fill, such as the method.
+func (c *compiler) text(name, source string) {
+	if source == "" {
+		return
+	}
+	t := c.parse(name, source)
+	var sample []byte
+	if !slices.ContainsFunc(t, func(p part) bool { return p.field != "" }) {
+		sample = t.sample()
+	}
+	c.add(name, t.quoted(verbatim), sample)
+}
+
+// name adds the api, key or id. An empty one would quietly mean "none".
+func (c *compiler) name(name, source string) {
+	if source == "" {
+		return
+	}
+	t := c.parse(name, source)
+	c.add(name, t.quoted(func(_, text string) (string, error) {
+		if text == "" {
+			return "", errEmpty
+		}
+		return text, nil
+	}), t.sample())
+}
+
+var errEmpty = errors.New("is empty")
+
+func (c *compiler) path(source string) {
+	t := c.parse("path", source)
+	for _, p := range t {
+		if path, _, _ := strings.Cut(p.literal, "?"); strings.ContainsAny(path, "{}") {
+			c.fail("path", errors.New("has a brace that is not part of a placeholder such as {id}"))
+		}
+		if strings.Contains(p.literal, "?") {
+			break
+		}
+	}
+	c.add("path", t.quoted(escapeForPath), t.sample())
+}
+
+// escapeForPath refuses the values that would take a segment away: with an
+// empty id, DELETE /contacts/{id} would address the whole collection.
+func escapeForPath(before, text string) (string, error) {
+	switch inQuery := strings.Contains(before, "?"); {
+	case !inQuery && strings.TrimSpace(text) == "":
+		return "", errEmpty
+	case !inQuery && (text == "." || text == ".."):
+		return "", fmt.Errorf("is %q, which cannot be a path segment", text)
+	}
+	return job.Escape(text), nil
+}
+
+// body adds the body. One that is given as a string is escaped for the format
+// that it is in.
+func (c *compiler) body(source []byte, contentType string) {
+	v := gjson.ParseBytes(source)
+	if v.Type != gjson.String {
+		c.json("body", source)
+		return
+	}
+	text := strings.TrimSpace(v.Str)
+	if looksLikeJSON.MatchString(text) {
+		c.json("body", []byte(text))
+		return
+	}
+	t := c.parse("body", v.Str)
+	switch {
+	case t.isOnePlaceholder():
+		c.add("body", t.typed(), nil)
+	case strings.Contains(contentType, "x-www-form-urlencoded"):
+		c.add("body", t.quoted(escapeWith(job.Escape)), nil)
+	case strings.Contains(contentType, "xml") || strings.Contains(contentType, "html") || strings.HasPrefix(text, "<"):
+		c.add("body", t.quoted(escapeWith(html.EscapeString)), nil)
+	default:
+		c.add("body", t.quoted(verbatim), nil)
+	}
+}
+
+// json adds a field from a JSON value whose strings are templates.
+func (c *compiler) json(name string, source []byte) {
+	if len(source) == 0 {
+		return
+	}
+	if err := json.Unmarshal(source, new(json.RawMessage)); err != nil {
+		c.fail(name, fmt.Errorf(`invalid JSON (a placeholder goes inside quotes, as in {"id": "{id}"}): %w`, err))
+		return
+	}
+	v, sample := c.tree(name, gjson.ParseBytes(source))
+	c.add(name, v, sample)
+}
+
+func (c *compiler) tree(name string, node gjson.Result) (v value, sample []byte) {
+	if node.Type == gjson.String {
+		t := c.parse(name, node.Str)
+		if t.isOnePlaceholder() {
+			return t.typed(), t.sample()
+		}
+		return t.quoted(verbatim), t.sample()
+	}
+	if node.Type != gjson.JSON {
+		return constant(node.Raw), []byte(node.Raw)
+	}
+	opening, closing := "[", "]"
+	if node.IsObject() {
+		opening, closing = "{", "}"
+	}
+	pieces, sample := []value{constant(opening)}, []byte(opening)
+	separator := ""
+	for key, child := range node.ForEach {
+		if node.IsObject() {
+			separator += key.Raw + ":"
+		}
+		childValue, childSample := c.tree(name+"."+key.String(), child)
+		pieces = append(pieces, constant(separator), childValue)
+		sample = append(append(sample, separator...), childSample...)
+		separator = ","
+	}
+	return sequence(append(pieces, constant(closing))), append(sample, closing...)
+}
+
+func constant(text string) value {
+	return func(dst []byte, _ gjson.Result) ([]byte, error) { return append(dst, text...), nil }
+}
+
+func sequence(pieces []value) value {
+	return func(dst []byte, event gjson.Result) (_ []byte, err error) {
+		for _, piece := range pieces {
+			if dst, err = piece(dst, event); err != nil {
+				return nil, err
+			}
+		}
+		return dst, nil
+	}
+}

@@ -1,0 +1,142 @@
+package route
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/job"
+)
+
+// A template is text with placeholders.
+type template []part
+
+// A part is literal text, or a placeholder for a field.
+type part struct {
+	literal, field string
+	// asJSON reads the field's text as JSON, to get a number out of a CSV cell.
+	asJSON bool
+}
+
+var (
+	// A placeholder has no space just inside its braces, so the braces of JSON
+	// and of GraphQL as people write it are literal.
+	placeholder = regexp.MustCompile(`\\\{|\{[^\s{}"](?:[^{}"\n]*[^\s{}"])?\}`)
+	// doubled is the placeholder of other template languages.
+	doubled       = regexp.MustCompile(`\{\{\s*([^{}"\s]+)\s*\}\}`)
+	looksLikeJSON = regexp.MustCompile(`^[\[\s]*\{\s*"|^\[\s*["\d]`)
+)
+
+func parseTemplate(source string) (template, error) {
+	if m := doubled.FindStringSubmatch(source); m != nil {
+		return nil, fmt.Errorf(`write %s as {%s}, or start it with \{ to keep it as text`, m[0], m[1])
+	}
+	var t template
+	done := 0
+	for _, span := range placeholder.FindAllStringIndex(source, -1) {
+		if span[0] > done {
+			t = append(t, part{literal: source[done:span[0]]})
+		}
+		done = span[1]
+		if source[span[0]] == '\\' {
+			t = append(t, part{literal: "{"})
+			continue
+		}
+		field, asJSON := strings.CutSuffix(source[span[0]+1:span[1]-1], ":json")
+		if field == "" {
+			return nil, fmt.Errorf("%s names no field", source[span[0]:span[1]])
+		}
+		t = append(t, part{field: field, asJSON: asJSON})
+	}
+	if done < len(source) {
+		t = append(t, part{literal: source[done:]})
+	}
+	return t, nil
+}
+
+func (t template) isOnePlaceholder() bool { return len(t) == 1 && t[0].field != "" }
+
+// sample returns the JSON string that t makes if every field is 1.
+func (t template) sample() []byte {
+	var text strings.Builder
+	for _, p := range t {
+		text.WriteString(p.literal)
+		if p.field != "" {
+			text.WriteByte('1')
+		}
+	}
+	return job.AppendString(nil, text.String())
+}
+
+// An escaper makes a field's text safe to follow what came before it.
+type escaper func(before, text string) (string, error)
+
+func verbatim(_, text string) (string, error) { return text, nil }
+
+func escapeWith(escape func(string) string) escaper {
+	return func(_, text string) (string, error) { return escape(text), nil }
+}
+
+// quoted fills in t as a JSON string.
+func (t template) quoted(escape escaper) value {
+	return func(dst []byte, event gjson.Result) ([]byte, error) {
+		var out strings.Builder
+		for _, p := range t {
+			if p.field == "" {
+				out.WriteString(p.literal)
+				continue
+			}
+			text, err := p.text(event)
+			if err == nil {
+				text, err = escape(out.String(), text)
+			}
+			if err != nil {
+				return nil, fmt.Errorf("{%s} %w", p.field, err)
+			}
+			out.WriteString(text)
+		}
+		return job.AppendString(dst, out.String()), nil
+	}
+}
+
+// typed fills in a template of one placeholder with the field's own JSON.
+func (t template) typed() value {
+	return func(dst []byte, event gjson.Result) ([]byte, error) {
+		v, err := t[0].find(event)
+		if err != nil {
+			return nil, fmt.Errorf("{%s} %w", t[0].field, err)
+		}
+		return append(dst, v.Raw...), nil
+	}
+}
+
+func (p part) find(event gjson.Result) (gjson.Result, error) {
+	v := lookup(event, p.field)
+	switch {
+	case !v.Exists():
+		return v, fmt.Errorf("is not in the event%s", suggest(event, p.field))
+	case !p.asJSON || v.Type != gjson.String:
+		return v, nil
+	case strings.TrimSpace(v.Str) == "":
+		return gjson.Parse("null"), nil
+	case !json.Valid([]byte(v.Str)):
+		return v, fmt.Errorf("is %.60q, which is not JSON", v.Str)
+	}
+	return gjson.Parse(v.Str), nil
+}
+
+func (p part) text(event gjson.Result) (string, error) {
+	v, err := p.find(event)
+	switch {
+	case err != nil:
+		return "", err
+	case v.Type == gjson.String:
+		return v.Str, nil
+	case v.Type == gjson.Null || v.Type == gjson.JSON:
+		return "", fmt.Errorf("is %.60s, where text or a number is needed", v.Raw)
+	}
+	return v.Raw, nil
+}
