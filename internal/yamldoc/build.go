@@ -1,0 +1,138 @@
+package yamldoc
+
+import (
+	"strings"
+
+	"github.com/goccy/go-yaml/ast"
+)
+
+// A builder turns the parser's tree into values, resolving aliases and merge keys.
+type builder struct {
+	file     *file
+	anchors  map[string]*value
+	expanded int
+	// failure is the first mistake that leaves the document without a meaning.
+	failure *Error
+}
+
+func (b *builder) fail(n ast.Node, path, format string, args ...any) *value {
+	if b.failure == nil {
+		b.failure = b.file.errorAt(start(n), path, format, args...)
+	}
+	return &value{}
+}
+
+func (b *builder) build(node ast.Node, path string) *value {
+	if node == nil || b.failure != nil {
+		return &value{}
+	}
+	v := &value{kind: scalar, at: start(node), size: 1}
+	switch n := node.(type) {
+	case *ast.NullNode:
+		v.kind = null
+	case *ast.StringNode:
+		v.text = n.Value
+	case *ast.LiteralNode:
+		v.text = n.Value.Value
+	case *ast.MappingKeyNode:
+		return b.build(n.Value, path)
+	case *ast.TagNode:
+		if !strings.HasPrefix(n.Start.Value, "!!") {
+			return b.fail(n, path, "the tag %s means nothing here; if it is text, put it in quotes", n.Start.Value)
+		}
+		return b.build(n.Value, path)
+	case *ast.AnchorNode:
+		v = b.build(n.Value, path)
+		b.anchors[n.Name.GetToken().Value] = v
+	case *ast.AliasNode:
+		return b.alias(n, path)
+	case *ast.SequenceNode:
+		v.kind = list
+		for i, item := range n.Values {
+			v.add(child{at: start(item), value: b.build(item, itemPath(path, i))})
+		}
+	case *ast.MappingNode:
+		b.mapping(v, n.Values, path)
+	case *ast.MappingValueNode:
+		v.at = start(n.Key)
+		b.mapping(v, []*ast.MappingValueNode{n}, path)
+	default:
+		v.text = node.GetToken().Value
+	}
+	return v
+}
+
+func (v *value) add(c child) {
+	v.children = append(v.children, c)
+	v.size += c.size
+}
+
+func (b *builder) alias(n *ast.AliasNode, path string) *value {
+	name := n.Value.GetToken().Value
+	v, ok := b.anchors[name]
+	if !ok {
+		return b.fail(n, path, "no anchor &%s comes before this alias; text that starts with * needs quotes", name)
+	}
+	if b.expanded += v.size; b.expanded > maxExpansion {
+		return b.fail(n, path, "aliases expand to more than %d values", maxExpansion)
+	}
+	return v
+}
+
+// mapping gives a mapping's own fields precedence over merged ones, and earlier
+// merged ones over later.
+func (b *builder) mapping(v *value, pairs []*ast.MappingValueNode, path string) {
+	v.kind = mapping
+	seen := make(map[string]position, len(pairs))
+	var merged []child
+	for _, pair := range pairs {
+		if pair.Key.IsMergeKey() {
+			merged = append(merged, b.merge(pair.Value, path)...)
+			continue
+		}
+		c := child{key: b.key(pair.Key, path), at: start(pair.Key)}
+		inner := fieldPath(path, c.key)
+		c.value = b.build(pair.Value, inner)
+		if first, repeated := seen[c.key]; repeated {
+			b.file.errors = append(b.file.errors, b.file.errorAt(c.at, inner, "is given twice; the first is on line %d", first.line))
+			continue
+		}
+		seen[c.key] = c.at
+		v.add(c)
+	}
+	for _, c := range merged {
+		if _, overridden := seen[c.key]; !overridden {
+			seen[c.key] = c.at
+			v.add(c)
+		}
+	}
+}
+
+func (b *builder) key(node ast.Node, path string) string {
+	key := b.build(node, path)
+	switch {
+	case key.kind == null:
+		return node.GetToken().Value
+	case key.kind != scalar:
+		b.fail(node, path, "a name must be a single value; text that starts with { or [ needs quotes")
+	case strings.IndexFunc(key.text, isOddSpace) == 0:
+		b.fail(node, "", "%s", oddSpaceAdvice)
+	}
+	return key.text
+}
+
+func (b *builder) merge(node ast.Node, path string) []child {
+	v := b.build(node, path)
+	sources := []child{{value: v}}
+	if v.kind == list {
+		sources = v.children
+	}
+	var fields []child
+	for _, source := range sources {
+		if source.kind != mapping {
+			b.fail(node, path, "<< merges a mapping or a list of mappings, not %s", kindNames[source.kind])
+		}
+		fields = append(fields, source.children...)
+	}
+	return fields
+}
