@@ -1,0 +1,209 @@
+package dynamomodel
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// maxCachedExpressions bounds the cache, since callers can build expressions
+// without end.
+const maxCachedExpressions = 10_000
+
+type source struct {
+	grammar grammar
+	text    string
+}
+
+// syntaxCache saves parsing an expression again.
+type syntaxCache struct {
+	mu     sync.Mutex
+	parsed map[source]*syntax
+}
+
+func (c *syntaxCache) parse(src source) (*syntax, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s, ok := c.parsed[src]; ok {
+		return s, nil
+	}
+	s, err := parse(src.grammar, src.text)
+	if err != nil {
+		return nil, err
+	}
+	if c.parsed == nil || len(c.parsed) >= maxCachedExpressions {
+		c.parsed = map[source]*syntax{}
+	}
+	c.parsed[src] = s
+	return s, nil
+}
+
+// expression is a syntax with one request's names and values filled in.
+type expression struct {
+	root   *node
+	paths  []path
+	values []value
+}
+
+// checker validates the parts of one request, and keeps the first fault.
+type checker struct {
+	table  *Table
+	names  map[string]string
+	values Item
+	used   map[string]bool
+	err    error
+}
+
+func (t *Table) check(tableName *string, names map[string]string, values Item) *checker {
+	c := &checker{table: t, names: names, used: make(map[string]bool, len(names)+len(values))}
+	if tableName == nil || *tableName != t.cfg.Name {
+		c.note(errNoTable)
+	}
+	if names != nil && len(names) == 0 || values != nil && len(values) == 0 {
+		c.failf("ExpressionAttributeNames and ExpressionAttributeValues must not be empty")
+	}
+	if values != nil {
+		c.values = c.item(values)
+	}
+	return c
+}
+
+func (c *checker) note(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+func (c *checker) failf(format string, args ...any) { c.note(invalidf(format, args...)) }
+
+func (c *checker) item(item Item) Item {
+	item, err := admitItem(item, 0)
+	c.note(err)
+	return item
+}
+
+// modern refuses the parameters that expressions replaced, rather than ignore them.
+func (c *checker) modern(legacyEntries int) {
+	if legacyEntries > 0 {
+		c.failf("the model does not support legacy parameters: use expressions")
+	}
+}
+
+// done returns the request's fault, once all its expressions are bound.
+func (c *checker) done() error {
+	if c.err != nil || len(c.used) == len(c.names)+len(c.values) {
+		return c.err
+	}
+	unused := slices.Concat(unusedKeys(c.names, c.used), unusedKeys(c.values, c.used))
+	slices.Sort(unused)
+	return invalidf("unused in expressions: %s", strings.Join(unused, ", "))
+}
+
+func unusedKeys[V any](m map[string]V, used map[string]bool) (keys []string) {
+	for k := range m {
+		if !used[k] {
+			keys = append(keys, k)
+		}
+	}
+	return keys
+}
+
+// bind returns nil if there is no expression, or the request is at fault.
+func (c *checker) bind(g grammar, text *string) *expression {
+	if text == nil || c.err != nil {
+		return nil
+	}
+	s, err := c.table.cache.parse(source{g, *text})
+	if c.note(err); err == nil {
+		if e := c.resolve(s); c.err == nil {
+			if c.err = e.checkOperands(e.root); c.err == nil {
+				return e
+			}
+		}
+	}
+	c.err = fmt.Errorf("%w, in %q", c.err, *text)
+	return nil
+}
+
+func (c *checker) resolve(s *syntax) *expression {
+	e := &expression{root: s.root, paths: make([]path, len(s.paths)), values: make([]value, len(s.values))}
+	steps := make(path, 0, 2*len(s.paths))
+	for i, p := range s.paths {
+		for _, st := range p {
+			if placeholder := st.name; strings.HasPrefix(placeholder, "#") {
+				c.used[placeholder] = true
+				if st.name = c.names[placeholder]; st.name == "" {
+					c.failf("the name %s is undefined or empty", placeholder)
+				}
+			}
+			steps = append(steps, st)
+		}
+		e.paths[i] = steps[len(steps)-len(p):]
+	}
+	for i, placeholder := range s.values {
+		c.used[placeholder] = true
+		if e.values[i] = c.values[placeholder]; e.values[i] == nil {
+			c.failf("the value %s is undefined", placeholder)
+		}
+	}
+	return e
+}
+
+// projection returns the sorted paths of a projection, or nil for everything.
+func (c *checker) projection(text *string) []path {
+	e := c.bind(projectionGrammar, text)
+	if e == nil {
+		return nil
+	}
+	c.note(checkDisjoint(e.paths))
+	return e.paths
+}
+
+// literalTypes lists the types of :value that an operator takes, where it does
+// not take all.
+func literalTypes(op string) []string {
+	switch op {
+	case "<", "<=", ">", ">=", "BETWEEN":
+		return []string{"N", "S", "B"}
+	case "+", "-":
+		return []string{"N"}
+	case "begins_with":
+		return []string{"S", "B"}
+	case "attribute_type":
+		return []string{"S"}
+	case "list_append":
+		return []string{"L"}
+	case "ADD":
+		return []string{"N", "SS", "NS", "BS"}
+	case "DELETE":
+		return []string{"SS", "NS", "BS"}
+	}
+	return nil
+}
+
+// checkOperands finds the faults that DynamoDB reports without reading the item.
+func (e *expression) checkOperands(n *node) error {
+	for _, arg := range n.args {
+		if arg.op == opValue {
+			kind := typeOf(e.values[arg.ref])
+			if allowed := literalTypes(n.op); allowed != nil && !slices.Contains(allowed, kind) {
+				return invalidf("incorrect operand type %s for %s", kind, n.op)
+			}
+		} else if err := e.checkOperands(arg); err != nil {
+			return err
+		}
+	}
+	switch n.op {
+	case "BETWEEN":
+		low, high := e.operand(n.args[1], nil), e.operand(n.args[2], nil)
+		if c, ok := order(low, high); low != nil && high != nil && (!ok || c > 0) {
+			return invalidf("the bounds of BETWEEN are reversed or differ in type")
+		}
+	case "=", "<>", "<", "<=", ">", ">=", "contains", "begins_with":
+		if a, b := n.args[0], n.args[1]; a.op == opPath && b.op == opPath && slices.Equal(e.paths[a.ref], e.paths[b.ref]) {
+			return invalidf("the operands of %s must be distinct", n.op)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,142 @@
+package fault
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/smithy-go"
+)
+
+const (
+	sdkAttempts    = 4                     // the most that the SDK makes unless told otherwise
+	firstBackoff   = 50 * time.Millisecond // the bound on the first wait, doubled for each later one
+	maxDoublings   = 8                     // keeps a wait under the SDK's 20 s
+	connectTimeout = time.Second           // how long an attempt at an unreachable service takes
+)
+
+// ErrUnreachable is what a request fails with during an outage.
+var ErrUnreachable = errors.New("dial tcp: i/o timeout")
+
+// Endpoint is how a model's service appears to the SDK.
+type Endpoint struct {
+	Service Service
+	// Throttled and Internal are the errors that the SDK retries.
+	Throttled, Internal error
+}
+
+// Fail wraps err as the SDK wraps the errors of an operation.
+func (e *Endpoint) Fail(op string, err error) error {
+	return &smithy.OperationError{ServiceID: string(e.Service), OperationName: op, Err: err}
+}
+
+func (e *Endpoint) retries(err error) bool {
+	return errors.Is(err, e.Throttled) || errors.Is(err, e.Internal) || errors.Is(err, ErrUnreachable)
+}
+
+// Request is one call of an SDK method.
+type Request struct {
+	To       *Endpoint
+	Op       string
+	Key      string // what tells it from the process's other requests of that instant
+	Write    bool
+	Attempts int // see [Attempts]
+}
+
+// Attempts returns how often the SDK tries a call, given the Retryer and
+// RetryMaxAttempts fields of its options.
+func Attempts(retryer aws.Retryer, maxAttempts int) int {
+	if _, never := retryer.(aws.NopRetryer); never {
+		return 1
+	}
+	switch {
+	case maxAttempts > 0:
+		return maxAttempts
+	case retryer != nil:
+		return retryer.MaxAttempts()
+	}
+	return sdkAttempts
+}
+
+// Do carries a request from p to a model and the answer back, with the
+// network's delays, the world's faults and the SDK's retries. It calls apply
+// for each attempt that arrives, with dice for that attempt.
+//
+// A write whose caller gives up while it is on its way still arrives, so apply
+// may run after Do has returned and must not read the caller's input.
+func Do[T any](ctx context.Context, p *Process, r Request, apply func(Dice) (*T, error)) (*T, error) {
+	if err := p.Err(ctx); err != nil {
+		return nil, r.To.Fail(r.Op, err)
+	}
+	dice := p.world.begin(p.dice.With(r.Op).With(r.Key))
+	for n := 1; ; n++ {
+		var out *T
+		dice = dice.WithInt(int64(n))
+		err := p.attempt(ctx, r, dice, func(d Dice) (err error) {
+			out, err = apply(d)
+			return err
+		})
+		if err == nil {
+			return out, nil
+		}
+		if n >= r.Attempts || !r.To.retries(err) {
+			return nil, r.To.Fail(r.Op, err)
+		}
+		if err := p.Sleep(ctx, dice.Between("backoff", 1, firstBackoff<<min(n-1, maxDoublings))); err != nil {
+			return nil, r.To.Fail(r.Op, err)
+		}
+	}
+}
+
+func (p *Process) attempt(ctx context.Context, r Request, d Dice, apply func(Dice) error) error {
+	cfg := &p.world.cfg
+	there := d.Between("there", cfg.Latency/4, cfg.Latency*3/4)
+	back := d.Between("back", cfg.Latency/4, cfg.Latency*3/4)
+	if p.Strikes(r.To.Service, Unreachable, d) {
+		if err := p.Sleep(ctx, connectTimeout+there); err != nil {
+			return err
+		}
+		return ErrUnreachable
+	}
+	if p.Strikes(r.To.Service, Stall, d) {
+		there += d.Between("stall length", 0, cfg.MaxStall)
+	}
+	arrival := time.Now().Add(there)
+	if err := p.Sleep(ctx, there); err != nil {
+		if r.Write && !p.Dead() {
+			time.AfterFunc(time.Until(arrival), func() { _ = p.arrive(r, d, apply) }) // nobody awaits the answer
+		}
+		return err
+	}
+	answer := p.arrive(r, d, apply)
+	if err := p.Sleep(ctx, back); err != nil {
+		return err
+	}
+	return answer
+}
+
+// arrive decides what becomes of an attempt that has reached its service.
+func (p *Process) arrive(r Request, d Dice, apply func(Dice) error) error {
+	strikes := func(kind Kind) bool { return p.Strikes(r.To.Service, kind, d) }
+	switch {
+	case p.Dead():
+		return ErrKilled
+	case r.Write && strikes(CrashBefore):
+		p.Kill()
+		return ErrKilled
+	case strikes(Throttle):
+		return r.To.Throttled
+	case strikes(ServerError):
+		return r.To.Internal
+	}
+	err := apply(d)
+	switch {
+	case r.Write && strikes(CrashAfter):
+		p.Kill()
+		return ErrKilled
+	case r.Write && strikes(LostReply):
+		return r.To.Internal
+	}
+	return err
+}

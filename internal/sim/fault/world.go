@@ -1,0 +1,170 @@
+// Package fault gives a simulation its processes, its network and its bad luck.
+//
+// A [World] holds the seed and the schedule of faults. Each simulated program
+// is a [Process], from which the models of DynamoDB and SQS make clients. Create
+// and use all of them inside one testing/synctest bubble.
+//
+// Every latency and fault is a hash of the seed, the process's name, the
+// operation, its key and the virtual time. A seed therefore replays exactly,
+// provided that the code under test is itself deterministic and [World.Ties]
+// is zero.
+package fault
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// Service names something that requests are sent to.
+type Service string
+
+// The services that have a model.
+const (
+	DynamoDB Service = "DynamoDB"
+	SQS      Service = "SQS"
+)
+
+// Kind is a kind of fault.
+type Kind string
+
+// These strike one attempt at a request.
+const (
+	CrashBefore Kind = "crash before write" // the process dies and the write is not applied
+	CrashAfter  Kind = "crash after write"  // the write is applied and the process dies
+	Throttle    Kind = "throttle"           // refused, with the service's throttling error
+	ServerError Kind = "server error"       // refused, with an internal error
+	LostReply   Kind = "lost reply"         // a write is applied but answered with an internal error
+	Stall       Kind = "stall"              // held for up to MaxStall before it is applied
+	Unreachable Kind = "unreachable"        // the connection times out
+)
+
+// These strike one entry of a batch, or one message.
+const (
+	PartialBatch Kind = "partial batch" // the entry fails or is left unprocessed
+	Duplicate    Kind = "duplicate"     // the message is delivered again, even if deleted
+	Late         Kind = "late"          // the message is held back, so that others overtake it
+)
+
+// Rates gives the probability, from 0 to 1, of each kind of fault.
+type Rates map[Kind]float64
+
+// Window is a span of virtual time during which faults strike. Where windows
+// overlap, their rates add up.
+type Window struct {
+	From, Until time.Time // zero: without a start, without an end
+	Only        Service   // empty: every service
+	Rates       Rates
+}
+
+func (w Window) covers(s Service, now time.Time) bool {
+	return (w.Only == "" || w.Only == s) && !now.Before(w.From) && (w.Until.IsZero() || now.Before(w.Until))
+}
+
+// Config describes a world.
+type Config struct {
+	Seed uint64
+	// Latency is the mean round trip of a request, 6 ms by default. Each
+	// direction takes between a quarter and three quarters of it.
+	Latency time.Duration
+	// MaxSkew bounds how far a process's clock is from the true time, either
+	// way. Two clocks can differ by twice as much.
+	MaxSkew time.Duration
+	// MaxStall bounds a Stall, 5 s by default.
+	MaxStall time.Duration
+}
+
+// World is one simulation's chance. It is safe for concurrent use.
+type World struct {
+	cfg Config
+
+	mu      sync.Mutex
+	windows []Window
+	struck  map[Kind]int
+	instant time.Time    // when the latest request began
+	begun   map[Dice]int // the requests that began then
+	ties    int
+}
+
+// NewWorld returns a world in which nothing goes wrong until [World.Inject].
+func NewWorld(cfg Config) *World {
+	if cfg.Latency == 0 {
+		cfg.Latency = 6 * time.Millisecond
+	}
+	if cfg.MaxStall == 0 {
+		cfg.MaxStall = 5 * time.Second
+	}
+	return &World{cfg: cfg, struck: map[Kind]int{}, begun: map[Dice]int{}}
+}
+
+// Dice returns the world's dice for a subject, such as a workload or an API.
+func (w *World) Dice(subject string) Dice { return Dice(w.cfg.Seed).WithInt(0).With(subject) }
+
+// Inject schedules faults. The window's rates must not change afterwards.
+func (w *World) Inject(window Window) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.windows = append(w.windows, window)
+}
+
+// Outage makes a service unreachable for a while.
+func (w *World) Outage(s Service, from time.Time, length time.Duration) {
+	w.Inject(Window{From: from, Until: from.Add(length), Only: s, Rates: Rates{Unreachable: 1}})
+}
+
+// Calm ends every fault, scheduled ones included. Clocks stay skewed.
+func (w *World) Calm() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.windows = slices.Delete(w.windows, 0, len(w.windows))
+}
+
+// Strikes reports whether a fault of this kind happens now, and counts it if so.
+func (w *World) Strikes(s Service, kind Kind, d Dice) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	rate := 0.0
+	for _, window := range w.windows {
+		if r := window.Rates[kind]; r > 0 && window.covers(s, time.Now()) {
+			rate += r
+		}
+	}
+	if !d.Chance(string(kind), rate) {
+		return false
+	}
+	w.struck[kind]++
+	return true
+}
+
+// Struck returns how many faults of a kind have happened.
+func (w *World) Struck(kind Kind) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.struck[kind]
+}
+
+// Ties counts the requests that began at the same instant as another of the
+// same process, operation and key. Each gets luck of its own, but which gets
+// which is up to Go's scheduler, so a run with ties may not replay.
+func (w *World) Ties() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.ties
+}
+
+// begin returns the dice of a request that begins now.
+func (w *World) begin(d Dice) Dice {
+	now := time.Now()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !now.Equal(w.instant) {
+		w.instant = now
+		clear(w.begun)
+	}
+	earlier := w.begun[d]
+	w.begun[d]++
+	if earlier > 0 {
+		w.ties++
+	}
+	return d.WithInt(now.UnixNano()).WithInt(int64(earlier))
+}
