@@ -1,0 +1,288 @@
+// Package credential turns an API's auth and headers into what one request
+// carries. It shares OAuth 2 tokens between workers, and has one worker at a
+// time refresh them.
+package credential
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/secret"
+)
+
+// maxChains bounds the tokens held in memory. Others are read from Notes again.
+const maxChains = 10_000
+
+var (
+	// ErrRefused matches a missing secret or a refusal by the token endpoint.
+	ErrRefused = errors.New("no usable credentials")
+	// ErrUnavailable matches an outage of the secrets' source or of Notes, and
+	// a refresh that another worker has yet to finish.
+	ErrUnavailable = errors.New("credentials are not available yet")
+)
+
+// Options are what a Keeper works with. All are required.
+type Options struct {
+	Secrets *secret.Resolver
+	Notes   Notes
+	Now     func() time.Time
+	// Transport makes token requests. It must never resend one.
+	Transport http.RoundTripper
+}
+
+// A Keeper hands out credentials. It is safe for concurrent use.
+type Keeper struct {
+	secrets *secret.Resolver
+	notes   Notes
+	now     func() time.Time
+	client  *http.Client
+
+	chains  *lru.Cache[string, *chain]
+	working sync.WaitGroup
+}
+
+// New returns a Keeper.
+func New(o Options) *Keeper {
+	chains, _ := lru.New[string, *chain](maxChains) // fails only for a size below 1
+	return &Keeper{
+		secrets: o.Secrets,
+		notes:   o.Notes,
+		now:     func() time.Time { return o.Now().Round(0) },
+		chains:  chains,
+		client: &http.Client{
+			Transport: o.Transport,
+			// A redirect would take the client's secret elsewhere.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+}
+
+// Close waits for refreshes under way, and tries once more to save any token
+// that only this process knows. No other call may be running or follow.
+func (k *Keeper) Close() {
+	k.working.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	defer cancel()
+	for _, c := range k.chains.Values() {
+		_ = c.flush(ctx) // nothing more can be done about a failure
+	}
+}
+
+// A Set is what one request carries.
+type Set struct {
+	// Header holds the API's configured headers and its authentication.
+	Header http.Header
+	// QueryName, unless empty, is the query parameter that carries QueryValue.
+	QueryName, QueryValue string
+	// Secrets knows every secret that went into the set.
+	Secrets secret.Scrubber
+	// Private names the headers whose values are secret, however short.
+	Private []string
+
+	chain  *chain
+	grant  *grant
+	access string
+}
+
+func (s *Set) same(other *Set) bool {
+	return s.QueryValue == other.QueryValue && maps.EqualFunc(s.Header, other.Header, slices.Equal)
+}
+
+// Get returns the credentials for a call to api on behalf of key. An error
+// matches [ErrRefused], [ErrUnavailable] or [secret.ErrKey], or else says that
+// the token endpoint is failing. No error holds a secret.
+func (k *Keeper) Get(ctx context.Context, api *config.API, key string) (*Set, error) {
+	set, err := k.get(ctx, api, key)
+	if errors.Is(err, ErrRefused) && api.Auth.OAuth2 != nil {
+		// Someone may have stored a new client secret or refresh token.
+		k.forget(api, key)
+		return k.get(ctx, api, key)
+	}
+	return set, err
+}
+
+// Renew is told that the API answered 401 to used. It reads the secrets again
+// or replaces the token, and reports whether the next call will carry other
+// credentials that deserve a free try. That stops being so after a few tokens
+// in a row were refused, until one is [Keeper.Accepted].
+func (k *Keeper) Renew(ctx context.Context, api *config.API, key string, used *Set) bool {
+	if used.chain != nil {
+		return k.renewToken(ctx, api, key, used)
+	}
+	changed := func() bool {
+		next, err := k.get(ctx, api, key)
+		// If there is no reading them, the job waits rather than calls again.
+		return errors.Is(err, ErrUnavailable) || err == nil && !next.same(used)
+	}
+	if changed() {
+		return true
+	}
+	k.forget(api, key)
+	return changed()
+}
+
+func (k *Keeper) renewToken(ctx context.Context, api *config.API, key string, used *Set) bool {
+	k.forget(api, key)
+	used.chain.refuse(used.access)
+	next, err := k.get(ctx, api, key)
+	switch {
+	case errors.Is(err, ErrRefused):
+		return false
+	case err != nil:
+		return used.chain.hopeful() // no call goes until the token is replaced
+	case next.access != used.access:
+		return next.chain.hopeful()
+	}
+	return !next.same(used)
+}
+
+// Accepted is told that the API took used. It is nearly always free.
+func (k *Keeper) Accepted(ctx context.Context, used *Set) {
+	if used.chain != nil {
+		used.chain.accept(ctx, used.access)
+	}
+}
+
+func (k *Keeper) get(ctx context.Context, api *config.API, key string) (*Set, error) {
+	set := &Set{Header: make(http.Header, len(api.Headers)+1)}
+	r := reader{ctx: ctx, secrets: k.secrets, key: key, seen: &set.Secrets}
+	for _, name := range slices.Sorted(maps.Keys(api.Headers)) {
+		text := api.Headers[name]
+		if value := r.read(text); value == text {
+			set.Header.Set(name, value)
+		} else {
+			set.setPrivate(name, value)
+		}
+	}
+	set.authenticate(api.Auth, &r)
+	if r.err != nil {
+		return nil, r.err
+	}
+	if set.grant != nil {
+		if err := k.addToken(ctx, set); err != nil {
+			return nil, set.Secrets.Error(err)
+		}
+	}
+	for _, name := range set.Private {
+		if !ValidHeaderValue(set.Header.Get(name)) {
+			return nil, fmt.Errorf("%w: the secret for the header %s holds a line break or another control character", ErrRefused, name)
+		}
+	}
+	return set, nil
+}
+
+// ValidHeaderValue reports whether HTTP can carry value in a header.
+func ValidHeaderValue(value string) bool {
+	return !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f })
+}
+
+func (s *Set) authenticate(auth config.Auth, r *reader) {
+	switch {
+	case auth.Bearer != "":
+		s.setBearer(r.read(auth.Bearer))
+	case auth.Basic != nil:
+		user, password := r.read(auth.Basic.Username), r.read(auth.Basic.Password)
+		if len(password) <= 1 {
+			s.Secrets.Add(user) // an API key as the name, with no password or "X"
+		}
+		s.setPrivate("Authorization", "Basic "+s.Secrets.AddBasic(user, password))
+	case auth.APIKey != nil && auth.APIKey.Query != "":
+		s.QueryName, s.QueryValue = auth.APIKey.Query, r.read(auth.APIKey.Value)
+		if s.Secrets.Add(s.QueryValue); !secret.Distinct(s.QueryValue) {
+			s.Secrets.Add(s.QueryName + "=" + s.QueryValue)
+		}
+	case auth.APIKey != nil:
+		value := r.read(auth.APIKey.Value)
+		s.Secrets.Add(value)
+		s.setPrivate(auth.APIKey.Header, value)
+	case auth.OAuth2 != nil:
+		s.grant = readGrant(auth.OAuth2, r)
+	}
+}
+
+func (s *Set) setBearer(token string) {
+	if s.Secrets.Add(token); !secret.Distinct(token) {
+		s.Secrets.Add("Bearer " + token)
+	}
+	s.setPrivate("Authorization", "Bearer "+token)
+}
+
+func (s *Set) setPrivate(name, value string) {
+	s.Header.Set(name, value)
+	s.Private = append(s.Private, http.CanonicalHeaderKey(name))
+}
+
+func (k *Keeper) addToken(ctx context.Context, set *Set) error {
+	id := set.grant.identity()
+	c, ok := k.chains.Get(id)
+	if !ok {
+		fresh, err := newChain(k, set.grant)
+		if err != nil {
+			return err
+		}
+		if c, ok, _ = k.chains.PeekOrAdd(id, fresh); !ok {
+			c = fresh
+		}
+	}
+	t, err := c.token(ctx, set.grant)
+	if err != nil {
+		return err
+	}
+	set.chain, set.access = c, t.Access
+	set.Secrets.Add(t.Refresh)
+	set.setBearer(t.Access)
+	return nil
+}
+
+// forget has every secret that api uses for key read again.
+func (k *Keeper) forget(api *config.API, key string) {
+	texts := append(slices.Collect(maps.Values(api.Headers)), api.Auth.Bearer)
+	if b := api.Auth.Basic; b != nil {
+		texts = append(texts, b.Username, b.Password)
+	}
+	if a := api.Auth.APIKey; a != nil {
+		texts = append(texts, a.Value)
+	}
+	if o := api.Auth.OAuth2; o != nil {
+		texts = append(texts, o.TokenURL, o.ClientID, o.ClientSecret, o.RefreshToken)
+		texts = slices.AppendSeq(append(texts, o.Scopes...), maps.Values(o.Params))
+	}
+	for _, text := range texts {
+		k.secrets.Forget(text, key)
+	}
+}
+
+// A reader resolves texts for one key, and stops at the first error.
+type reader struct {
+	ctx     context.Context
+	secrets *secret.Resolver
+	key     string
+	seen    *secret.Scrubber
+	err     error
+}
+
+func (r *reader) read(text string) string {
+	if r.err != nil {
+		return ""
+	}
+	value, err := r.secrets.Resolve(r.ctx, text, r.key, r.seen)
+	switch {
+	case err == nil || errors.Is(err, secret.ErrKey):
+		r.err = err
+	case errors.Is(err, secret.ErrMissing):
+		r.err = fmt.Errorf("%w: %w", ErrRefused, err)
+	default:
+		r.err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return value
+}

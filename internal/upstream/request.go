@@ -1,0 +1,161 @@
+package upstream
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/sluice/sluice/internal/credential"
+	"github.com/sluice/sluice/internal/job"
+)
+
+const userAgent = "sluice"
+
+// newRequest builds the job's own part of the request.
+func newRequest(call Call) (*http.Request, error) {
+	j := call.Job
+	req := &http.Request{
+		Method: j.Method, Header: make(http.Header, len(j.Headers)+8),
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Body: http.NoBody,
+	}
+	var err error
+	if call.Hop == nil {
+		req.URL, err = j.URL(call.API.URL)
+	} else {
+		req.Method = call.Hop.Method
+		if req.URL, err = url.Parse(call.Hop.URL); err == nil && !job.Under(call.API.URL, req.URL) {
+			err = errors.New("it was redirected to a place that is not under the API's url")
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !isToken(req.Method) {
+		return nil, fmt.Errorf("%q is not a method", req.Method)
+	}
+	req.Host = req.URL.Host
+	for name, value := range j.Headers {
+		req.Header.Set(name, value)
+	}
+	req.Header.Del("Host")
+	if call.keepsBody() && len(j.Body) > 0 {
+		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(j.Body)), int64(len(j.Body))
+	}
+	return req, nil
+}
+
+func (c Call) keepsBody() bool { return c.Hop == nil || c.Hop.KeepBody }
+
+// dress adds what the configuration and Sluice contribute. The configuration
+// wins over the job, except in describing the content and tracing the call.
+func dress(req *http.Request, call Call, set *credential.Set) error {
+	h, api := req.Header, call.API
+	idempotency := http.CanonicalHeaderKey(api.Idempotency.Header)
+	for name, values := range set.Header {
+		jobWins := name == "Accept" || name == "Content-Type" || name == "Traceparent" || name == idempotency
+		if !jobWins || h[name] == nil {
+			h[name] = values
+		}
+	}
+	if api.KeyHeader != "" {
+		// A job must not act for one tenant on the quota of another, or of none.
+		if call.Job.Key != "" {
+			h.Set(api.KeyHeader, call.Job.Key)
+		} else if set.Header.Get(api.KeyHeader) == "" {
+			h.Del(api.KeyHeader)
+		}
+	}
+	if host := h.Get("Host"); host != "" {
+		req.Host = host
+	}
+	setDefault(h, "User-Agent", userAgent)
+	setDefault(h, "Traceparent", call.Traceparent)
+	setDefault(h, idempotency, call.IdempotencyKey)
+	if call.keepsBody() {
+		setDefault(h, "Content-Type", contentType(call.Job.Kind))
+	} else {
+		h.Del("Content-Type")
+		h.Del("Content-Encoding")
+	}
+	ownConnection(req)
+
+	if set.QueryName != "" {
+		u := *req.URL
+		if u.RawQuery = withoutParam(u.RawQuery, set.QueryName); u.RawQuery != "" {
+			u.RawQuery += "&"
+		}
+		u.RawQuery += url.QueryEscape(set.QueryName) + "=" + url.QueryEscape(set.QueryValue)
+		req.URL = &u
+	}
+	return checkHeader(h)
+}
+
+// ownConnection removes the headers that would change how the connection is
+// used, and asks only for an encoding in which the reply can be scrubbed.
+func ownConnection(req *http.Request) {
+	h := req.Header
+	for _, name := range [...]string{
+		"Connection", "Content-Length", "Expect", "Host", "Keep-Alive", "Proxy-Authorization",
+		"Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
+	} {
+		delete(h, name)
+	}
+	if h["Range"] != nil || req.Method == http.MethodHead || strings.EqualFold(h.Get("Accept-Encoding"), "identity") {
+		h.Set("Accept-Encoding", "identity")
+	} else {
+		h.Set("Accept-Encoding", "gzip")
+	}
+}
+
+func setDefault(h http.Header, canonical, value string) {
+	if canonical != "" && value != "" && h[canonical] == nil {
+		h[canonical] = []string{value}
+	}
+}
+
+func contentType(kind job.BodyKind) string {
+	switch kind {
+	case job.JSONBody:
+		return "application/json"
+	case job.TextBody:
+		return "text/plain; charset=utf-8"
+	case job.BinaryBody:
+		return "application/octet-stream"
+	}
+	return ""
+}
+
+// checkHeader finds now what net/http would refuse after the permit is spent.
+func checkHeader(h http.Header) error {
+	for name, values := range h {
+		if !isToken(name) {
+			return fmt.Errorf("%q is not a header's name", name)
+		}
+		if !credential.ValidHeaderValue(values[0]) {
+			return fmt.Errorf("the header %s holds a line break or another control character", name)
+		}
+	}
+	return nil
+}
+
+func isToken(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
+		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+	})
+}
+
+// withoutParam removes a parameter from a query, and keeps the rest as written.
+func withoutParam(query, name string) string {
+	var kept []string
+	for pair := range strings.SplitSeq(query, "&") {
+		raw, _, _ := strings.Cut(pair, "=")
+		if n, err := url.QueryUnescape(raw); err != nil || n != name {
+			kept = append(kept, pair)
+		}
+	}
+	return strings.Join(kept, "&")
+}

@@ -1,0 +1,175 @@
+// Package upstream makes exactly one HTTP request for each permit.
+//
+// An [http.Client] follows redirects, and its Transport silently sends a
+// request again when a reused connection fails. Either would be a second call
+// on one permit, so this package holds its connections itself.
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/credential"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/secret"
+)
+
+var (
+	// ErrCredentials matches a missing secret or a refused token request.
+	ErrCredentials = credential.ErrRefused
+	// ErrUnavailable matches an outage of Sluice's own stores, or a refresh in
+	// progress elsewhere. The job just waits.
+	ErrUnavailable = credential.ErrUnavailable
+	// ErrBadJob matches a job that no request can be made of, now or later.
+	ErrBadJob = errors.New("the job cannot be sent")
+	// ErrNotSent matches the error of a [Conn] that wrote nothing.
+	ErrNotSent = errors.New("the connection closed before the request was sent")
+)
+
+// A Conn is a connection that is ready for one request. Close is called once,
+// whether or not RoundTrip was.
+type Conn interface {
+	http.RoundTripper
+	io.Closer
+}
+
+// Options are what a Client works with. Each has a default.
+type Options struct {
+	// Secrets defaults to a resolver of the environment alone.
+	Secrets *secret.Resolver
+	// Notes defaults to memory.
+	Notes credential.Notes
+	Now   func() time.Time
+	// Connect opens connections to APIs and token endpoints. It is given only a
+	// scheme and a host. Nil means the network.
+	Connect func(ctx context.Context, u *url.URL) (Conn, error)
+}
+
+// A Client makes calls. It is safe for concurrent use.
+type Client struct {
+	keeper  *credential.Keeper
+	pool    *pool
+	connect connector
+	// renewals counts the free tries of jobs that were answered 401.
+	renewals *lru.Cache[job.Ref, int]
+}
+
+// New returns a Client, which must be closed.
+func New(o Options) *Client {
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	if o.Secrets == nil {
+		o.Secrets = secret.NewResolver(nil, o.Now)
+	}
+	if o.Notes == nil {
+		o.Notes = new(credential.MemoryNotes)
+	}
+	c := &Client{pool: newPool(o.Now), connect: o.Connect}
+	if c.connect == nil {
+		c.connect = c.pool.connect
+	}
+	c.keeper = credential.New(credential.Options{Secrets: o.Secrets, Notes: o.Notes, Now: o.Now, Transport: c.connect})
+	c.renewals, _ = lru.New[job.Ref, int](maxRenewedJobs) // fails only for a size below 1
+	return c
+}
+
+// Close waits for token refreshes under way, and closes idle connections. Call
+// it after the last Prepare and Send have returned.
+func (c *Client) Close() {
+	c.keeper.Close()
+	c.pool.close()
+}
+
+// A Hop is a redirect to follow. It holds no secret, so it may be stored.
+type Hop struct {
+	Method, URL string
+	KeepBody    bool
+}
+
+// A Call is one request to make for a job.
+type Call struct {
+	API            *config.API
+	Job            *job.Job
+	IdempotencyKey string
+	// Hop, unless nil, replaces the job's method and URL.
+	Hop         *Hop
+	Traceparent string
+}
+
+// Prepare does the slow work that must not eat into a permit's life: it gets
+// credentials and a connection, within the API's timeout. If it fails, nothing
+// was sent. Its error matches [ErrCredentials], [ErrUnavailable] or
+// [ErrBadJob], or else says that the API or its token endpoint is out of reach.
+//
+// The caller must Send or Abandon the exchange.
+func (c *Client) Prepare(ctx context.Context, call Call) (*Exchange, error) {
+	req, err := newRequest(call)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadJob, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, call.API.Timeout)
+	defer cancel()
+	set, err := c.keeper.Get(ctx, call.API, call.Job.Key)
+	if errors.Is(err, secret.ErrKey) {
+		return nil, fmt.Errorf("%w: %w", ErrBadJob, err)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := dress(req, call, set); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadJob, err)
+	}
+	conn, err := c.connect.to(ctx, req.URL)
+	if err != nil {
+		return nil, set.Secrets.Error(err)
+	}
+	return &Exchange{client: c, call: call, set: set, req: req, conn: conn}, nil
+}
+
+type connector func(ctx context.Context, u *url.URL) (Conn, error)
+
+func (connect connector) to(ctx context.Context, u *url.URL) (Conn, error) {
+	conn, err := connect(ctx, &url.URL{Scheme: u.Scheme, Host: u.Host})
+	if err != nil {
+		return nil, fmt.Errorf("cannot connect to %s: %w", u.Host, err)
+	}
+	return conn, nil
+}
+
+// RoundTrip makes a token request, which must not be repeated either.
+func (connect connector) RoundTrip(req *http.Request) (*http.Response, error) {
+	conn, err := connect.to(req.Context(), req.URL)
+	if err != nil {
+		return nil, err
+	}
+	req = req.Clone(req.Context())
+	req.Header.Set("User-Agent", userAgent)
+	req.Header.Set("Accept", "application/json")
+	resp, err := conn.RoundTrip(req)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	if resp.Body == nil {
+		resp.Body = http.NoBody
+	}
+	body := resp.Body
+	resp.Body = closer{body, sync.OnceValue(func() error { return errors.Join(body.Close(), conn.Close()) })}
+	return resp, nil
+}
+
+type closer struct {
+	io.Reader
+	close func() error
+}
+
+func (c closer) Close() error { return c.close() }
