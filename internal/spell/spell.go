@@ -50,3 +50,8 @@ func edits(a, b []rune) int {
 	}
 	return d[len(a)][len(b)]
 }
+
+// OneTypo reports whether a single slip of the keyboard turns a into b.
+func OneTypo(a, b string) bool {
+	return max(len(a), len(b)) <= maxWord && edits([]rune(a), []rune(b)) == 1
+}

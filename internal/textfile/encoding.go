@@ -79,6 +79,15 @@ func decodeUTF8(src []byte, _ rune) (rune, int, error) {
 	return c, size, nil
 }
 
+// decodeConverted reads what an x/text decoder wrote, in which U+FFFD marks a fault.
+func decodeConverted(src []byte, _ rune) (rune, int, error) {
+	c, size := utf8.DecodeRune(src)
+	if c == utf8.RuneError {
+		return 0, 0, errors.New("the text is not in the encoding that was named")
+	}
+	return c, size, nil
+}
+
 func utf16Decoder(order binary.ByteOrder) decoder {
 	return func(src []byte, _ rune) (rune, int, error) {
 		if len(src) < 2 {

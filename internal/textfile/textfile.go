@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
 )
 
 const (
@@ -38,6 +40,12 @@ func NewReader(r io.Reader) io.Reader { return newReader(r, decodeUTF8) }
 // in Windows-1252. It accepts that encoding only while the result reads as
 // Western European text.
 func NewSpreadsheetReader(r io.Reader) io.Reader { return newReader(r, new(western).decode) }
+
+// NewDecodingReader is NewReader for a file in a legacy encoding that the user
+// has named.
+func NewDecodingReader(r io.Reader, e encoding.Encoding) io.Reader {
+	return newReader(e.NewDecoder().Reader(r), decodeConverted)
+}
 
 // Decode is NewReader for a whole file. It may return data itself.
 func Decode(data []byte) ([]byte, error) {

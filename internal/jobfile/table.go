@@ -1,0 +1,181 @@
+package jobfile
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/job"
+)
+
+// A table is the source for CSV.
+type table struct {
+	rows      *rows
+	templates templates
+	header    row
+	// padded says that cells are set off with spaces, as in "id, name".
+	padded bool
+	// fields holds the column of each of the templates' fields.
+	fields []int
+	// naming holds the columns that say which job this is or what it addresses.
+	naming []int
+	// columns is nil if the templates make whole jobs.
+	columns []column
+	// data holds the columns that make up a body for want of any other.
+	data []int
+}
+
+func openTable(text io.Reader, templates templates, o Options) (*table, error) {
+	in := bufio.NewReaderSize(text, sampleSize)
+	sample, readErr := in.Peek(sampleSize)
+	wanted := templates.fields
+	if !templates.whole {
+		wanted = append([]string{"path"}, wanted...)
+	}
+	l, err := findLayout(string(sample), wanted, o)
+	if err != nil && readErr != nil && !errors.Is(readErr, io.EOF) {
+		err = readErr // the sample was cut short, which explains the rest
+	}
+	if err != nil {
+		return nil, err
+	}
+	t := &table{rows: newRows(in, l.delimiter), templates: templates, header: l.rows[0]}
+	for r := (row{}); r.line < t.header.line; {
+		if r, err = t.rows.next(); r.line == 0 {
+			return nil, err
+		}
+	}
+	if err := t.bind(); err != nil {
+		return nil, &Error{Line: t.header.line, Err: err}
+	}
+	return t, nil
+}
+
+// bind decides what each column is for.
+func (t *table) bind() error {
+	names := t.header.cells
+	t.padded = len(names) > 1 && strings.HasPrefix(names[1], " ") && !isBlank(names[1])
+	for i, name := range names {
+		names[i] = strings.TrimSpace(name)
+	}
+	for _, field := range t.templates.fields {
+		i, err := find(names, field)
+		if err != nil {
+			return err
+		}
+		if t.fields = append(t.fields, i); slices.Contains(t.templates.naming, field) {
+			t.naming = append(t.naming, i)
+		}
+	}
+	for i, name := range names {
+		if name != "" {
+			t.data = append(t.data, i)
+		}
+	}
+	if t.templates.whole {
+		return nil
+	}
+	return t.bindJobColumns()
+}
+
+// find returns the one column with a name, in exact spelling if there is such.
+func find(names []string, name string) (int, error) {
+	same := func(s string) bool { return s == name }
+	if !slices.Contains(names, name) {
+		same = func(s string) bool { return fold(s) == fold(name) }
+	}
+	i := slices.IndexFunc(names, same)
+	if slices.ContainsFunc(names[i+1:], same) {
+		return 0, twoColumns(name)
+	}
+	return i, nil
+}
+
+func twoColumns(name string) error {
+	return fmt.Errorf("two columns are named %q; rename or remove one", name)
+}
+
+func (t *table) next() (Entry, error) {
+	for {
+		r, err := t.rows.next()
+		if err != nil {
+			return Entry{Line: r.line}, err
+		}
+		if r.filled() == 0 || t.repeatsHeader(r) {
+			continue
+		}
+		j, err := t.job(r.cells)
+		if err != nil {
+			return Entry{Line: r.line}, err
+		}
+		return Entry{Job: j, Line: r.line}, nil
+	}
+}
+
+// repeatsHeader finds the seams of exports that were joined end to end.
+func (t *table) repeatsHeader(r row) bool {
+	return len(r.cells) > 1 && slices.EqualFunc(r.cells, t.header.cells, func(cell, name string) bool {
+		return strings.TrimSpace(cell) == name
+	})
+}
+
+func (t *table) job(cells []string) (j job.Job, err error) {
+	if cells, err = t.tidy(cells); err != nil {
+		return j, err
+	}
+	var event object
+	for i, field := range t.templates.fields {
+		event = event.addText(field, cells[t.fields[i]])
+	}
+	if t.templates.whole {
+		j, err = t.templates.route.Job(event.close())
+	} else {
+		j, err = t.jobFromColumns(cells, event.close())
+	}
+	if err != nil || !wantsBody(&j) || len(t.data) == 0 {
+		return j, err
+	}
+	var body object
+	seen := make(map[string]bool, len(t.data))
+	for _, i := range t.data {
+		name := t.header.cells[i]
+		if seen[name] {
+			return j, twoColumns(name)
+		}
+		body, seen[name] = body.addText(name, cells[i]), true
+	}
+	j.Kind, j.Body = job.JSONBody, body.close()
+	return j, j.Check()
+}
+
+// rounded is a long number as a spreadsheet saves it, with most digits lost.
+var rounded = regexp.MustCompile(`^\d[.,]\d+E\+\d\d$`)
+
+// tidy returns one cell for each column, or says why the row does not fit them.
+func (t *table) tidy(cells []string) ([]string, error) {
+	names := t.header.cells
+	if len(cells) == 1 && t.header.filled() > 1 {
+		return nil, fmt.Errorf("the row is one cell, %.40q, but the header has %d; remove the line if it is a note, or add its other cells", cells[0], t.header.filled())
+	}
+	for i, cell := range cells {
+		// An unnamed first column is the row index that data frames write.
+		if i > 0 && !isBlank(cell) && (i >= len(names) || names[i] == "") {
+			return nil, fmt.Errorf("cell %d, %.40q, has no column name on line %d; name the column, put text that holds %q in quotes, or set --header-line",
+				i+1, cell, t.header.line, t.rows.delimiter)
+		}
+		if t.padded {
+			cells[i] = strings.TrimSpace(cell)
+		}
+	}
+	cells = append(cells, make([]string, max(len(names)-len(cells), 0))...)
+	for _, i := range t.naming {
+		if cells[i] = strings.TrimSpace(cells[i]); rounded.MatchString(cells[i]) {
+			return nil, fmt.Errorf("%s: %s is a number that a spreadsheet has rounded; format the column as text and export it again", names[i], cells[i])
+		}
+	}
+	return cells, nil
+}
