@@ -124,8 +124,12 @@ func (e *Exchange) redirect(r reply.Response) *Hop {
 	}
 	u.Fragment, u.RawFragment = "", ""
 	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20")
+	// Prepare adds these parameters again.
 	if e.set.QueryName != "" {
-		u.RawQuery = withoutParam(u.RawQuery, e.set.QueryName) // Prepare adds it again
+		u.RawQuery = withoutParam(u.RawQuery, e.set.QueryName)
+	}
+	for name := range e.call.API.URL.Query() {
+		u.RawQuery = withoutParam(u.RawQuery, name)
 	}
 	if hop.URL = u.String(); e.set.Secrets.String(hop.URL) != hop.URL {
 		return nil

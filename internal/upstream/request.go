@@ -27,9 +27,7 @@ func newRequest(call Call) (*http.Request, error) {
 		req.URL, err = j.URL(call.API.URL)
 	} else {
 		req.Method = call.Hop.Method
-		if req.URL, err = url.Parse(call.Hop.URL); err == nil && !job.Under(call.API.URL, req.URL) {
-			err = errors.New("it was redirected to a place that is not under the API's url")
-		}
+		req.URL, err = call.Hop.under(call.API.URL)
 	}
 	if err != nil {
 		return nil, err
@@ -46,6 +44,17 @@ func newRequest(call Call) (*http.Request, error) {
 		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(j.Body)), int64(len(j.Body))
 	}
 	return req, nil
+}
+
+// under returns where the hop leads, with base's own query. The configuration
+// may have changed since the hop was stored, so it is checked again.
+func (h *Hop) under(base *url.URL) (*url.URL, error) {
+	u, err := url.Parse(h.URL)
+	if err != nil || !job.Under(base, u) {
+		return nil, errors.New("it was redirected to a place that is not under the API's url")
+	}
+	u.RawQuery = joinQuery(base.RawQuery, u.RawQuery)
+	return u, nil
 }
 
 func (c Call) keepsBody() bool { return c.Hop == nil || c.Hop.KeepBody }
@@ -84,12 +93,8 @@ func dress(req *http.Request, call Call, set *credential.Set) error {
 	ownConnection(req)
 
 	if set.QueryName != "" {
-		u := *req.URL
-		if u.RawQuery = withoutParam(u.RawQuery, set.QueryName); u.RawQuery != "" {
-			u.RawQuery += "&"
-		}
-		u.RawQuery += url.QueryEscape(set.QueryName) + "=" + url.QueryEscape(set.QueryValue)
-		req.URL = &u
+		key := job.Escape(set.QueryName) + "=" + job.Escape(set.QueryValue)
+		req.URL.RawQuery = joinQuery(withoutParam(req.URL.RawQuery, set.QueryName), key)
 	}
 	return checkHeader(h)
 }
@@ -146,6 +151,13 @@ func isToken(s string) bool {
 	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
 		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
 	})
+}
+
+func joinQuery(a, b string) string {
+	if a == "" || b == "" {
+		return a + b
+	}
+	return a + "&" + b
 }
 
 // withoutParam removes a parameter from a query, and keeps the rest as written.
