@@ -8,6 +8,7 @@ import (
 	"regexp"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/reply"
 )
 
 // A Store is what lies behind limiter.Store. That type is defined as this one,
@@ -45,4 +46,18 @@ func CheckName(name string) error {
 		return fmt.Errorf("the name %q must be at most 64 ASCII letters, digits and any of . _ - /", name)
 	}
 	return nil
+}
+
+// Replies is what lies behind limiter.Replies, in the same way as [Store].
+type Replies struct{ rules *reply.Rules }
+
+// NewReplies wraps rules.
+func NewReplies(rules *reply.Rules) *Replies { return &Replies{rules: rules} }
+
+// Rules returns the wrapped rules; nil, the general rules, for a nil Replies.
+func (r *Replies) Rules() *reply.Rules {
+	if r == nil {
+		return nil
+	}
+	return r.rules
 }

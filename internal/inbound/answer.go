@@ -1,0 +1,102 @@
+package inbound
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// An Answer says whether a request may go on, and where its client stands.
+type Answer struct {
+	Allowed bool
+	// Rule names the rule that refused or, failing that, the one with least left.
+	// It is empty if no limit applied.
+	Rule string
+	// Remaining is what is left of that rule's tightest limit, and Reset the time
+	// until there is more.
+	Remaining         int64
+	Reset, RetryAfter time.Duration
+	// Soft says that the request was allowed beyond a stated limit.
+	Soft      bool
+	Penalized bool
+	// StoreDown says that the store did not answer for at least one rule.
+	StoreDown bool
+
+	limit *shownLimit
+}
+
+// A shownLimit is a limit's fixed parts of the headers.
+type shownLimit struct{ amount, name, policy string }
+
+func show(limits []gate.Limit) []shownLimit {
+	shown := make([]shownLimit, len(limits))
+	for i, l := range limits {
+		name := strconv.Quote(l.String())
+		shown[i] = shownLimit{
+			amount: strconv.FormatInt(l.Capacity(), 10),
+			name:   name,
+			policy: fmt.Sprintf("%s;q=%d;w=%s", name, l.Amount, seconds(l.Period)),
+		}
+	}
+	return shown
+}
+
+// seconds rounds up, so that a client that waits so long is never early.
+func seconds(d time.Duration) string {
+	return strconv.FormatInt(int64((d+time.Second-1)/time.Second), 10)
+}
+
+// SetHeaders tells the client where it stands.
+func (a *Answer) SetHeaders(h http.Header) {
+	// The names are in net/http's canonical case, which saves it converting them.
+	if a.limit != nil {
+		remaining, reset := strconv.FormatInt(a.Remaining, 10), seconds(a.Reset)
+		h.Set("X-Ratelimit-Limit", a.limit.amount)
+		h.Set("X-Ratelimit-Remaining", remaining)
+		h.Set("X-Ratelimit-Reset", reset)
+		h.Set("Ratelimit-Policy", a.limit.policy)
+		h.Set("Ratelimit", a.limit.name+";r="+remaining+";t="+reset)
+	}
+	if a.Soft {
+		h.Set("X-Ratelimit-Soft-Exceeded", "true")
+	}
+	if !a.Allowed {
+		h.Set("Retry-After", seconds(a.RetryAfter))
+		h.Set("X-Ratelimit-Retry-After", seconds(a.RetryAfter))
+	}
+}
+
+// Status is 200, 429, or 503 if the request was refused for want of a store.
+func (a *Answer) Status() int {
+	switch {
+	case a.Allowed:
+		return http.StatusOK
+	case a.limit == nil:
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusTooManyRequests
+}
+
+// Refuse writes the status and the body of a refusal.
+func (a *Answer) Refuse(w http.ResponseWriter) {
+	detail := "The rate limit cannot be checked just now."
+	if a.limit != nil {
+		detail = "Over the rate limit."
+	}
+	Problem(w, a.Status(), detail+" Try again in "+seconds(a.RetryAfter)+" s.")
+}
+
+// Problem answers with application/problem+json.
+func Problem(w http.ResponseWriter, status int, detail string) {
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(struct {
+		Title  string `json:"title"`
+		Status int    `json:"status"`
+		Detail string `json:"detail"`
+	}{http.StatusText(status), status, detail})
+}

@@ -1,0 +1,209 @@
+package inbound
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate"
+)
+
+const (
+	// defaultMaxKeys is about 100 MB at most with one limit a rule.
+	defaultMaxKeys = 500_000
+	// defaultTimeout is the most that a dead store adds to a request. Less would
+	// take a busy store, or a first handshake, for an outage, and fail open.
+	defaultTimeout = 250 * time.Millisecond
+	// maxWaiting bounds the requests that wait at once, each with its connection.
+	maxWaiting = 1024
+)
+
+// Options configure a [Guard]. Zero MaxKeys and Timeout have defaults.
+type Options struct {
+	backend.Options
+	// FailClosed refuses requests while the store is down.
+	FailClosed bool
+	// MaxWait is how long a request may wait for room before it is refused.
+	MaxWait time.Duration
+}
+
+// A Guard decides requests by their rules.
+type Guard struct {
+	client     *backend.Client
+	failClosed bool
+	maxWait    time.Duration
+	waiting    atomic.Int64
+}
+
+// NewGuard returns a guard. It needs no closing.
+func NewGuard(o Options) *Guard {
+	o.MaxKeys, o.Timeout = cmp.Or(o.MaxKeys, defaultMaxKeys), cmp.Or(o.Timeout, defaultTimeout)
+	return &Guard{client: backend.NewClient(o.Options), failClosed: o.FailClosed, maxWait: o.MaxWait}
+}
+
+// Holds says why the store cannot hold the rule's limits, if it cannot.
+func (g *Guard) Holds(r *Rule) error {
+	if len(r.strict.Limits) == 0 {
+		return nil
+	}
+	return errors.Join(g.client.Check(r.strict.Limits, 0), g.client.Check(r.strike.Limits, 0))
+}
+
+// A Check is one rule applied to one client. Checks with the same Scope and
+// Client share their counts, whatever their rule, which is how counts outlive it.
+type Check struct {
+	Rule   *Rule
+	Scope  string
+	Client []string
+
+	key       string
+	decision  gate.Decision
+	outcome   outcome
+	control   string
+	penalized bool
+}
+
+type outcome uint8
+
+const (
+	skipped outcome = iota // not asked, or given back, because another rule refused
+	free                   // the rule has no limit
+	within
+	soft
+	over
+	down
+)
+
+// storeKey gives each part's length, so that no two lists of parts make one key.
+func (c *Check) storeKey() string {
+	key := make([]byte, 0, 128)
+	key = append(append(strconv.AppendInt(key, int64(len(c.Scope)), 10), ':'), c.Scope...)
+	for _, part := range c.Client {
+		key = append(append(strconv.AppendInt(append(key, ','), int64(len(part)), 10), ':'), part...)
+	}
+	return string(key)
+}
+
+// Decide answers a request to which all of checks apply, and uses them up. A
+// refused request spends nothing. The end of ctx cuts short only a wait: if it
+// failed the store's call too, a client could fail open by hanging up early.
+func (g *Guard) Decide(ctx context.Context, checks []Check) Answer {
+	for i := range checks {
+		checks[i].key = checks[i].storeKey()
+	}
+	lasting := context.WithoutCancel(ctx)
+	refusal := g.try(lasting, checks)
+	for left := g.maxWait; refusal != nil && refusal.outcome == over && refusal.decision.Wait <= left; {
+		began := time.Now()
+		if !g.sleep(ctx, refusal.decision.Wait) {
+			break
+		}
+		refusal = g.try(lasting, checks)
+		left -= time.Since(began)
+	}
+	if refusal != nil && refusal.outcome == over {
+		g.strike(lasting, refusal)
+	}
+	count(checks, refusal != nil)
+	return answer(checks, refusal)
+}
+
+func (g *Guard) sleep(ctx context.Context, d time.Duration) bool {
+	defer g.waiting.Add(-1)
+	if g.waiting.Add(1) > maxWaiting {
+		return false
+	}
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// try spends under every rule, or returns the check that refuses.
+func (g *Guard) try(ctx context.Context, checks []Check) (refusal *Check) {
+	for i := range checks {
+		checks[i].outcome = skipped
+	}
+	var spent *Check // the quota rule that has room again first
+	quotaLeft := false
+	for i := 0; i < len(checks) && refusal == nil; i++ {
+		c := &checks[i]
+		g.take(ctx, c)
+		switch policy := &c.Rule.policy; {
+		case policy.Shadow || c.outcome == free:
+		case c.outcome == down && g.failClosed, c.outcome == over && !policy.Quota:
+			refusal = c
+		case policy.Quota && c.outcome != over:
+			quotaLeft = true
+		case policy.Quota && (spent == nil || c.decision.Wait < spent.decision.Wait):
+			spent = c
+		}
+	}
+	if refusal == nil && !quotaLeft {
+		refusal = spent
+	}
+	if refusal != nil {
+		g.giveBack(ctx, checks)
+	}
+	return refusal
+}
+
+func (g *Guard) giveBack(ctx context.Context, checks []Check) {
+	for i := range checks {
+		if c := &checks[i]; c.outcome == within || c.outcome == soft {
+			// If this fails, the client has lost one request's worth of quota.
+			_ = g.client.Settle(ctx, c.key, gate.Settlement{Grant: c.request(), At: c.decision.At, Unsent: true})
+			c.outcome = skipped
+		}
+	}
+}
+
+func count(checks []Check, refused bool) {
+	for i := range checks {
+		switch c := &checks[i]; {
+		case c.outcome == down:
+			c.Rule.Tally.unavailable.Add(1)
+		case c.outcome == over && refused && !c.Rule.policy.Shadow:
+			c.Rule.Tally.refused.Add(1)
+		case c.outcome == over:
+			c.Rule.Tally.shadowed.Add(1)
+		case c.outcome == soft:
+			c.Rule.Tally.soft.Add(1)
+		case !refused:
+			c.Rule.Tally.allowed.Add(1)
+		}
+	}
+}
+
+// answer describes the refusal or, if there is none, the rule with least left.
+// Clients are never told of a rule that cannot refuse them.
+func answer(checks []Check, refusal *Check) Answer {
+	a, shown := Answer{Allowed: refusal == nil}, refusal
+	for i := range checks {
+		c := &checks[i]
+		a.StoreDown = a.StoreDown || c.outcome == down
+		if c.Rule.policy.Shadow || (c.outcome != within && c.outcome != soft) {
+			continue
+		}
+		a.Soft = a.Soft || c.outcome == soft
+		if shown == nil || c.decision.Remaining < shown.decision.Remaining {
+			shown = c
+		}
+	}
+	switch {
+	case shown == nil:
+	case shown.outcome == down:
+		a.Rule, a.RetryAfter = shown.Rule.Name, backend.ProbeEvery
+	default:
+		d := &shown.decision
+		a.Rule, a.limit, a.Penalized = shown.Rule.Name, &shown.Rule.shown[d.Limit], shown.penalized
+		a.Remaining, a.Reset, a.RetryAfter = d.Remaining, d.Reset, d.Wait
+	}
+	return a
+}

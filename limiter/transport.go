@@ -1,0 +1,139 @@
+package limiter
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/reply"
+)
+
+// A Transport is an [http.RoundTripper] that waits for a permit before each
+// request. Each redirect takes a permit of its own, and so does each request that
+// net/http sends again by itself. The wait counts towards the request's deadline
+// and the client's Timeout.
+//
+// Under [Config.Concurrency], a permit is held until the response's body is
+// closed or read to its end, however long that takes. After a timeout the API may
+// still be at work, so that permit is held until its [Config.Lease] runs out.
+//
+// A reply that asks for a wait, or says that no quota is left, pauses the key for
+// every process that shares the store.
+type Transport struct {
+	// Limiter is required.
+	Limiter *Limiter
+	// Base makes the calls. Nil is [http.DefaultTransport].
+	Base http.RoundTripper
+	// Key says whose quota a request spends. Nil is the URL's host.
+	Key func(*http.Request) string
+	// Cost, if set, says how much it spends.
+	Cost func(*http.Request) []Cost
+	// Replies says how one provider words its refusals. Nil reads the common
+	// forms: 429, Retry-After, and the RateLimit and X-RateLimit headers.
+	Replies *Replies
+	// Resends is how many times a throttled request is sent again, each time after
+	// the pause, before the caller gets the refusal. A request is not sent again
+	// if its body cannot be read twice, or if the pause outlasts its deadline.
+	Resends int
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.Limiter == nil {
+		closeBody(req)
+		return nil, errors.New("limiter: the Transport has no Limiter")
+	}
+	key := strings.ToLower(req.URL.Host)
+	if t.Key != nil {
+		key = t.Key(req)
+	}
+	var costs []Cost
+	if t.Cost != nil {
+		costs = t.Cost(req)
+	}
+	for resends := 0; ; resends++ {
+		resp, resend, err := t.send(req, key, costs)
+		if err != nil || !resend || resends >= t.Resends {
+			return resp, err
+		}
+		again, ok := rewound(req)
+		if !ok {
+			return resp, nil
+		}
+		_ = resp.Body.Close()
+		req = again
+	}
+}
+
+// send makes one call, and says whether it was throttled and is worth resending.
+func (t *Transport) send(req *http.Request, key string, costs []Cost) (_ *http.Response, resend bool, _ error) {
+	ctx := req.Context()
+	permit, err := t.Limiter.Wait(ctx, key, costs...)
+	if err != nil {
+		closeBody(req)
+		return nil, false, err
+	}
+	wire := watchWire(ctx, func() error { return t.Limiter.waitWithoutLease(ctx, key, costs) })
+	hold := newHold(wire, permit)
+	resp, err := t.base().RoundTrip(req.WithContext(wire.ctx))
+	if err != nil {
+		hold.fail(err)
+		return nil, false, wire.explain(err)
+	}
+
+	verdict := t.Replies.read(resp)
+	pause := pauseFor(verdict)
+	// Pause before releasing, or a waiter would take the lease and be refused too.
+	paused := t.Limiter.Pause(context.WithoutCancel(ctx), key, pause) == nil
+	hold.until(resp)
+	deadline, hasDeadline := ctx.Deadline()
+	return resp, verdict.Outcome == reply.Throttled && paused && (!hasDeadline || time.Until(deadline) > pause), nil
+}
+
+func (t *Transport) base() http.RoundTripper {
+	if t.Base == nil {
+		return http.DefaultTransport
+	}
+	return t.Base
+}
+
+// CloseIdleConnections passes the call of that name on to Base.
+func (t *Transport) CloseIdleConnections() {
+	if base, ok := t.base().(interface{ CloseIdleConnections() }); ok {
+		base.CloseIdleConnections()
+	}
+}
+
+// waitWithoutLease waits for the rate limits alone, for a caller that holds a
+// lease. It must not join the line, whose first may be waiting for that lease.
+func (l *Limiter) waitWithoutLease(ctx context.Context, key string, costs []Cost) error {
+	r, err := l.request(costs)
+	if err != nil {
+		return err
+	}
+	r.Lease, r.Concurrency = "", 0
+	_, err = l.poll(ctx, key, &r, nil)
+	return err
+}
+
+// rewound returns req with its body back at the start.
+func rewound(req *http.Request) (*http.Request, bool) {
+	if req.Body == nil || req.Body == http.NoBody {
+		return req, true
+	}
+	if req.GetBody == nil {
+		return nil, false
+	}
+	body, err := req.GetBody()
+	again := *req
+	again.Body = body
+	return &again, err == nil
+}
+
+func closeBody(req *http.Request) {
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+}
