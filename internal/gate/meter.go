@@ -124,6 +124,9 @@ func (m *Meter) credit(s *Settlement, i int, now Instant) {
 		amount := min(-s.Correction(i), m.Buckets[at].Amount)
 		m.Buckets[at].Amount -= amount
 		m.Held -= amount
+		if m.Buckets[at].Amount == 0 { // it would take room, and its expiry would free nothing
+			m.Buckets = slices.Delete(m.Buckets, at, at+1)
+		}
 	}
 }
 
