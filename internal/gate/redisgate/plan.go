@@ -1,0 +1,134 @@
+package redisgate
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// A plan tells the script what to do, in numbers like a record's:
+//
+//	header  operation, now (zero: the server's), value, concurrency
+//	steps   one for each meter that changes, by id; see [step]
+//
+// The value is a take's length of lease, a settlement's latency, an amendment's
+// until, or the writes that a replacement expects.
+type plan []byte
+
+type operation int64
+
+const (
+	opTake operation = iota + 1
+	opSettle
+	opAmend
+	opReplace
+)
+
+// A step changes one meter by cost. A grain of zero marks a token or leaky
+// bucket; any other, a window.
+//
+//	               window                                    bucket
+//	take           if it holds at most room                  if it is full within room
+//	cost above 0   until pad past the end of the grain       is full later by shift
+//	               that holds now + shift
+//	cost below 0   from the bucket that expires at shift     is full sooner by shift, less the time since pad
+//
+// A negative grain follows a calendar: three of its boundaries come next.
+type step struct {
+	id, cost, room, ceiling, shift, grain, pad int64
+}
+
+func (p plan) add(s step) plan {
+	return appendNumbers(p, s.id, s.cost, s.room, s.ceiling, s.shift, s.grain, s.pad)
+}
+
+func micros(d time.Duration) int64 { return int64(d / time.Microsecond) }
+
+// byMeter appends the indexes of limits to order, as the script walks them.
+func byMeter(order []int, limits []gate.Limit) []int {
+	for i := range limits {
+		order = append(order, i)
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(limits[a].Meter, limits[b].Meter) })
+	return order
+}
+
+// usualLimits is how many limits are planned without an allocation.
+const usualLimits = 8
+
+func (p plan) take(r *gate.Request, now gate.Instant) plan {
+	for _, i := range byMeter(make([]int, 0, usualLimits), r.Limits) {
+		l, s := &r.Limits[i], step{cost: r.CostOf(i)}
+		if s.cost <= 0 {
+			continue
+		}
+		if s.room = l.Quota(r.Urgent) - s.cost; l.Algorithm.Refills() {
+			s.room = micros(l.Tolerance(s.cost, r.Urgent, r.Margin+r.Lead))
+		}
+		if r.Ceilings != nil {
+			s.ceiling = r.Ceilings[i]
+		}
+		p = p.charge(s, l, r, now)
+	}
+	return p
+}
+
+func (p plan) settle(end *gate.Settlement, now gate.Instant) plan {
+	r := &end.Grant
+	for _, i := range byMeter(make([]int, 0, usualLimits), r.Limits) {
+		l := &r.Limits[i]
+		s := step{id: int64(l.Meter), cost: end.Correction(i)}
+		switch {
+		case s.cost > 0:
+			p = p.charge(s, l, r, now)
+		case s.cost < 0 && l.Algorithm.Refills():
+			if s.shift = micros(end.Rewind(i, end.At)); end.Unsent {
+				s.pad = int64(end.At)
+			}
+			p = p.add(s)
+		case s.cost < 0:
+			s.shift, s.grain = int64(l.Expiry(end.At.Add(r.Lead), r.Margin)), 1
+			p = p.add(s)
+		}
+	}
+	return p
+}
+
+// charge restates [gate.Limit.Expiry] for a time that only the script knows.
+func (p plan) charge(s step, l *gate.Limit, r *gate.Request, now gate.Instant) plan {
+	s.id = int64(l.Meter)
+	switch {
+	case l.Algorithm.Refills():
+		s.shift = micros(l.Refill(s.cost))
+	case l.Algorithm != gate.FixedWindow:
+		s.shift, s.grain = micros(r.Lead)+micros(l.Period+r.Margin)-1, micros(l.BucketWidth())
+	default:
+		s.shift, s.grain, s.pad = micros(r.Lead)+micros(r.Margin), micros(l.Period), micros(r.Margin/2)
+		if l.Zone != nil || l.Monthly {
+			return p.onCalendar(s, *l, now+gate.Instant(s.shift))
+		}
+	}
+	return p.add(s)
+}
+
+// onCalendar sends the script the local midnights around dated, or the starts of
+// longer windows, because Lua knows no zones. They cover the server's time
+// unless its clock is more than 11 hours from the caller's.
+func (p plan) onCalendar(s step, l gate.Limit, dated gate.Instant) plan {
+	const day = 24 * time.Hour
+	if s.grain = -s.grain; l.Monthly || l.Period >= day {
+		s.grain = -micros(2 * gate.MaxPeriod) // only the boundaries end a window
+	}
+	if l.Period = max(l.Period, day); l.Monthly {
+		l.Period = 31 * day
+	}
+	earliest := dated.Add(-day / 2)
+	from := l.WindowEnd(earliest.Add(-l.Period - day))
+	to := l.WindowEnd(from)
+	for to <= earliest {
+		from, to = to, l.WindowEnd(to)
+	}
+	return appendNumbers(p.add(s), int64(from), int64(to), int64(l.WindowEnd(to)))
+}

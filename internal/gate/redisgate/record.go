@@ -1,0 +1,121 @@
+package redisgate
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// A record is a key's value. Every number in it is a little-endian float64,
+// which is what Lua computes in and reads fastest.
+//
+//	header   version, written at, writes, until, latency, bytes of control, bytes of leases
+//	control  text
+//	leases   each: until, bytes of id, id
+//	meters   each, by id: id, spent, full, held, count, then count times: until, amount
+const (
+	recordVersion = 1
+	numberSize    = 8
+	// maxExact is the largest whole number that a float64 holds with all below it.
+	maxExact = 1 << 53
+)
+
+var errNotARecord = errors.New("the value is not a record of limits: another program may be using the key")
+
+func appendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(min(n, maxExact))))
+	}
+	return b
+}
+
+func encode(s *gate.State, writtenAt gate.Instant) string {
+	var leases []byte
+	for _, l := range s.Leases {
+		leases = append(appendNumbers(leases, int64(l.Until), int64(len(l.ID))), l.ID...)
+	}
+	b := appendNumbers(nil, recordVersion, int64(writtenAt), s.Writes, int64(s.Until), int64(s.Latency),
+		int64(len(s.Control)), int64(len(leases)))
+	b = append(append(b, s.Control...), leases...)
+	byID := func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) }
+	for _, m := range slices.SortedFunc(slices.Values(s.Meters), byID) {
+		b = appendNumbers(b, int64(m.ID), m.Spent, int64(m.Full), m.Held, int64(len(m.Buckets)))
+		for _, bucket := range m.Buckets {
+			b = appendNumbers(b, int64(bucket.Until), bucket.Amount)
+		}
+	}
+	return string(b)
+}
+
+// decode reads a record into s, reusing its arrays, and returns when the record
+// was written. No record at all is an unused key.
+func decode(record string, s *gate.State) (gate.Instant, error) {
+	*s = gate.State{Meters: s.Meters[:0], Leases: s.Leases[:0]}
+	if record == "" {
+		return 0, nil
+	}
+	r := reader{rest: record}
+	if version := r.number(); version != recordVersion {
+		const plausible = 1000 // text read as a number is tiny or huge
+		if version > recordVersion && version < plausible {
+			return 0, fmt.Errorf("the record has format %d, and this version of Sluice reads %d: upgrade it", version, recordVersion)
+		}
+		return 0, errNotARecord
+	}
+	writtenAt := gate.Instant(r.number())
+	s.Writes, s.Until, s.Latency = r.number(), gate.Instant(r.number()), time.Duration(r.number())
+	controlSize, leasesSize := r.number(), r.number()
+	s.Control = r.text(controlSize)
+
+	leases := reader{rest: r.text(leasesSize)}
+	for leases.rest != "" {
+		until := gate.Instant(leases.number())
+		s.Leases = append(s.Leases, gate.Lease{Until: until, ID: leases.text(leases.number())})
+	}
+	for r.rest != "" {
+		s.Meters = slices.Grow(s.Meters, 1)[:len(s.Meters)+1]
+		r.meter(&s.Meters[len(s.Meters)-1])
+	}
+	if r.short || leases.short {
+		return 0, errNotARecord
+	}
+	return writtenAt, nil
+}
+
+// A reader that runs short says so, and is empty from then on.
+type reader struct {
+	rest  string
+	short bool
+}
+
+func (r *reader) text(size int64) string {
+	if size < 0 || size > int64(len(r.rest)) {
+		r.rest, r.short = "", true
+		return ""
+	}
+	text := r.rest[:size]
+	r.rest = r.rest[size:]
+	return text
+}
+
+func (r *reader) number() int64 {
+	text := r.text(numberSize)
+	if text == "" {
+		return 0
+	}
+	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(text))))
+}
+
+func (r *reader) meter(m *gate.Meter) {
+	m.ID, m.Spent, m.Full, m.Held = gate.MeterID(r.number()), r.number(), gate.Instant(r.number()), r.number()
+	m.Buckets = m.Buckets[:0]
+	for count := r.number(); count > 0 && !r.short; count-- {
+		m.Buckets = append(m.Buckets, gate.Bucket{Until: gate.Instant(r.number()), Amount: r.number()})
+	}
+}

@@ -1,0 +1,214 @@
+// Package redisgate keeps gate state in Redis or Valkey.
+//
+// A key's whole state is one string. One script changes it, on the server's
+// clock and in one round trip, and returns it; the pure decisions of package
+// gate then explain what the script did. Nothing is sent twice, so a lost reply
+// can waste quota but never credit it twice.
+package redisgate
+
+import (
+	"context"
+	_ "embed" // for the scripts
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// DefaultPrefix starts the name of every key, unless the URL gives another.
+const DefaultPrefix = "sluice:"
+
+// maxEntries bounds a sliding log and the leases. Each decision copies the
+// record, and the server does nothing else meanwhile.
+const maxEntries = 5000
+
+var (
+	//go:embed gate.lua
+	gateSource string
+	//go:embed struct.lua
+	structSource string
+
+	script = valkey.NewLuaScript(gateSource)
+	// portableScript brings its own struct library.
+	portableScript = valkey.NewLuaScript(structSource + gateSource)
+
+	// scratch holds states to decode into, since few callers want one back.
+	scratch = sync.Pool{New: func() any { return new(gate.State) }}
+)
+
+// Store is a [gate.Store]. Its decisions are dated by the server's clock.
+type Store struct {
+	link         *link
+	prefix       string
+	callersClock bool
+	portable     atomic.Bool
+}
+
+// Open returns a store for a URL such as redis://host:6379/0, rediss:// for TLS,
+// or valkey://. It fails only for a bad URL: it connects on first use, and again
+// whenever that failed. A cluster is detected; docs/stores.md lists the options.
+func Open(url string) (*Store, error) {
+	target, err := parseURL(url)
+	if err != nil {
+		return nil, fmt.Errorf("the Redis URL: %w", err)
+	}
+	return &Store{link: &link{option: &target.option}, prefix: target.prefix}, nil
+}
+
+// New returns a store on a client that stays the caller's to close. The client
+// must have no ConnLifetime, which makes it send some commands twice.
+func New(client valkey.Client) *Store {
+	s := &Store{link: new(link), prefix: DefaultPrefix}
+	s.link.current.Store(&client)
+	return s
+}
+
+// Close closes the connections that [Open] led to.
+func (s *Store) Close() error {
+	s.link.close()
+	return nil
+}
+
+// UseCallersClock is for tests, before first use. It dates decisions by each
+// method's now, and keeps keys for an hour of real time.
+func (s *Store) UseCallersClock() { s.callersClock = true }
+
+// Take implements [gate.Store].
+func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	state := scratch.Get().(*gate.State)
+	defer scratch.Put(state)
+	p := s.plan(opTake, now, micros(r.LeaseFor), r.Concurrency, len(r.Limits)).take(&r, now)
+	at, written, err := s.run(ctx, key, p, r.Control, r.Lease, state)
+	if err != nil {
+		return gate.Decision{}, err
+	}
+	d := gate.Decision{Verdict: gate.Granted, At: at}
+	if !written {
+		if d = state.Decide(&r, at); d.Verdict == gate.Granted && !state.Holds(r.Lease) {
+			return gate.Decision{}, fmt.Errorf("redis: key %q: the script refused a request that has room", key)
+		}
+	}
+	state.Describe(&d, &r)
+	return d, nil
+}
+
+// Settle implements [gate.Store].
+func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
+	p := s.plan(opSettle, now, int64(end.Latency), 0, len(end.Grant.Limits)).settle(&end, now)
+	state := scratch.Get().(*gate.State)
+	defer scratch.Put(state)
+	_, _, err := s.run(ctx, key, p, "", end.Grant.Lease, state)
+	return err
+}
+
+// Load implements [gate.Store].
+func (s *Store) Load(ctx context.Context, key string, _ gate.Instant) (gate.State, error) {
+	var state gate.State
+	client, err := s.link.client(ctx)
+	if err != nil {
+		return state, err
+	}
+	record, err := (*client).Do(ctx, (*client).B().Get().Key(s.prefix+key).Build()).ToString()
+	if err != nil && !valkey.IsValkeyNil(err) {
+		return state, s.link.failed(client, err)
+	}
+	_, err = s.decode(key, record, &state)
+	return state, err
+}
+
+// Amend implements [gate.Store].
+func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
+	var state gate.State
+	_, _, err := s.run(ctx, key, s.plan(opAmend, now, int64(a.Until), 0, 0), a.From, a.To, &state)
+	return state.Control, err
+}
+
+// Replace implements [gate.Store].
+func (s *Store) Replace(ctx context.Context, key string, next gate.State, now gate.Instant) (bool, error) {
+	_, written, err := s.run(ctx, key, s.plan(opReplace, now, next.Writes, 0, 0), "", encode(&next, now), new(gate.State))
+	return written, err
+}
+
+// Check implements [gate.Store].
+func (s *Store) Check(limits []gate.Limit, concurrency int) error {
+	if concurrency > maxEntries {
+		return fmt.Errorf("a key in Redis holds at most %d leases, not %d", maxEntries, concurrency)
+	}
+	for _, l := range limits {
+		if l.Algorithm == gate.SlidingLog && l.Amount > maxEntries {
+			return fmt.Errorf("%s: a sliding-log in Redis holds at most %d calls: use sliding-window", l, maxEntries)
+		}
+	}
+	return nil
+}
+
+func (s *Store) plan(op operation, now gate.Instant, value int64, concurrency, steps int) plan {
+	if !s.callersClock {
+		now = 0
+	}
+	const headerNumbers, stepNumbers = 4, 7
+	p := make(plan, 0, (headerNumbers+steps*stepNumbers)*numberSize)
+	return appendNumbers(p, int64(op), int64(now), value, int64(concurrency))
+}
+
+// run runs the script, and reads the key's state afterwards into state. The
+// subject is a lease's id, an amendment's new control or a replacement's record.
+func (s *Store) run(ctx context.Context, key string, p plan, control, subject string, state *gate.State) (at gate.Instant, written bool, err error) {
+	args := []string{valkey.BinaryString(p), control, subject}
+	for args[len(args)-1] == "" { // each argument costs the server an allocation
+		args = args[:len(args)-1]
+	}
+	reply, err := s.eval(ctx, []string{s.prefix + key}, args)
+	if err != nil {
+		return 0, false, err
+	}
+	if reply.IsString() {
+		record, _ := reply.ToString()
+		at, err = s.decode(key, record, state)
+		return at, err == nil, err
+	}
+	pair, err := reply.ToArray()
+	if err != nil || len(pair) != 2 {
+		return 0, false, errors.New("redis: the script's reply has an unknown shape")
+	}
+	now, timeErr := pair[0].AsInt64()
+	record, recordErr := pair[1].ToString()
+	_, err = s.decode(key, record, state)
+	return gate.Instant(now), false, errors.Join(timeErr, recordErr, err)
+}
+
+// eval sends EVALSHA, and the script itself if the server does not have it.
+func (s *Store) eval(ctx context.Context, keys, args []string) (valkey.ValkeyMessage, error) {
+	client, err := s.link.client(ctx)
+	if err != nil {
+		return valkey.ValkeyMessage{}, err
+	}
+	var reply valkey.ValkeyMessage
+	portable := s.portable.Load()
+	if !portable {
+		reply, err = script.Exec(ctx, *client, keys, args).ToMessage()
+		if portable = err != nil && strings.Contains(err.Error(), "global variable 'struct'"); portable {
+			s.portable.Store(true) // the script stopped before it read anything
+		}
+	}
+	if portable {
+		reply, err = portableScript.Exec(ctx, *client, keys, args).ToMessage()
+	}
+	if err != nil {
+		return reply, s.link.failed(client, err)
+	}
+	return reply, nil
+}
+
+func (s *Store) decode(key, record string, state *gate.State) (gate.Instant, error) {
+	writtenAt, err := decode(record, state)
+	if err != nil {
+		return 0, fmt.Errorf("redis: key %q: %w", s.prefix+key, err)
+	}
+	return writtenAt, nil
+}
