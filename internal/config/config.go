@@ -6,12 +6,16 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/reply"
+	"github.com/sluice/sluice/internal/route"
 )
 
 // A Config is a checked sluice.yaml, with every default and preset applied.
 type Config struct {
 	APIs    map[string]*API
 	Targets map[string]Target
+	// Routes make jobs from events, in the order written.
+	Routes []*route.Route
 	// Retention is how long a finished job is remembered.
 	Retention time.Duration
 }
@@ -34,11 +38,17 @@ type API struct {
 	DeadOnUnknown bool
 	Idempotency   Idempotency
 
-	// Headers' values may hold secret references.
+	// Headers' names are canonical, and their values may hold secret references.
 	Headers   map[string]string
 	KeyHeader string
 	Auth      Auth
 	Notify    []string
+
+	// Replies are the user's rules, then the preset's.
+	Replies reply.Rules
+	// estimates and actuals are by the name of a cost.
+	estimates map[string]estimate
+	actuals   map[string][]reply.Field
 }
 
 // A Quota is one key's limits, prepared, and its calls at once (zero: any number).

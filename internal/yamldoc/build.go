@@ -40,7 +40,9 @@ func (b *builder) build(node ast.Node, path string) *value {
 		if !strings.HasPrefix(n.Start.Value, "!!") {
 			return b.fail(n, path, "the tag %s means nothing here; if it is text, put it in quotes", n.Start.Value)
 		}
-		return b.build(n.Value, path)
+		tagged := *b.build(n.Value, path)
+		tagged.typed = tagged.typed && n.Start.Value != "!!str"
+		return &tagged
 	case *ast.AnchorNode:
 		v = b.build(n.Value, path)
 		b.anchors[n.Name.GetToken().Value] = v
@@ -52,14 +54,28 @@ func (b *builder) build(node ast.Node, path string) *value {
 			v.add(child{at: start(item), value: b.build(item, itemPath(path, i))})
 		}
 	case *ast.MappingNode:
-		b.mapping(v, n.Values, path)
+		if name, ok := placeholder(n); ok {
+			v.text = "{" + name + "}"
+		} else {
+			b.mapping(v, n.Values, path)
+		}
 	case *ast.MappingValueNode:
 		v.at = start(n.Key)
 		b.mapping(v, []*ast.MappingValueNode{n}, path)
 	default:
-		v.text = node.GetToken().Value
+		v.text, v.typed = node.GetToken().Value, true
 	}
 	return v
+}
+
+// placeholder recognises an unquoted {name}. YAML would have it be a mapping
+// from name to null, which nobody means.
+func placeholder(n *ast.MappingNode) (name string, ok bool) {
+	if !n.IsFlowStyle || len(n.Values) != 1 {
+		return "", false
+	}
+	key := n.Start.Next
+	return key.Value, key.Next == n.End && !strings.Contains(key.Value, ":")
 }
 
 func (v *value) add(c child) {

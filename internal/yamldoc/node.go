@@ -28,9 +28,11 @@ var kindNames = [...]string{null: "nothing", scalar: "a single value", list: "a 
 
 // A value is shared by every alias of it.
 type value struct {
-	kind     kind
-	at       position
-	text     string
+	kind kind
+	at   position
+	text string
+	// typed says that the text was written as a number or a boolean, without quotes.
+	typed    bool
 	children []child
 	// size counts the values within, with aliases expanded.
 	size int

@@ -1,0 +1,186 @@
+package config
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/yamldoc"
+)
+
+// readAuth takes the kind from the user alone. A preset only completes it.
+func readAuth(l layers) Auth {
+	kinds := []string{"bearer", "basic", "api_key", "oauth2"}
+	if !l.user.IsSet() || !l.fields(kinds...) {
+		return Auth{}
+	}
+	switch kind := oneOf(l.user, kinds...); kind {
+	case "bearer":
+		return Auth{Bearer: readBearer(l.get(kind))}
+	case "basic":
+		return Auth{Basic: readBasic(l.get(kind))}
+	case "api_key":
+		return Auth{APIKey: readAPIKey(l.at(kind))}
+	case "oauth2":
+		return Auth{OAuth2: readOAuth2(l.at(kind))}
+	}
+	return Auth{}
+}
+
+func readBearer(n yamldoc.Node) string {
+	token := secretText(n)
+	if strings.HasPrefix(strings.ToLower(token), "bearer ") {
+		n.Errorf(`give the token alone: "Bearer " is put before it`)
+	}
+	return token
+}
+
+// readBasic allows an empty password, for APIs that take their key as the user name.
+func readBasic(n yamldoc.Node) *Basic {
+	n.Fields("username", "password")
+	b := &Basic{Username: secretText(n.Require("username"))}
+	if password := n.Get("password"); password.Text() != "" {
+		b.Password = secretText(password)
+	}
+	return b
+}
+
+func readAPIKey(l layers) *APIKey {
+	k := &APIKey{}
+	if l.user.IsText() && l.preset.Written() {
+		k.Value = secretText(l.user)
+	} else if l.user.IsText() {
+		l.user.Errorf(`say where the key goes, as in {header: X-Api-Key, value: "${env:API_KEY}"}`)
+		return k
+	} else if l.fields("header", "query", "value") {
+		k.Value = secretText(l.user.Require("value"))
+	} else {
+		return k
+	}
+	place := l.user
+	if l.preset.Written() && !place.Get("header").Written() && !place.Get("query").Written() {
+		place = l.preset
+	}
+	oneOf(place, "header", "query")
+	k.Query = text(place.Get("query"))
+	if n := place.Get("header"); n.Written() {
+		k.Header = requestHeader(n, text(n))
+	}
+	return k
+}
+
+func readOAuth2(l layers) *OAuth2 {
+	l.fields("token_url", "client_id", "client_secret", "refresh_token", "scopes", "params")
+	o := &OAuth2{
+		TokenURL:     secretURL(l.get("token_url")),
+		ClientID:     secretText(l.user.Require("client_id")),
+		ClientSecret: secretText(l.get("client_secret")),
+		RefreshToken: secretText(l.get("refresh_token")),
+		Scopes:       strings.Fields(strings.Join(texts(l.get("scopes")), " ")),
+	}
+	if o.TokenURL == "" {
+		l.user.Require("token_url")
+	}
+	// A public client has no secret, and so can only refresh.
+	if o.ClientSecret == "" && !l.get("refresh_token").Written() {
+		l.user.Get("client_secret").Errorf("is required where there is no refresh_token")
+	}
+	for _, n := range l.get("params").Entries() {
+		if o.Params == nil {
+			o.Params = map[string]string{}
+		}
+		o.Params[n.Key()] = secretText(n)
+	}
+	return o
+}
+
+// header is the one that carries the credentials, if any does.
+func (a *Auth) header() string {
+	switch {
+	case a.APIKey != nil:
+		return a.APIKey.Header
+	case *a != Auth{}:
+		return "Authorization"
+	}
+	return ""
+}
+
+func (a *Auth) perKey() bool {
+	switch {
+	case a.Basic != nil:
+		return perKey(a.Basic.Username, a.Basic.Password)
+	case a.APIKey != nil:
+		return perKey(a.APIKey.Value)
+	case a.OAuth2 != nil:
+		o := a.OAuth2
+		return perKey(o.TokenURL, o.ClientID, o.ClientSecret, o.RefreshToken) || anyPerKey(o.Params)
+	}
+	return perKey(a.Bearer)
+}
+
+func anyPerKey(values map[string]string) bool {
+	for _, value := range values {
+		if perKey(value) {
+			return true
+		}
+	}
+	return false
+}
+
+// connectionHeaders are net/http's to set.
+var connectionHeaders = []string{"Host", "Connection", "Content-Length", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+
+// requestHeader checks the name of a header to send, and makes it canonical.
+func requestHeader(n yamldoc.Node, name string) string {
+	checkHeaderName(n, name)
+	name = http.CanonicalHeaderKey(name)
+	if slices.Contains(connectionHeaders, name) {
+		n.Errorf("%s cannot be set: it follows from the url and the request", name)
+	}
+	return name
+}
+
+// optionalHeader reads a header's name, or off or nothing for none.
+func optionalHeader(n yamldoc.Node) string {
+	if n.IsOff() || n.Text() == "" {
+		return ""
+	}
+	return requestHeader(n, text(n))
+}
+
+// readHeaders lets a header without a value remove the preset's.
+func readHeaders(l layers) map[string]string {
+	headers := map[string]string{}
+	for _, layer := range []yamldoc.Node{l.preset, l.user} {
+		seen := map[string]bool{}
+		for _, n := range layer.Entries() {
+			name := requestHeader(n, n.Key())
+			if seen[name] {
+				n.KeyErrorf("is given twice; letter case does not matter in a header's name")
+			}
+			seen[name] = true
+			if _, inherited := headers[name]; inherited && !n.IsSet() {
+				delete(headers, name)
+			} else {
+				headers[name] = secretText(n)
+			}
+		}
+	}
+	return headers
+}
+
+// checkHeaderUses refuses two settings that would write the same header.
+func (a *API) checkHeaderUses(n yamldoc.Node) {
+	owners := map[string]string{}
+	for name := range a.Headers {
+		owners[name] = "headers"
+	}
+	for _, use := range []struct{ field, header string }{
+		{"idempotency", a.Idempotency.Header}, {"key_header", a.KeyHeader}, {"auth", a.Auth.header()},
+	} {
+		if owner, taken := owners[use.header]; taken && use.header != "" {
+			n.Get(use.field).Errorf("sets the header %s, and so does %s", use.header, owner)
+		}
+		owners[use.header] = use.field
+	}
+}

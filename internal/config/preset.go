@@ -1,0 +1,57 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/internal/preset"
+	"github.com/sluice/sluice/internal/reply"
+	"github.com/sluice/sluice/internal/spell"
+	"github.com/sluice/sluice/internal/yamldoc"
+)
+
+// Presets lists the presets' names in alphabetical order.
+func Presets() []string { return preset.Names() }
+
+// PresetRules returns how a preset reads replies; the general rules for "".
+func PresetRules(name string) (reply.Rules, error) {
+	if name == "" {
+		return reply.Rules{}, nil
+	}
+	n, err := openPreset(name)
+	if err != nil {
+		return reply.Rules{}, err
+	}
+	rules := readReplies(n.Get("replies"))
+	return rules, n.Err()
+}
+
+func presetText(name string) ([]byte, error) {
+	data, ok := preset.Lookup(strings.ToLower(name))
+	if !ok {
+		return nil, fmt.Errorf("unknown preset %q; did you mean %q? The presets are %s",
+			name, spell.Nearest(name, Presets()), strings.Join(Presets(), ", "))
+	}
+	return data, nil
+}
+
+func openPreset(name string) (yamldoc.Node, error) {
+	data, err := presetText(name)
+	if err != nil {
+		return yamldoc.Node{}, err
+	}
+	return yamldoc.Parse("preset "+name, data)
+}
+
+// customerURLs are examples for the presets that have no url, since each customer has their own.
+var customerURLs = map[string]string{
+	"jira":       "https://your-site.atlassian.net/rest/api/3",
+	"salesforce": "https://your-org.my.salesforce.com/services/data/v62.0",
+	"shopify":    "https://your-store.myshopify.com/admin/api/2025-10",
+	"zendesk":    "https://your-subdomain.zendesk.com/api/v2",
+}
+
+func exampleURL(preset string) string {
+	return cmp.Or(customerURLs[strings.ToLower(preset)], "https://api.example.com/v2")
+}

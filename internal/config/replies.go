@@ -1,0 +1,175 @@
+package config
+
+import (
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/sluice/sluice/internal/reply"
+	"github.com/sluice/sluice/internal/yamldoc"
+)
+
+// The words for reply's constants, in their order.
+var (
+	scopeWords = []string{reply.Key: "key", reply.Endpoint: "endpoint", reply.API: "api"}
+	faultWords = []string{reply.JobFault: "job", reply.Outage: "outage", reply.Credentials: "credentials", reply.NoCredit: "no_credit"}
+	unitWords  = []string{
+		reply.Guess: "auto", reply.Seconds: "seconds", reply.Milliseconds: "milliseconds", reply.Minutes: "minutes",
+		reply.EpochSeconds: "epoch_seconds", reply.EpochMilliseconds: "epoch_milliseconds",
+	}
+	outcomeWords = []string{string(reply.OK), string(reply.Throttled), string(reply.Retry), string(reply.Fail)}
+)
+
+func readReplies(n yamldoc.Node) reply.Rules {
+	n.Fields("rules", "waits", "counters")
+	var rules reply.Rules
+	for _, item := range n.Get("rules").OneOrMore() {
+		rules.Cases = append(rules.Cases, readCase(item))
+	}
+	for _, item := range n.Get("waits").OneOrMore() {
+		rules.Waits = append(rules.Waits, readWait(item))
+	}
+	for _, item := range n.Get("counters").OneOrMore() {
+		rules.Counters = append(rules.Counters, readCounter(item))
+	}
+	return rules
+}
+
+func readCase(n yamldoc.Node) reply.Case {
+	before := n.Mistakes()
+	n.Fields("status", "header", "json", "outcome", "scope", "fault", "min_wait", "reason")
+	c := reply.Case{When: readMatch(n), MinWait: positiveSpan(n.Get("min_wait")), Reason: text(n.Get("reason"))}
+	if i, ok := n.Get("outcome").Choice(outcomeWords...); ok {
+		c.Outcome = reply.Outcome(outcomeWords[i])
+	}
+	if i, ok := n.Get("scope").Choice(scopeWords...); ok {
+		c.Scope = new(reply.Scope(i))
+	}
+	if i, ok := n.Get("fault").Choice(faultWords...); ok {
+		c.Fault = new(reply.Fault(i))
+	}
+	switch {
+	case n.Mistakes() > before:
+	case c.When.Statuses == nil && c.When.Tests == nil:
+		n.Errorf("would match every reply: give it a status, a header or a json field")
+	case c.Outcome == "" && c.Scope == nil && c.Fault == nil && c.MinWait == 0 && c.Reason == "":
+		n.Errorf("changes nothing: give it an outcome")
+	case c.Fault != nil && (c.Outcome == reply.OK || c.Outcome == reply.Throttled):
+		n.Get("fault").Errorf("only a retry or a fail has a fault")
+	}
+	return c
+}
+
+func readMatch(n yamldoc.Node) reply.Match {
+	var m reply.Match
+	for _, item := range n.Get("status").OneOrMore() {
+		m.Statuses = append(m.Statuses, readStatus(item))
+	}
+	for _, item := range n.Get("header").Entries() {
+		m.Tests = append(m.Tests, readTest(item, headerSource(item, item.Key())))
+	}
+	for _, item := range n.Get("json").Entries() {
+		m.Tests = append(m.Tests, readTest(item, reply.Source{Field: jsonField(item, item.Key())}))
+	}
+	return m
+}
+
+var statusPattern = regexp.MustCompile(`^[1-9](?:\d\d|xx)$`)
+
+func readStatus(n yamldoc.Node) reply.StatusRange {
+	status := strings.ToLower(text(n))
+	if !statusPattern.MatchString(status) {
+		n.Errorf("%q is not a status: write one like 429 or 5xx", status)
+	}
+	from, _ := strconv.Atoi(strings.ReplaceAll(status, "x", "0"))
+	to, _ := strconv.Atoi(strings.ReplaceAll(status, "x", "9"))
+	return reply.StatusRange{From: from, To: to}
+}
+
+func readTest(n yamldoc.Node, source reply.Source) reply.Test {
+	if !n.IsMap() {
+		t := reply.Test{Source: source, Patterns: texts(n)}
+		if t.Patterns == nil {
+			n.Errorf(`needs a value to look for, or "*" for any`)
+		}
+		return t
+	}
+	if !n.Get("number_after").Written() && !n.Get("exceeds").Written() {
+		n.Errorf("needs a value to look for; write a nested field with dots, as in error.code")
+		return reply.Test{}
+	}
+	n.Fields("number_after", "exceeds")
+	return reply.Test{Source: source, Larger: text(n.Require("number_after")), Than: text(n.Require("exceeds"))}
+}
+
+func headerSource(n yamldoc.Node, name string) reply.Source {
+	checkHeaderName(n, name)
+	return reply.Source{Header: http.CanonicalHeaderKey(name)}
+}
+
+// readSource reads {header: NAME} or {json: FIELD}. A bare name is a header's.
+func readSource(n yamldoc.Node) reply.Source {
+	var s reply.Source
+	switch {
+	case !n.Written():
+		return s
+	case !n.IsMap():
+		if strings.Contains(n.Text(), ".") {
+			n.Errorf("a bare name is a header's; for a field of the body write {json: %s}", n.Text())
+		}
+		return headerSource(n, text(n))
+	case !knownFields(n, "header", "param", "json", "unit"):
+		return s
+	}
+	switch kind := oneOf(n, "header", "json"); kind {
+	case "header":
+		s = headerSource(n.Get(kind), text(n.Get(kind)))
+	case "json":
+		s.Field = jsonField(n.Get(kind), text(n.Get(kind)))
+	}
+	if s.Param = text(n.Get("param")); s.Param != "" && s.Header == "" {
+		n.Get("param").Errorf("only a header has a param")
+	}
+	unit, _ := n.Get("unit").Choice(unitWords...)
+	s.Unit = reply.Unit(unit)
+	return s
+}
+
+func readWait(n yamldoc.Node) reply.Wait {
+	if !n.Get("needed").Written() && !n.Get("available").Written() && !n.Get("per_second").Written() {
+		return reply.Wait{At: readSource(n)}
+	}
+	n.Fields("needed", "available", "per_second")
+	return reply.Wait{
+		Needed:    readSource(n.Require("needed")),
+		Available: readSource(n.Require("available")),
+		PerSecond: readSource(n.Require("per_second")),
+	}
+}
+
+func readCounter(n yamldoc.Node) reply.Counter {
+	if !knownFields(n, "remaining", "used", "max", "reset", "full", "per", "counts", "scope", "when") {
+		return reply.Counter{}
+	}
+	n.Get("when").Fields("status", "header", "json")
+	amount := oneOf(n, "remaining", "used")
+	scope, _ := n.Get("scope").Choice(scopeWords...)
+	c := reply.Counter{
+		When:   readMatch(n.Get("when")),
+		Amount: readSource(n.Get(amount)),
+		Used:   amount == "used",
+		Max:    readSource(n.Get("max")),
+		Period: positiveSpan(n.Get("per")),
+		Counts: readCostName(n.Get("counts")),
+		Scope:  reply.Scope(scope),
+	}
+	if n.Get("max").Written() && amount == "remaining" {
+		n.Get("max").Errorf("goes with used, not with remaining")
+	}
+	if n.Get("reset").Written() || n.Get("full").Written() {
+		when := oneOf(n, "reset", "full")
+		c.Reset, c.UntilFull = readSource(n.Get(when)), when == "full"
+	}
+	return c
+}

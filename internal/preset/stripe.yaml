@@ -1,0 +1,16 @@
+# From Stripe's published rate limits: 25/second holds in a sandbox and for any
+# one endpoint. A live account has 100/second over all endpoints.
+url: https://api.stripe.com
+limits: [25/second]
+idempotency: {header: Idempotency-Key, remembered: 24h}
+replies:
+  rules:
+    - {status: 429, json: {error.code: lock_timeout}, header: {Stripe-Should-Retry: false}, outcome: fail, reason: Stripe says not to retry}
+    - {status: 429, json: {error.code: lock_timeout}, outcome: retry, fault: job, reason: another request holds the object's lock}
+    - {status: 429, header: {Stripe-Rate-Limited-Reason: "endpoint-*"}, scope: endpoint, reason: this endpoint's limit is used up}
+    # Waiting is not retrying, so Stripe-Should-Retry has no say over a rate limit.
+    - {status: 429, outcome: throttled}
+    - {status: [4xx, 5xx], header: {Stripe-Should-Retry: true}, outcome: retry, reason: Stripe says to retry}
+    # Here 402 is a declined payment, not an account without credit.
+    - {status: 402, fault: job, reason: the payment failed}
+    - {status: [4xx, 5xx], header: {Stripe-Should-Retry: false}, outcome: fail, reason: Stripe says not to retry}

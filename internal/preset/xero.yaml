@@ -1,0 +1,24 @@
+# From Xero's published API limits. The daily limit is the Starter tier's, where
+# new apps begin; higher tiers have 5000/day. A job's key is the tenant's id.
+url: https://api.xero.com/api.xro/2.0
+limits:
+  - 60/minute
+  - 1000/day
+  - {rate: 10000/minute, scope: api}
+concurrency: 5
+headers: {Accept: application/json}
+key_header: Xero-Tenant-Id
+idempotency: {header: Idempotency-Key, remembered: 6m}
+auth:
+  oauth2: {token_url: "https://identity.xero.com/connect/token"}
+replies:
+  rules:
+    - {status: 429, header: {X-Rate-Limit-Problem: "app*"}, scope: api, reason: the app's limit is used up}
+    - {status: 429, header: {X-Rate-Limit-Problem: "min*"}, scope: key, reason: the tenant's minute limit is used up}
+    - {status: 429, header: {X-Rate-Limit-Problem: [day, daily]}, scope: key, reason: the tenant's daily limit is used up}
+    - {status: 429, header: {X-Rate-Limit-Problem: "concurren*"}, scope: key, reason: too many calls at once}
+    - {status: 403, json: {Detail: AuthenticationUnsuccessful}, fault: credentials, reason: the token does not cover this tenant}
+  counters:
+    - {remaining: X-MinLimit-Remaining, per: minute}
+    - {remaining: X-DayLimit-Remaining, per: day}
+    - {remaining: X-AppMinLimit-Remaining, per: minute, scope: api}

@@ -1,0 +1,57 @@
+package yamldoc
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+)
+
+// JSON returns n with its keys in order and its numbers as written; nil if n is
+// absent. What JSON would not take for a number, such as 007, is a string.
+func (n Node) JSON() json.RawMessage {
+	if n.value == nil {
+		return nil
+	}
+	var out bytes.Buffer
+	n.value.writeJSON(&out)
+	return out.Bytes()
+}
+
+func (v *value) writeJSON(out *bytes.Buffer) {
+	switch v.kind {
+	case null:
+		out.WriteString("null")
+	case scalar:
+		if literal := strings.ToLower(v.text); v.typed && json.Valid([]byte(literal)) {
+			out.WriteString(literal)
+		} else {
+			writeString(out, v.text)
+		}
+	case list:
+		v.writeChildren(out, '[', ']')
+	case mapping:
+		v.writeChildren(out, '{', '}')
+	}
+}
+
+func (v *value) writeChildren(out *bytes.Buffer, opening, closing byte) {
+	out.WriteByte(opening)
+	for i, c := range v.children {
+		if i > 0 {
+			out.WriteByte(',')
+		}
+		if v.kind == mapping {
+			writeString(out, c.key)
+			out.WriteByte(':')
+		}
+		c.writeJSON(out)
+	}
+	out.WriteByte(closing)
+}
+
+func writeString(out *bytes.Buffer, text string) {
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // neither a string nor a buffer can fail
+	out.Truncate(out.Len() - len("\n"))
+}
