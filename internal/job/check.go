@@ -128,8 +128,10 @@ func (j *Job) checkRequest() *Error {
 	if err := checkPath(j.Path); err != nil {
 		return fault("path", "%v", err)
 	}
-	if slices.ContainsFunc(j.Query, func(p Param) bool { return p.Name == "" }) {
-		return fault("query", "has a value without a name")
+	for _, p := range j.Query {
+		if p.Name == "" || !utf8.ValidString(p.Name) || !utf8.ValidString(p.Value) {
+			return fault("query", "each parameter needs a name, and must be UTF-8")
+		}
 	}
 	if j.Kind == TextBody && !utf8.Valid(j.Body) {
 		return fault("body", "is not UTF-8; send bytes as body_base64")

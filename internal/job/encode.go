@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -58,15 +59,34 @@ func (j *Job) UnmarshalJSON(data []byte) error {
 const digestSize = 16
 
 // Digest returns a hash of all but the job's identity and task token. Spacing
-// and the order of fields, headers and query names do not change it. The order
-// of a body's keys does, since they are sent as written.
+// and the order of fields, headers, query names and metadata do not change it.
+// The order of a body's keys does, since they are sent as written.
 func (j *Job) Digest() string {
 	content := *j
 	content.API, content.Key, content.ID, content.TaskToken = "", "", "", ""
 	content.Query = slices.Clone(j.Query)
 	slices.SortStableFunc(content.Query, func(a, b Param) int { return cmp.Compare(a.Name, b.Name) })
+	content.Metadata = sortKeys(j.Metadata)
 	sum := sha256.Sum256(content.AppendJSON(make([]byte, 0, 256+len(j.Body))))
 	return hex.EncodeToString(sum[:digestSize])
+}
+
+// sortKeys respells JSON in one way, whatever its order and escapes.
+func sortKeys(data []byte) []byte {
+	if len(data) == 0 {
+		return nil
+	}
+	var v any
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	if decoder.Decode(&v) != nil {
+		return data
+	}
+	sorted, err := json.Marshal(v)
+	if err != nil {
+		return data
+	}
+	return sorted
 }
 
 // An object is JSON text that ends inside an open object.

@@ -44,6 +44,10 @@ func explainSyntax(err error, before, after []byte) string {
 		return fmt.Sprintf("remove the comma before %c", c)
 	case c == '/' || c == '#':
 		return "JSON has no comments"
+	case c == '`':
+		return "remove the Markdown fence"
+	case bytes.HasPrefix(after, []byte("NaN")) || bytes.HasPrefix(after, []byte("Inf")):
+		return "JSON has no NaN or Infinity; write null or a string"
 	case c == '\n':
 		return `a string is not closed, or holds a line break that must be written \n`
 	case c >= utf8.RuneSelf:

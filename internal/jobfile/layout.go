@@ -29,24 +29,25 @@ func findLayout(sample string, wanted []string, o Options) (layout, error) {
 	if err != nil {
 		return layout{}, err
 	}
+	fixed := o.HeaderLine != 0
 	var layouts []layout
 	for _, d := range delimiters {
-		l, err := split(sample, d, max(first, o.HeaderLine))
-		if len(l.rows) > 0 {
+		var l layout
+		if l, err = split(sample, d, max(first, o.HeaderLine)); len(l.rows) > 0 {
 			layouts = append(layouts, l)
-		} else if errors.Is(err, io.EOF) && o.HeaderLine == 0 {
-			return layout{}, err
-		} else if len(layouts) == 0 && d == delimiters[len(delimiters)-1] && !errors.Is(err, io.EOF) {
+		} else if errors.Is(err, io.EOF) && !fixed {
 			return layout{}, err
 		}
 	}
-	if o.HeaderLine != 0 && (len(layouts) == 0 || layouts[0].rows[0].line != o.HeaderLine) {
+	switch {
+	case fixed && (len(layouts) == 0 || layouts[0].rows[0].line != o.HeaderLine):
 		return layout{}, errorAt(o.HeaderLine, "--header-line names a line on which no columns start")
+	case len(layouts) == 0:
+		return layout{}, err
+	case len(wanted) > 0:
+		return byNames(layouts, wanted, fixed)
 	}
-	if len(wanted) > 0 {
-		return byNames(layouts, wanted, o.HeaderLine != 0)
-	}
-	return byShape(layouts, o.HeaderLine != 0)
+	return byShape(layouts, fixed)
 }
 
 var sepLine = regexp.MustCompile(`^"?(?i:sep)=(.)"?[,;\t ]*\n`)
@@ -155,6 +156,7 @@ func byShape(layouts []layout, fixed bool) (layout, error) {
 	if 2*count < len(best.rows)-count && !fixed {
 		return best, nil // one column, with a delimiter in the odd cell
 	}
+	firstLine := best.rows[0].line
 	for !fixed && best.startsWithTitle(width) {
 		best.rows = best.rows[1:]
 	}
@@ -165,7 +167,7 @@ func byShape(layouts []layout, fixed bool) (layout, error) {
 	if i := slices.IndexFunc(header.cells, looksLikeData.MatchString); i >= 0 && !fixed {
 		return best, errorAt(header.line, "%.40q looks like data, not a column's name; add a header row, or name its line with --header-line", header.cells[i])
 	}
-	if len(best.rows) > 1 && !fixed && header.filled() == 2 && len(layouts[0].rows) > len(best.rows) && strings.HasPrefix(header.cells[1], " ") {
+	if header.line > firstLine && header.filled() == 2 && strings.HasPrefix(header.cells[1], " ") {
 		return best, errorAt(header.line, "this could be the header, or one value with %q in it; name the header's line with --header-line", best.delimiter)
 	}
 	return best, nil
@@ -189,12 +191,38 @@ func (l layout) commonWidth() (width, count int) {
 // startsWithTitle reports whether the first row is a lone cell above a table,
 // or part of a narrower block that a blank line sets apart from it.
 func (l layout) startsWithTitle(width int) bool {
-	first := l.rows[0]
-	for i, r := range l.rows[1:] {
-		if len(r.cells) >= width && r.filled() > first.filled() {
-			return first.filled() == 1 || r.line > l.rows[i].line+1 && !slices.ContainsFunc(r.cells, looksLikeData.MatchString) &&
-				!slices.ContainsFunc(l.rows[:i+1], func(above row) bool { return above.filled() > 2 })
+	const labelAndValue = 2
+	title := l.rows[0].filled()
+	i := slices.IndexFunc(l.rows, func(r row) bool { return len(r.cells) >= width && r.filled() > title })
+	if i < 0 || title > labelAndValue {
+		return false
+	}
+	setApart := l.rows[i].line > l.rows[i-1].line+1
+	return title == 1 || setApart && !slices.ContainsFunc(l.rows[i].cells, looksLikeData.MatchString)
+}
+
+var (
+	totalLabel = regexp.MustCompile(`(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|итого|合计|合計):?$`)
+	amount     = regexp.MustCompile(`^[^\pL]*\d[^\pL]*$`)
+	unit       = regexp.MustCompile(`^(\(.{1,12}\)|\[\D{1,12}\]|[-=_%$€£]+)$`)
+)
+
+// decoration says what r is if it is there for people to read, or returns "".
+func (r row) decoration(header row) string {
+	var cells []string
+	for _, cell := range r.cells {
+		if cell = strings.TrimSpace(cell); cell != "" {
+			cells = append(cells, cell)
 		}
 	}
-	return false
+	all := func(cells []string, pattern *regexp.Regexp) bool {
+		return !slices.ContainsFunc(cells, func(cell string) bool { return !pattern.MatchString(cell) })
+	}
+	switch {
+	case len(cells) > 1 && totalLabel.MatchString(cells[0]) && all(cells[1:], amount):
+		return "a row of totals"
+	case r.line == header.line+1 && len(header.cells) > 1 && all(cells, unit):
+		return "a row of units or a rule"
+	}
+	return ""
 }

@@ -19,6 +19,9 @@ type table struct {
 	header    row
 	// padded says that cells are set off with spaces, as in "id, name".
 	padded bool
+	// literal says that the user named the header's line, and so vouches for the
+	// rows under it.
+	literal bool
 	// fields holds the column of each of the templates' fields.
 	fields []int
 	// naming holds the columns that say which job this is or what it addresses.
@@ -37,13 +40,15 @@ func openTable(text io.Reader, templates templates, o Options) (*table, error) {
 		wanted = append([]string{"path"}, wanted...)
 	}
 	l, err := findLayout(string(sample), wanted, o)
-	if err != nil && readErr != nil && !errors.Is(readErr, io.EOF) {
-		err = readErr // the sample was cut short, which explains the rest
-	}
-	if err != nil {
+	switch {
+	case err != nil && readErr != nil && !errors.Is(readErr, io.EOF):
+		return nil, readErr // the sample was cut short, which explains the rest
+	case errors.Is(err, io.EOF) && readErr == nil:
+		return nil, fmt.Errorf("there is no header in the first %d KiB", sampleSize>>10)
+	case err != nil:
 		return nil, err
 	}
-	t := &table{rows: newRows(in, l.delimiter), templates: templates, header: l.rows[0]}
+	t := &table{rows: newRows(in, l.delimiter), templates: templates, header: l.rows[0], literal: o.HeaderLine != 0}
 	for r := (row{}); r.line < t.header.line; {
 		if r, err = t.rows.next(); r.line == 0 {
 			return nil, err
@@ -107,6 +112,9 @@ func (t *table) next() (Entry, error) {
 		}
 		if r.filled() == 0 || t.repeatsHeader(r) {
 			continue
+		}
+		if kind := r.decoration(t.header); kind != "" && !t.literal {
+			return Entry{Line: r.line}, fmt.Errorf("this looks like %s, not data; remove it, or set --header-line %d to send every row under the header", kind, t.header.line)
 		}
 		j, err := t.job(r.cells)
 		if err != nil {

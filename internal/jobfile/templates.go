@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
+	"net/http"
 	"reflect"
 	"slices"
 	"strings"
@@ -100,15 +102,13 @@ func merge[V any](defaults, own map[string]V) map[string]V {
 	if defaults == nil {
 		return own
 	}
-	for name, value := range own {
-		defaults[name] = value
-	}
+	maps.Copy(defaults, own)
 	return defaults
 }
 
 // wantsBody reports whether a job's method calls for a body that it lacks.
 func wantsBody(j *job.Job) bool {
-	return j.Kind == job.NoBody && (j.Method == "POST" || j.Method == "PUT" || j.Method == "PATCH")
+	return j.Kind == job.NoBody && (j.Method == http.MethodPost || j.Method == http.MethodPut || j.Method == http.MethodPatch)
 }
 
 // An object is a JSON object in the making.

@@ -141,7 +141,7 @@ func (w *western) decode(src []byte, previous rune) (rune, int, error) {
 	w.sawLegacy = true
 	w.accents++
 	c = charmap.Windows1252.DecodeByte(src[0])
-	letterFollows := len(src) > 1 && src[1] < utf8.RuneSelf && unicode.IsLetter(rune(src[1]))
+	letterFollows := len(src) > 1 && unicode.IsLetter(charmap.Windows1252.DecodeByte(src[1]))
 	if w.accents > maxAccents || !plausible(previous, c, letterFollows) {
 		return 0, 0, fmt.Errorf("byte 0x%02X is not UTF-8 and does not read as Windows-1252; save the file as CSV UTF-8, or name its encoding", src[0])
 	}
