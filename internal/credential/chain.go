@@ -132,7 +132,7 @@ func (c *chain) token(ctx context.Context, g *grant) (token, error) {
 // await runs obtain in a goroutine that outlives ctx: to hang up on the token
 // endpoint could lose a token that has already rotated.
 func (c *chain) await(ctx context.Context, g *grant) (token, error) {
-	giveUp := c.keeper.now().Add(patience)
+	giveUp := time.Now().Add(patience) // a span of this process's time, like the sleeps that fill it
 	select {
 	case c.busy <- struct{}{}:
 	case <-ctx.Done():
@@ -181,7 +181,7 @@ func (c *chain) obtain(ctx context.Context, g *grant, giveUp time.Time) (token, 
 		if t, ok, err := v.settled(g, now); ok {
 			return t, err
 		}
-		if v.Token.valid(now) && !v.doubted() || !now.Before(giveUp) {
+		if v.Token.valid(now) && !v.doubted() || !time.Now().Before(giveUp) {
 			return token{}, errBusy
 		}
 		time.Sleep(pollEvery)

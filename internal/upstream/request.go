@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/job"
 )
@@ -37,13 +38,30 @@ func newRequest(call Call) (*http.Request, error) {
 	}
 	req.Host = req.URL.Host
 	for name, value := range j.Headers {
-		req.Header.Set(name, value)
+		if !mimics(name, call.API) {
+			req.Header.Set(name, value)
+		}
 	}
 	req.Header.Del("Host")
 	if call.keepsBody() && len(j.Body) > 0 {
 		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(j.Body)), int64(len(j.Body))
 	}
 	return req, nil
+}
+
+// mimics reports whether name is one of the API's own headers with underscores
+// for hyphens, which some gateways take for the same.
+func mimics(name string, api *config.API) bool {
+	twin := strings.ReplaceAll(name, "_", "-")
+	if twin == name {
+		return false
+	}
+	for own := range api.Headers {
+		if strings.EqualFold(twin, own) {
+			return true
+		}
+	}
+	return strings.EqualFold(twin, api.KeyHeader) || api.Auth.APIKey != nil && strings.EqualFold(twin, api.Auth.APIKey.Header)
 }
 
 // under returns where the hop leads, with base's own query. The configuration

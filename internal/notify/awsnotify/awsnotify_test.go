@@ -1,0 +1,127 @@
+package awsnotify
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/notify"
+)
+
+// A request holds the fields of all four operations.
+type request struct {
+	Operation                       string
+	MessageBody                     string
+	Group                           string `json:"MessageGroupId"`
+	Deduplication                   string `json:"MessageDeduplicationId"`
+	Entries                         []struct{ EventBusName, Source, DetailType, Detail string }
+	TaskToken, Output, Error, Cause string
+}
+
+// record returns a Sender whose requests are noted. Each gets the next of the
+// answers, or success once there are none.
+func record(t *testing.T, answers ...string) (*Sender, *[]request) {
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	var got []request
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		req := request{Operation: r.Header.Get("X-Amz-Target")}
+		if err := json.NewDecoder(r.Body).Decode(&req); err != nil {
+			t.Error(err)
+		}
+		answer := "{}"
+		if len(got) < len(answers) {
+			answer = answers[len(got)]
+		}
+		if got = append(got, req); strings.Contains(answer, "__type") {
+			w.WriteHeader(http.StatusBadRequest)
+		}
+		io.WriteString(w, answer)
+	}))
+	t.Cleanup(server.Close)
+	return New(func(context.Context) (aws.Config, error) {
+		return aws.Config{
+			Region: "us-east-1", BaseEndpoint: &server.URL, RetryMaxAttempts: 1,
+			Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
+		}, nil
+	}), &got
+}
+
+func message(state job.State, body string) notify.Message {
+	return notify.Message{ID: "id-1", Link: "s3://b/k", Result: job.Result{
+		ID: "42", API: "books", Key: "ten ant", State: state, Body: json.RawMessage(`"` + body + `"`),
+	}}
+}
+
+const omitted = `"body_omitted":true,"body_location":"s3://b/k"`
+
+func TestSQS(t *testing.T) {
+	s, got := record(t)
+	for _, queue := range []string{"http://127.0.0.1/1/results", "http://127.0.0.1/1/results.fifo"} {
+		if err := s.SendMessage(t.Context(), queue, message(job.Succeeded, "<\uffff\ufffe\xff😀>")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	standard, fifo := (*got)[0], (*got)[1]
+	if !strings.HasSuffix(standard.MessageBody, `"body":"<\uffff\ufffe`+"\ufffd"+`😀>"}`) || standard.Group+standard.Deduplication != "" {
+		t.Errorf("standard: %+v", standard)
+	}
+	if fifo.Deduplication != "id-1" || fifo.Group == "" || strings.Contains(fifo.Group, " ") {
+		t.Errorf("FIFO: %+v", fifo)
+	}
+}
+
+func TestAQueueWithASmallMaximumGetsNoBody(t *testing.T) {
+	s, got := record(t, `{"__type": "InvalidParameterValue", "message": "Message must be shorter than 1024 bytes."}`)
+	err := s.SendMessage(t.Context(), "http://127.0.0.1/1/results", message(job.Succeeded, strings.Repeat("x", 2000)))
+	if err != nil || len(*got) != 2 || !strings.Contains((*got)[1].MessageBody, omitted) {
+		t.Errorf("%v after %d requests", err, len(*got))
+	}
+}
+
+func TestEventBridge(t *testing.T) {
+	s, got := record(t, `{"FailedEntryCount": 1, "Entries": [{"ErrorCode": "InternalFailure"}]}`)
+	if err := s.PutEvent(t.Context(), "bus", message(job.Dead, "")); err == nil || !strings.Contains(err.Error(), "InternalFailure") {
+		t.Errorf("a failed entry gave %v", err)
+	}
+	if err := s.PutEvent(t.Context(), "bus", message(job.Succeeded, strings.Repeat("x", maxEvent))); err != nil {
+		t.Fatal(err)
+	}
+	dead, large := (*got)[0].Entries[0], (*got)[1].Entries[0]
+	if dead.Source != "sluice" || dead.EventBusName != "bus" || dead.DetailType != "Sluice Job Dead" || !json.Valid([]byte(dead.Detail)) {
+		t.Errorf("%+v", dead)
+	}
+	if large.DetailType != "Sluice Job Succeeded" || !strings.Contains(large.Detail, omitted) {
+		t.Errorf("%.200v", large)
+	}
+}
+
+func TestStepFunctions(t *testing.T) {
+	s, got := record(t)
+	for _, state := range []job.State{job.Succeeded, job.Cancelled} {
+		if err := s.AnswerTask(t.Context(), "token", message(state, strings.Repeat("x", maxCause))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	ok, failed := (*got)[0], (*got)[1]
+	if !strings.HasSuffix(ok.Operation, "SendTaskSuccess") || ok.TaskToken != "token" || len(ok.Output) < maxCause {
+		t.Errorf("%.200v", ok)
+	}
+	if !strings.HasSuffix(failed.Operation, "SendTaskFailure") || failed.Error != "Sluice.Cancelled" || !strings.Contains(failed.Cause, omitted) {
+		t.Errorf("%.200v", failed)
+	}
+	for code, delivered := range map[string]bool{"TaskTimedOut": true, "InvalidToken": true, "TaskDoesNotExist": true, "AccessDeniedException": false} {
+		s, _ := record(t, fmt.Sprintf(`{"__type": %q}`, code))
+		if err := s.AnswerTask(t.Context(), "token", message(job.Dead, "")); (err == nil) != delivered {
+			t.Errorf("%s: %v", code, err)
+		}
+	}
+}
