@@ -1,0 +1,183 @@
+// Package tiergate stacks stores: [Remember] puts memory in front of a shared
+// store, and [New] a fast store in front of a durable one.
+package tiergate
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+const (
+	// longFrom is the span from which a limit is kept in the back store too.
+	longFrom = time.Hour
+	// maxPurses bounds memory. A lost purse still gives back its block.
+	maxPurses = 10_000
+	// maxRounds bounds the tries of one change when other workers keep making theirs.
+	maxRounds = 8
+)
+
+var errContended = errors.New("other workers keep changing the key in the back store")
+
+// Store is a [gate.Store] in two tiers.
+//
+// The front store decides every request as if it were alone, and its clock
+// counts. What it grants against a long limit must also be covered by quota that
+// this process has drawn from the back store, under the same key and meter as a
+// worker with only the back store uses. So long limits hold whatever the front
+// store forgets, and across both kinds of worker.
+//
+// Leases and the control are the front store's alone. For long limits that has
+// two costs, both on the safe side: a lease that another process asks for again
+// is drawn again, and only the process that was granted a lease can credit it.
+type Store struct {
+	front, back gate.Store
+	longFrom    time.Duration
+
+	mu     sync.Mutex
+	purses map[string]*purse
+}
+
+// New returns a tiered store. It does not own front and back.
+func New(front, back gate.Store) *Store {
+	return &Store{front: front, back: back, longFrom: longFrom, purses: map[string]*purse{}}
+}
+
+// Close gives back the quota that was drawn and not used. Call it before closing
+// the back store. A process that lives on gives it back within a second anyway.
+func (s *Store) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), giveBackTimeout)
+	defer cancel()
+	s.mu.Lock()
+	purses := slices.Collect(maps.Values(s.purses))
+	s.mu.Unlock()
+	var first error
+	for _, p := range purses {
+		if err := p.empty(ctx); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// isLong reports whether forgetting l's spending would matter for long.
+func (s *Store) isLong(l *gate.Limit) bool {
+	switch l.Algorithm {
+	case gate.TokenBucket:
+		return l.Refill(l.Burst) >= s.longFrom
+	case gate.LeakyBucket:
+		return l.Refill(1) >= s.longFrom
+	}
+	return l.Period >= s.longFrom
+}
+
+// longPart returns amount(i) for each long limit and zero for the others, or nil
+// if that is all zeros.
+func (s *Store) longPart(limits []gate.Limit, amount func(i int) int64) []int64 {
+	var part []int64
+	for i := range limits {
+		if n := amount(i); n != 0 && s.isLong(&limits[i]) {
+			if part == nil {
+				part = make([]int64, len(limits))
+			}
+			part[i] = n
+		}
+	}
+	return part
+}
+
+// Take implements [gate.Store]. The front store goes first, so a request that it
+// refuses never reaches the back store.
+func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	d, err := s.front.Take(ctx, key, r, now)
+	costs := s.longPart(r.Limits, r.CostOf)
+	if err != nil || costs == nil {
+		return d, err
+	}
+	p := s.purse(key)
+	if d.Verdict == gate.Granted {
+		long := r
+		long.Costs, long.Ceilings, long.Report = costs, nil, false
+		cover, err := p.cover(ctx, &long, d.At)
+		if err != nil || cover.Verdict != gate.Granted {
+			refund := gate.Settlement{Grant: r, At: d.At, Unsent: true}
+			if err := errors.Join(err, s.front.Settle(ctx, key, refund, now)); err != nil {
+				return gate.Decision{}, err
+			}
+			if d.State != nil {
+				d.State.Settle(&refund, d.At)
+			}
+			cover.At, cover.State = d.At, d.State
+			d = cover
+		} else if cover.Remaining < d.Remaining {
+			d.Limit, d.Remaining, d.Reset = cover.Limit, cover.Remaining, cover.Reset
+		}
+	}
+	if seen := p.seen.Load(); d.State != nil && seen != nil {
+		combine(d.State, seen, d.At)
+	}
+	return d, nil
+}
+
+// Settle implements [gate.Store].
+func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
+	r := &end.Grant
+	changes := s.longPart(r.Limits, end.Correction)
+	if changes == nil && (r.Lease == "" || s.longPart(r.Limits, r.CostOf) == nil) {
+		return s.front.Settle(ctx, key, end, now)
+	}
+	p := s.purse(key)
+	if r.Lease != "" && !p.leases.close(r.Lease) && changes != nil {
+		// This is a repeat, or another process's grant. Nothing could stop two
+		// processes from both crediting it, so it can only be charged.
+		state, err := s.front.Load(ctx, key, now)
+		if err != nil {
+			return err
+		}
+		changes = nil
+		if state.Holds(r.Lease) {
+			changes = s.longPart(r.Limits, func(i int) int64 { return max(0, end.Correction(i)) })
+		}
+	}
+	var err error
+	if changes != nil {
+		err = p.correct(ctx, &end, changes, max(now, end.At))
+	}
+	return errors.Join(err, s.front.Settle(ctx, key, end, now))
+}
+
+// Amend implements [gate.Store].
+func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
+	return s.front.Amend(ctx, key, a, now)
+}
+
+// Check implements [gate.Store].
+func (s *Store) Check(limits []gate.Limit, concurrency int) error {
+	if err := s.front.Check(limits, concurrency); err != nil {
+		return err
+	}
+	return s.back.Check(slices.DeleteFunc(slices.Clone(limits), func(l gate.Limit) bool { return !s.isLong(&l) }), 0)
+}
+
+func (s *Store) purse(key string) *purse {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.purses[key]
+	if p != nil {
+		return p
+	}
+	for other := range s.purses { // in no particular order
+		if len(s.purses) < maxPurses {
+			break
+		}
+		delete(s.purses, other)
+	}
+	p = &purse{back: s.back, key: key, turn: make(chan struct{}, 1)}
+	s.purses[key] = p
+	return p
+}
