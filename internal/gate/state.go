@@ -67,14 +67,21 @@ func (s *State) InFlight(now Instant) (n int, first Instant) {
 
 // Decide says whether r would be granted, and changes nothing. Pass the result
 // to [State.Describe] for the rest of the answer.
-func (s *State) Decide(r *Request, now Instant) Decision {
-	d := Decision{Verdict: Granted, At: now}
+func (s *State) Decide(r *Request, now Instant) (d Decision) {
+	s.decide(&d, r, now)
+	return d
+}
+
+// decide fills in d, which must be zero. A Decision is large enough that
+// returning one shows in the memory store's speed.
+func (s *State) decide(d *Decision, r *Request, now Instant) {
+	d.Verdict, d.At = Granted, now
 	if s.Holds(r.Lease) {
-		return d
+		return
 	}
 	if s.Writes != 0 && s.Control != r.Control {
 		d.Verdict, d.Control = Stale, s.Control
-		return d
+		return
 	}
 	for i := range r.Limits {
 		l, cost := &r.Limits[i], r.CostOf(i)
@@ -93,7 +100,6 @@ func (s *State) Decide(r *Request, now Instant) Decision {
 			d.Verdict, d.Wait = Busy, first.Sub(now)
 		}
 	}
-	return d
 }
 
 // Describe completes d from the state that d left behind.
@@ -114,8 +120,8 @@ func (s *State) Describe(d *Decision, r *Request) {
 }
 
 // Take decides r, and spends what it grants.
-func (s *State) Take(r *Request, now Instant) Decision {
-	d := s.Decide(r, now)
+func (s *State) Take(r *Request, now Instant) (d Decision) {
+	s.decide(&d, r, now)
 	if d.Verdict == Granted && !s.Holds(r.Lease) {
 		s.Spend(r, now)
 	}
@@ -125,7 +131,9 @@ func (s *State) Take(r *Request, now Instant) Decision {
 
 // Spend charges r whether or not there is room.
 func (s *State) Spend(r *Request, now Instant) {
-	s.Control = r.Control
+	if s.Control != r.Control { // a write would take the cache line from other cores
+		s.Control = r.Control
+	}
 	s.Writes++
 	for i := range r.Limits {
 		if l, cost := &r.Limits[i], r.CostOf(i); cost > 0 {

@@ -49,14 +49,21 @@ func NewBounded(maxKeys int) *Store {
 	return s
 }
 
-// lock locks the key's shard.
-func (s *Store) lock(key string, now gate.Instant) *shard {
+// lock returns the key's entry, locked; nil if there is none and create is not set.
+func (s *Store) lock(key string, create bool, now gate.Instant) *entry {
 	if int64(now) >= s.sweepDue.Load() {
 		s.Sweep(now)
 	}
-	sh := &s.shards[maphash.String(s.seed, key)&uint64(len(s.shards)-1)]
-	sh.Lock()
-	return sh
+	hash := maphash.String(s.seed, key)
+	sh := &s.shards[hash&uint64(len(s.shards)-1)]
+	if e := sh.busy.get(hash, key); e != nil {
+		if e.Lock(); !e.gone {
+			e.used = now
+			return e
+		}
+		e.Unlock()
+	}
+	return sh.admit(hash, key, create, now)
 }
 
 // Sweep drops idle keys from as many shards as are due. Only a store that gets
@@ -82,7 +89,7 @@ func (s *Store) Len() int {
 	for i := range s.shards {
 		sh := &s.shards[i]
 		sh.Lock()
-		n += len(sh.busy) + len(sh.packed)
+		n += sh.len()
 		sh.Unlock()
 	}
 	return n
@@ -90,9 +97,9 @@ func (s *Store) Len() int {
 
 // TakeInto is Take without the copying, which would be much of its cost.
 func (s *Store) TakeInto(d *gate.Decision, key string, r *gate.Request, now gate.Instant) {
-	sh := s.lock(key, now)
-	*d = sh.ensure(key, now).Take(r, now)
-	sh.Unlock()
+	e := s.lock(key, true, now)
+	*d = e.Take(r, now)
+	e.Unlock()
 }
 
 // Take implements [gate.Store].
@@ -103,43 +110,40 @@ func (s *Store) Take(_ context.Context, key string, r gate.Request, now gate.Ins
 
 // Settle implements [gate.Store].
 func (s *Store) Settle(_ context.Context, key string, end gate.Settlement, now gate.Instant) error {
-	sh := s.lock(key, now)
-	defer sh.Unlock()
-	if state := sh.find(key, now); state != nil {
-		state.Settle(&end, now)
+	if e := s.lock(key, false, now); e != nil {
+		defer e.Unlock()
+		e.Settle(&end, now)
 	}
 	return nil
 }
 
 // Load implements [gate.Store].
 func (s *Store) Load(_ context.Context, key string, now gate.Instant) (gate.State, error) {
-	sh := s.lock(key, now)
-	defer sh.Unlock()
-	if state := sh.find(key, now); state != nil {
-		return *state.Clone(), nil
+	e := s.lock(key, false, now)
+	if e == nil {
+		return gate.State{}, nil
 	}
-	return gate.State{}, nil
+	defer e.Unlock()
+	return *e.Clone(), nil
 }
 
 // Amend implements [gate.Store].
 func (s *Store) Amend(_ context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
-	sh := s.lock(key, now)
-	defer sh.Unlock()
-	state := sh.ensure(key, now)
-	state.Amend(a)
-	return state.Control, nil
+	e := s.lock(key, true, now)
+	defer e.Unlock()
+	e.Amend(a)
+	return e.Control, nil
 }
 
 // Replace implements [gate.Store].
 func (s *Store) Replace(_ context.Context, key string, next gate.State, now gate.Instant) (bool, error) {
-	sh := s.lock(key, now)
-	defer sh.Unlock()
-	state := sh.ensure(key, now)
-	if state.Writes != next.Writes {
+	e := s.lock(key, true, now)
+	defer e.Unlock()
+	if e.Writes != next.Writes {
 		return false, nil
 	}
-	*state = *next.Clone()
-	state.Writes++
+	e.State = *next.Clone()
+	e.Writes++
 	return true, nil
 }
 

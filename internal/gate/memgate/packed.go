@@ -2,6 +2,8 @@ package memgate
 
 import (
 	"encoding/binary"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
@@ -11,8 +13,8 @@ import (
 // first, State.Until. It never leaves the process, so it has no version.
 type packed string
 
-func pack(s *gate.State) packed {
-	b := make([]byte, 0, 128)
+// pack appends s to b.
+func pack(b []byte, s *gate.State) []byte {
 	b = appendInts(b, int64(s.Until), s.Writes, int64(s.Latency), int64(len(s.Control)))
 	b = append(b, s.Control...)
 	b = appendInts(b, int64(len(s.Meters)))
@@ -26,7 +28,7 @@ func pack(s *gate.State) packed {
 	for _, l := range s.Leases {
 		b = append(appendInts(b, int64(s.Until-l.Until), int64(len(l.ID))), l.ID...)
 	}
-	return packed(b)
+	return b
 }
 
 func appendInts(b []byte, values ...int64) []byte {
@@ -38,28 +40,23 @@ func appendInts(b []byte, values ...int64) []byte {
 
 func (p packed) until() gate.Instant { return gate.Instant(p.int()) }
 
-// unpack fills in s, which must be zero.
+// unpack fills in s, which must be empty.
 func (p packed) unpack(s *gate.State) {
 	s.Until, s.Writes, s.Latency, s.Control = gate.Instant(p.int()), p.int(), time.Duration(p.int()), p.text()
-	s.Meters = sized[gate.Meter](p.int())
+	meters := int(p.int())
+	s.Meters = slices.Grow(s.Meters, meters)[:meters]
 	for i := range s.Meters {
 		m := &s.Meters[i]
 		m.ID, m.Spent, m.Full, m.Held = gate.MeterID(p.int()), p.int(), gate.Instant(p.int()), p.int()
-		m.Buckets = sized[gate.Bucket](p.int())
-		for j := range m.Buckets {
-			m.Buckets[j] = gate.Bucket{Until: s.Until - gate.Instant(p.int()), Amount: p.int()}
+		buckets := int(p.int())
+		m.Buckets = slices.Grow(m.Buckets, buckets)
+		for range buckets {
+			m.Buckets = append(m.Buckets, gate.Bucket{Until: s.Until - gate.Instant(p.int()), Amount: p.int()})
 		}
 	}
 	for p != "" {
 		s.Leases = append(s.Leases, gate.Lease{Until: s.Until - gate.Instant(p.int()), ID: p.text()})
 	}
-}
-
-func sized[T any](n int64) []T {
-	if n == 0 {
-		return nil
-	}
-	return make([]T, n)
 }
 
 // int consumes a number.
@@ -72,7 +69,7 @@ func (p *packed) int() int64 {
 // text consumes a length and that many bytes.
 func (p *packed) text() string {
 	n := p.int()
-	text := string((*p)[:n])
+	text := strings.Clone(string((*p)[:n]))
 	*p = (*p)[n:]
 	return text
 }

@@ -2,6 +2,7 @@ package memgate
 
 import (
 	"maps"
+	"math/rand/v2"
 	"strings"
 	"sync"
 
@@ -17,101 +18,116 @@ const (
 	sampleSize = 5
 )
 
-// A shard holds each of its keys in one of two maps.
+// A shard holds each of its keys either busy or packed. Its lock is taken before
+// an entry's, and only to add, pack or drop a key.
 type shard struct {
 	sync.Mutex
-	busy    map[string]*entry
+	busy    busy
 	packed  map[string]packed
 	maxKeys int
-	// peak is the most keys that the maps have held; Go's maps never shrink.
+	// peak is the most keys that packed has held; Go's maps never shrink.
 	peak int
 
-	_ [24]byte // a cache line to itself
+	_ [16]byte // a cache line to itself
 }
 
-type entry struct {
-	gate.State
-	used gate.Instant
-}
+func (sh *shard) len() int { return sh.busy.len + len(sh.packed) }
 
-// find returns the key's state, or nil.
-func (sh *shard) find(key string, now gate.Instant) *gate.State {
-	if e := sh.busy[key]; e != nil {
-		e.used = now
-		return &e.State
+// admit returns the key's entry, locked. For a key with no state it makes one if
+// create is set, and otherwise returns nil.
+func (sh *shard) admit(hash uint64, key string, create bool, now gate.Instant) *entry {
+	sh.Lock()
+	defer sh.Unlock()
+	if e := sh.busy.get(hash, key); e != nil {
+		e.Lock()
+		return e
 	}
-	p, ok := sh.packed[key]
-	if !ok {
+	p, known := sh.packed[key]
+	if !known && !create {
 		return nil
 	}
-	delete(sh.packed, key)
-	state := sh.add(key, now)
-	p.unpack(state)
-	return state
-}
-
-// ensure returns the key's state, making it if need be.
-func (sh *shard) ensure(key string, now gate.Instant) *gate.State {
-	if state := sh.find(key, now); state != nil {
-		return state
-	}
-	if sh.maxKeys > 0 && len(sh.busy)+len(sh.packed) >= sh.maxKeys {
+	e := &entry{hash: hash, key: strings.Clone(key), used: now} // the caller's key may be part of something large
+	e.Meters = e.first[:0]
+	if known {
+		delete(sh.packed, key)
+		p.unpack(&e.State)
+	} else if sh.maxKeys > 0 && sh.len() >= sh.maxKeys {
 		sh.displace()
 	}
-	return sh.add(key, now)
+	if sh.busy.len >= maxBusy {
+		sh.keep(sh.removeQuiet(), now)
+	}
+	e.Lock()
+	sh.busy.insert(e)
+	return e
 }
 
-func (sh *shard) add(key string, now gate.Instant) *gate.State {
-	if sh.busy == nil {
-		sh.busy, sh.packed = map[string]*entry{}, map[string]packed{}
+// keep packs an entry that is gone, if it still matters.
+func (sh *shard) keep(e *entry, now gate.Instant) {
+	if e.Until <= now {
+		return
 	}
-	if len(sh.busy) >= maxBusy {
-		idle := earliest(sh.busy, (*entry).lastUse)
-		if state := &sh.busy[idle].State; state.Until > now {
-			sh.packed[idle] = pack(state)
-		}
-		delete(sh.busy, idle)
+	if sh.packed == nil {
+		sh.packed = map[string]packed{}
 	}
-	e := &entry{used: now}
-	sh.busy[strings.Clone(key)] = e // the caller's key may be part of something large
-	sh.peak = max(sh.peak, len(sh.busy)+len(sh.packed))
-	return &e.State
+	// One allocation for both is smaller, and leaves the heap less fragmented.
+	both := string(pack(append(make([]byte, 0, 128), e.key...), &e.State))
+	sh.packed[both[:len(e.key)]] = packed(both[len(e.key):])
+	sh.peak = max(sh.peak, len(sh.packed))
 }
 
-// displace drops a key to make room for another.
-func (sh *shard) displace() {
-	if len(sh.packed) > 0 {
-		delete(sh.packed, earliest(sh.packed, packed.until))
-	} else {
-		delete(sh.busy, earliest(sh.busy, (*entry).lastUse))
-	}
-}
-
-func (e *entry) lastUse() gate.Instant { return e.used }
-
-// earliest returns the key with the earliest instant in a random sample of m.
-func earliest[V any](m map[string]V, instant func(V) gate.Instant) (best string) {
-	var first gate.Instant
+// removeQuiet removes the least recently used of a few busy keys.
+func (sh *shard) removeQuiet() (quiet *entry) {
+	var used gate.Instant
 	seen := 0
-	for key, v := range m {
-		if at := instant(v); seen == 0 || at < first {
-			best, first = key, at
+	for e := range sh.busy.from(rand.Uint64()) {
+		if quiet == nil || e.used < used {
+			quiet, used = e, e.used
 		}
 		if seen++; seen == sampleSize {
 			break
 		}
 	}
-	return best
+	quiet.Lock()
+	defer quiet.Unlock()
+	sh.busy.remove(quiet)
+	return quiet
+}
+
+// displace makes room by dropping the first to expire of a few packed keys.
+func (sh *shard) displace() {
+	if len(sh.packed) == 0 {
+		sh.removeQuiet()
+		return
+	}
+	var (
+		victim string
+		first  gate.Instant
+		seen   int
+	)
+	for key, p := range sh.packed {
+		if until := p.until(); seen == 0 || until < first {
+			victim, first = key, until
+		}
+		if seen++; seen == sampleSize {
+			break
+		}
+	}
+	delete(sh.packed, victim)
 }
 
 // sweep drops the keys that no longer matter, and gives their memory back.
 func (sh *shard) sweep(now gate.Instant) {
-	if sh.peak == 0 {
-		return
+	for e := range sh.busy.from(0) {
+		if e.Until <= now {
+			sh.busy.remove(e)
+		}
 	}
-	maps.DeleteFunc(sh.busy, func(_ string, e *entry) bool { return e.Until <= now })
+	if sh.busy.len == 0 {
+		sh.busy.chains.Store(nil)
+	}
 	maps.DeleteFunc(sh.packed, func(_ string, p packed) bool { return p.until() <= now })
-	if left := len(sh.busy) + len(sh.packed); left <= sh.peak/4 {
-		sh.busy, sh.packed, sh.peak = maps.Collect(maps.All(sh.busy)), maps.Collect(maps.All(sh.packed)), left
+	if len(sh.packed) < sh.peak/4 {
+		sh.packed, sh.peak = maps.Collect(maps.All(sh.packed)), len(sh.packed)
 	}
 }

@@ -1,0 +1,66 @@
+// Package backendtest has a shared store that tests can watch and break.
+package backendtest
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/memgate"
+)
+
+// ErrBroken is what a broken store returns.
+var ErrBroken = errors.New("connection refused")
+
+// A Store is a memory store that stands in for a remote one.
+type Store struct {
+	*memgate.Store
+	// Broken fails each call at once, and Hung when its context ends.
+	Broken, Hung atomic.Bool
+	// Calls counts the calls to Take, Settle and Amend.
+	Calls atomic.Int64
+	// Unfit is what Check returns.
+	Unfit error
+}
+
+// New returns an empty store that works.
+func New() *Store { return &Store{Store: memgate.New()} }
+
+func (s *Store) reach(ctx context.Context) error {
+	s.Calls.Add(1)
+	if s.Hung.Load() {
+		<-ctx.Done()
+	}
+	if s.Broken.Load() {
+		return ErrBroken
+	}
+	return ctx.Err()
+}
+
+// Take implements [gate.Store].
+func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	if err := s.reach(ctx); err != nil {
+		return gate.Decision{}, err
+	}
+	return s.Store.Take(ctx, key, r, now)
+}
+
+// Settle implements [gate.Store].
+func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
+	if err := s.reach(ctx); err != nil {
+		return err
+	}
+	return s.Store.Settle(ctx, key, end, now)
+}
+
+// Amend implements [gate.Store].
+func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
+	if err := s.reach(ctx); err != nil {
+		return "", err
+	}
+	return s.Store.Amend(ctx, key, a, now)
+}
+
+// Check implements [gate.Store].
+func (s *Store) Check([]gate.Limit, int) error { return s.Unfit }

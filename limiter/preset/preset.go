@@ -1,0 +1,23 @@
+// Package preset knows how particular providers word their refusals. It is apart
+// from package limiter because it links a YAML parser.
+package preset
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/limiter"
+)
+
+// Names lists the providers, in alphabetical order.
+func Names() []string { return config.Presets() }
+
+// Replies returns the [limiter.Transport.Replies] for a provider, such as "github".
+func Replies(name string) (*limiter.Replies, error) {
+	rules, err := config.PresetRules(name)
+	if err != nil {
+		return nil, fmt.Errorf("preset: %w", err)
+	}
+	return (*limiter.Replies)(backend.NewReplies(&rules)), nil
+}
