@@ -235,8 +235,10 @@ func TestAStaticSecretIsReadAgainAfterARefusal(t *testing.T) {
 		k := w.worker(0)
 		old := k.want("a", 1)
 		w.secrets["/t/a"] = "planted-access-2"
-		if !k.renew(old) || !k.renew(old) {
-			t.Error("not renewed")
+		for call := range 2 { // both were sent with the old secret
+			if !k.renew(old) {
+				t.Errorf("call %d was not renewed", call)
+			}
 		}
 		for range 100 {
 			if k.renew(k.want("a", 2)) {

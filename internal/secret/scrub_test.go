@@ -78,7 +78,7 @@ func TestScrubbedErrorMatchesButDoesNotUnwrap(t *testing.T) {
 func BenchmarkScrub(b *testing.B) {
 	body := bytes.Repeat([]byte(`{"id": 4711, "name": "Invoice", "total": 12.50},`), 2000)
 	var s Scrubber
-	s.Add("test-9fKq2LmZx81/Tb7Vw")
+	s.Add("test-ifKq2LmZx81/Tb7Vw")
 	b.Run("scrub", func(b *testing.B) {
 		b.SetBytes(int64(len(body)))
 		for b.Loop() {

@@ -60,7 +60,7 @@ func answer(w http.ResponseWriter, r *http.Request) {
 	if strings.HasSuffix(r.URL.Path, "/drop") {
 		panic(http.ErrAbortHandler)
 	}
-	io.WriteString(w, `{"ok": true}`)
+	fmt.Fprint(w, `{"ok": true}`)
 }
 
 func TestADroppedReusedConnectionCausesNoSecondRequest(t *testing.T) {
@@ -225,7 +225,7 @@ func TestProxies(t *testing.T) {
 			defer far.Close()
 			near, _, _ := w.(http.Hijacker).Hijack()
 			defer near.Close()
-			io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
+			fmt.Fprint(near, "HTTP/1.1 200 OK\r\n\r\n")
 			go func() { _, _ = io.Copy(near, far) }()
 			_, _ = io.Copy(far, near)
 		})

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -196,7 +195,7 @@ func TestPlantedSecretsAreNotEchoed(t *testing.T) {
 			if r.URL.Path == "/token" {
 				seen = append(seen, "planted-refresh")
 				w.Header().Set("Content-Type", "application/json")
-				io.WriteString(w, `{"access_token": "planted-access", "refresh_token": "planted-refresh"}`)
+				fmt.Fprint(w, `{"access_token": "planted-access", "refresh_token": "planted-refresh"}`)
 				return
 			}
 			w.Header()["X-Seen"] = append([]string{url.QueryEscape(planted)}, seen...)
@@ -248,13 +247,13 @@ func TestBodiesAreCutAtTheLimit(t *testing.T) {
 		call.API.Auth.Bearer = planted
 		r := send(t, fakeClient(t, func(w http.ResponseWriter, _ *http.Request) {
 			if !test.zipped {
-				io.WriteString(w, test.body)
+				fmt.Fprint(w, test.body)
 				return
 			}
 			w.Header().Set("Content-Encoding", "gzip")
 			zip, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
 			defer zip.Close()
-			io.WriteString(zip, test.body)
+			fmt.Fprint(zip, test.body)
 		}), call)
 		if r.Err != nil || r.Truncated != test.truncated || len(r.Body) > maxBody || len(r.Body) < maxBody*9/10 || bytes.Contains(r.Body, []byte("plant")) {
 			t.Errorf("%s: %d bytes, truncated %v, %v", test.name, len(r.Body), r.Truncated, r.Err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -44,7 +43,7 @@ func record(t *testing.T, answers ...string) (*Sender, *[]request) {
 		if got = append(got, req); strings.Contains(answer, "__type") {
 			w.WriteHeader(http.StatusBadRequest)
 		}
-		io.WriteString(w, answer)
+		fmt.Fprint(w, answer)
 	}))
 	t.Cleanup(server.Close)
 	return New(func(context.Context) (aws.Config, error) {

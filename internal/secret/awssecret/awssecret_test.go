@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -26,13 +25,13 @@ func serve(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewDecoder(r.Body).Decode(&in)
 	switch name := in.Name + in.SecretID; {
 	case name == "/app/t1" && in.WithDecryption:
-		io.WriteString(w, `{"Parameter": {"Value": "from-ssm"}}`)
+		fmt.Fprint(w, `{"Parameter": {"Value": "from-ssm"}}`)
 	case name == "app":
-		io.WriteString(w, `{"SecretString": "{\"token\": \"from-field\"}"}`)
+		fmt.Fprint(w, `{"SecretString": "{\"token\": \"from-field\"}"}`)
 	case name == "binary":
-		io.WriteString(w, `{"SecretBinary": "Ynl0ZXM="}`)
+		fmt.Fprint(w, `{"SecretBinary": "Ynl0ZXM="}`)
 	case name == "garbled":
-		io.WriteString(w, `{"SecretString": ["planted"`)
+		fmt.Fprint(w, `{"SecretString": ["planted"`)
 	default:
 		w.WriteHeader(http.StatusBadRequest)
 		fmt.Fprintf(w, `{"__type": %q}`, name)
