@@ -75,6 +75,11 @@ func readMatch(n yamldoc.Node) reply.Match {
 	return m
 }
 
+func readWhen(n yamldoc.Node) reply.Match {
+	n.Get("when").Fields("status", "header", "json")
+	return readMatch(n.Get("when"))
+}
+
 var statusPattern = regexp.MustCompile(`^[1-9](?:\d\d|xx)$`)
 
 func readStatus(n yamldoc.Node) reply.StatusRange {
@@ -109,7 +114,8 @@ func headerSource(n yamldoc.Node, name string) reply.Source {
 }
 
 // readSource reads {header: NAME} or {json: FIELD}. A bare name is a header's.
-func readSource(n yamldoc.Node) reply.Source {
+// n may have other fields too.
+func readSource(n yamldoc.Node, other ...string) reply.Source {
 	var s reply.Source
 	switch {
 	case !n.Written():
@@ -119,7 +125,7 @@ func readSource(n yamldoc.Node) reply.Source {
 			n.Errorf("a bare name is a header's; for a field of the body write {json: %s}", n.Text())
 		}
 		return headerSource(n, text(n))
-	case !knownFields(n, "header", "param", "json", "unit"):
+	case !knownFields(n, append(other, "header", "param", "json", "unit")...):
 		return s
 	}
 	switch kind := oneOf(n, "header", "json"); kind {
@@ -138,10 +144,11 @@ func readSource(n yamldoc.Node) reply.Source {
 
 func readWait(n yamldoc.Node) reply.Wait {
 	if !n.Get("needed").Written() && !n.Get("available").Written() && !n.Get("per_second").Written() {
-		return reply.Wait{At: readSource(n)}
+		return reply.Wait{When: readWhen(n), At: readSource(n, "when")}
 	}
-	n.Fields("needed", "available", "per_second")
+	n.Fields("needed", "available", "per_second", "when")
 	return reply.Wait{
+		When:      readWhen(n),
 		Needed:    readSource(n.Require("needed")),
 		Available: readSource(n.Require("available")),
 		PerSecond: readSource(n.Require("per_second")),
@@ -152,11 +159,10 @@ func readCounter(n yamldoc.Node) reply.Counter {
 	if !knownFields(n, "remaining", "used", "max", "reset", "full", "per", "counts", "scope", "when") {
 		return reply.Counter{}
 	}
-	n.Get("when").Fields("status", "header", "json")
 	amount := oneOf(n, "remaining", "used")
 	scope, _ := n.Get("scope").Choice(scopeWords...)
 	c := reply.Counter{
-		When:   readMatch(n.Get("when")),
+		When:   readWhen(n),
 		Amount: readSource(n.Get(amount)),
 		Used:   amount == "used",
 		Max:    readSource(n.Get("max")),

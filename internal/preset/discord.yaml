@@ -11,7 +11,7 @@ replies:
     - {status: 429, json: {global: false}, <<: *route}
   waits:
     - {json: retry_after, unit: seconds}
-    - {header: X-RateLimit-Reset-After, unit: seconds}
+    - {header: X-RateLimit-Reset-After, unit: seconds, when: {status: 429}}
   counters:
     - when: {header: {X-RateLimit-Reset-After: "*"}}
       remaining: X-RateLimit-Remaining

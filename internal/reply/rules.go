@@ -33,6 +33,7 @@ type Case struct {
 // A Wait is read At one place or, where that is zero, is the time that a bucket
 // with Available in it takes to reach Needed, gaining PerSecond.
 type Wait struct {
+	When                         Match
 	At                           Source
 	Needed, Available, PerSecond Source
 }
@@ -114,7 +115,7 @@ func (r *Rules) NeedsBody(status int) bool {
 		}
 	}
 	return refusable && slices.ContainsFunc(r.Waits, func(w Wait) bool {
-		return inBody(w.At, w.Needed, w.Available, w.PerSecond)
+		return w.When.allows(status) && (w.When.readsBody() || inBody(w.At, w.Needed, w.Available, w.PerSecond))
 	})
 }
 

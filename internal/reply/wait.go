@@ -100,9 +100,6 @@ func parseNumber(text string) (float64, bool) {
 	if text == "" || strings.Trim(strings.TrimPrefix(text, "-"), "0123456789.") != "" {
 		return 0, false
 	}
-	if strings.ContainsFunc(text, func(r rune) bool { return r > '9' }) {
-		return 0, false
-	}
 	n, err := strconv.ParseFloat(text, 64)
 	return finite(n), err == nil || math.IsInf(n, 0)
 }
@@ -147,6 +144,9 @@ var retryAfter = []Source{
 }
 
 func (w *Wait) read(resp *Response, base time.Time) (seconds float64, from Source, ok bool) {
+	if !w.When.matches(resp) {
+		return 0, Source{}, false
+	}
 	if w.At != (Source{}) {
 		seconds, ok = w.At.wait(resp, base)
 		return seconds, w.At, ok

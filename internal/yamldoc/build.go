@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/token"
 )
 
 // A builder turns the parser's tree into values, resolving aliases and merge keys.
@@ -31,7 +32,7 @@ func (b *builder) build(node ast.Node, path string) *value {
 	case *ast.NullNode:
 		v.kind = null
 	case *ast.StringNode:
-		v.text = n.Value
+		v.text, v.plain = n.Value, n.Token.Type == token.StringType
 	case *ast.LiteralNode:
 		v.text = n.Value.Value
 	case *ast.MappingKeyNode:
@@ -41,7 +42,7 @@ func (b *builder) build(node ast.Node, path string) *value {
 			return b.fail(n, path, "the tag %s means nothing here; if it is text, put it in quotes", n.Start.Value)
 		}
 		tagged := *b.build(n.Value, path)
-		tagged.typed = tagged.typed && n.Start.Value != "!!str"
+		tagged.plain = tagged.plain && n.Start.Value != "!!str"
 		return &tagged
 	case *ast.AnchorNode:
 		v = b.build(n.Value, path)
@@ -63,7 +64,7 @@ func (b *builder) build(node ast.Node, path string) *value {
 		v.at = start(n.Key)
 		b.mapping(v, []*ast.MappingValueNode{n}, path)
 	default:
-		v.text, v.typed = node.GetToken().Value, true
+		v.text, v.plain = node.GetToken().Value, true
 	}
 	return v
 }

@@ -3,6 +3,7 @@ package yamldoc
 import (
 	"bytes"
 	"encoding/json"
+	"regexp"
 	"strings"
 )
 
@@ -17,12 +18,14 @@ func (n Node) JSON() json.RawMessage {
 	return out.Bytes()
 }
 
+var jsonLiteral = regexp.MustCompile(`^(?:true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?)$`)
+
 func (v *value) writeJSON(out *bytes.Buffer) {
 	switch v.kind {
 	case null:
 		out.WriteString("null")
 	case scalar:
-		if literal := strings.ToLower(v.text); v.typed && json.Valid([]byte(literal)) {
+		if literal := strings.ToLower(v.text); v.plain && jsonLiteral.MatchString(literal) {
 			out.WriteString(literal)
 		} else {
 			writeString(out, v.text)

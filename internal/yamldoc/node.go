@@ -31,8 +31,8 @@ type value struct {
 	kind kind
 	at   position
 	text string
-	// typed says that the text was written as a number or a boolean, without quotes.
-	typed    bool
+	// plain says that the text had no quotes, and so may be a number or a boolean.
+	plain    bool
 	children []child
 	// size counts the values within, with aliases expanded.
 	size int
