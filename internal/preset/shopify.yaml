@@ -14,11 +14,13 @@ auth:
 replies:
   rules:
     - {status: 200, json: {"errors[].extensions.code": MAX_COST_EXCEEDED}, outcome: fail, reason: the query costs more than any one query may}
-    - {status: 200, json: {"errors[].extensions.code": THROTTLED}, outcome: throttled, reason: too few GraphQL points are left}
+    - {status: 200, json: {"errors[].extensions.code": THROTTLED}, outcome: throttled, scope: key, reason: too few GraphQL points are left}
+    - {status: 429, scope: key, reason: the REST bucket is full}
   waits:
     - needed: {json: extensions.cost.requestedQueryCost}
       available: {json: extensions.cost.throttleStatus.currentlyAvailable}
       per_second: {json: extensions.cost.throttleStatus.restoreRate}
   counters:
-    - {used: X-Shopify-Shop-Api-Call-Limit, per: second}
-    - {remaining: {json: extensions.cost.throttleStatus.currentlyAvailable}, per: second, counts: points}
+    # Each is about one of the two limits above, not about all of the store's calls.
+    - {used: X-Shopify-Shop-Api-Call-Limit, per: second, scope: endpoint}
+    - {remaining: {json: extensions.cost.throttleStatus.currentlyAvailable}, per: second, counts: points, scope: endpoint}

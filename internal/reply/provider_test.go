@@ -95,11 +95,11 @@ var providerCases = map[string][]struct{ reply, want string }{
 		{`403 | {"documentation_url": "https://x/secondary-rate-limits/other"}`, "fail"},
 	},
 	"shopify": {
-		{"200 | X-Shopify-Shop-Api-Call-Limit: 32/40", "ok [8/1s]"},
-		{"429 | X-Shopify-Shop-Api-Call-Limit: 40/40 | Retry-After: 2.0", "throttled 2s [0/1s]"},
-		{`200 | {"extensions": {"cost": {"requestedQueryCost": 500, "throttleStatus": {"currentlyAvailable": 150, "restoreRate": 100}}}}`, "ok [150/1s points]"},
+		{"200 | X-Shopify-Shop-Api-Call-Limit: 32/40", "ok [8/1s endpoint]"},
+		{"429 | X-Shopify-Shop-Api-Call-Limit: 40/40 | Retry-After: 2.0", "throttled 2s [0/1s endpoint]"},
+		{`200 | {"extensions": {"cost": {"requestedQueryCost": 500, "throttleStatus": {"currentlyAvailable": 150, "restoreRate": 100}}}}`, "ok [150/1s points endpoint]"},
 		{`200 | {"errors": [{"extensions": {"code": "THROTTLED"}}]}`, "throttled"},
-		{`200 | {"errors": [{"extensions": {"code": "THROTTLED"}}], "extensions": {"cost": {"requestedQueryCost": 5, "throttleStatus": {"currentlyAvailable": 1, "restoreRate": 0}}}}`, "throttled [1/1s points]"},
+		{`200 | {"errors": [{"extensions": {"code": "THROTTLED"}}], "extensions": {"cost": {"requestedQueryCost": 5, "throttleStatus": {"currentlyAvailable": 1, "restoreRate": 0}}}}`, "throttled [1/1s points endpoint]"},
 	},
 	"stripe": {
 		{`429 | {"error": {"code": "lock_timeout"}}`, "retry"},

@@ -153,6 +153,7 @@ func (n Node) Entries() []Node {
 // Fields checks that n is a mapping, or unset, with no fields but the known
 // ones. A field that seems to be misspelt is not also reported as missing.
 func (n Node) Fields(known ...string) {
+	var meant []string
 	for _, field := range n.Entries() {
 		if slices.Contains(known, field.key) {
 			continue
@@ -163,13 +164,16 @@ func (n Node) Fields(known ...string) {
 			field.KeyErrorf("put a space after the colon")
 		}
 		field.KeyErrorf("unknown field %q; did you mean %q?", field.key, nearest)
-		if meant := n.Get(nearest); !meant.Written() {
-			n.file.silence(meant.path)
+		if !slices.Contains(meant, nearest) {
+			meant = append(meant, nearest)
 		}
 	}
 	if n.IsSet() && !n.IsMap() {
-		for _, name := range known {
-			n.file.silence(fieldPath(n.path, name))
+		meant = known
+	}
+	for _, name := range meant {
+		if field := n.Get(name); !field.Written() {
+			n.file.silence(field.path)
 		}
 	}
 }

@@ -20,6 +20,8 @@ var lineAdvice = []struct {
 }{
 	{regexp.MustCompile(`^ *\t`), "this line is indented with a tab, and YAML allows only spaces"},
 	{regexp.MustCompile(`^ *[\x{A0}\x{2000}-\x{200A}\x{202F}\x{3000}]`), oddSpaceAdvice},
+	{regexp.MustCompile(`^[ -]*[\w-]+:[\x{A0}\x{2000}-\x{200A}\x{202F}\x{3000}]`), "the colon is followed by a no-break space: use a plain one"},
+	{regexp.MustCompile("^ *```"), "this is a Markdown fence, not YAML: remove the lines of backticks"},
 	{regexp.MustCompile(`[{\[,] *(?:[\w-]+: +)?[^"'{\[,]*\$\{`), `inside { } or [ ], put a reference in quotes: "${env:NAME}"`},
 	{regexp.MustCompile(`^[ -]*\w+:(?:[^\s/]|\w+://)`), "put a space after the colon"},
 }

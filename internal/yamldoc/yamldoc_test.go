@@ -52,6 +52,8 @@ func TestUnreadableFiles(t *testing.T) {
 		{"a:\n\tb: 1\n", 2, "indented with a tab"},
 		{"a:\n  b: 1\n  \tc: 1\n", 3, "indented with a tab"},
 		{"a:\n\u00a0\u00a0b: 1\n", 2, "no-break spaces"},
+		{"a: 1\nb:\u00a02\nc: 3\n", 2, "followed by a no-break space"},
+		{"```yaml\na: 1\n```\n", 1, "a Markdown fence"},
 		{"a:\n    b: 1\n  c: 2\n", 3, "check the indentation"},
 		{"a: 1\nb: x: y\n", 2, `quote a value that holds ": "`},
 		{"a: 1\nb:2\nc: 3\n", 2, "put a space after the colon"},
@@ -80,9 +82,9 @@ func TestUnreadableFiles(t *testing.T) {
 }
 
 func TestMistakesAreReportedTogetherInAnyEncoding(t *testing.T) {
-	const text = "# note\nbox:\n  nmae: x\n  size: big\n  size: 2\n  items:\n    - 3\n    - [4]\n    - 11\n  open: maybe\n  kind: rund\n"
+	const text = "# note\nbox:\n  nane: x\n  size: big\n  size: 2\n  items:\n    - 3\n    - [4]\n    - 11\n  open: maybe\n  kind: rund\n"
 	const want = `f.yaml:2:1: box.owner: is required
-f.yaml:3:3: box.nmae: unknown field "nmae"; did you mean "name"?
+f.yaml:3:3: box.nane: unknown field "nane"; did you mean "name"?
 f.yaml:4:9: box.size: "big" is not a whole number
 f.yaml:5:3: box.size: is given twice; the first is on line 4
 f.yaml:8:7: box.items[1]: expected a single value, not a list
