@@ -1,190 +1,216 @@
--- Applies one plan to one key's record, atomically. record.go describes the
+-- Applies a plan to each key's record, atomically. record.go describes the
 -- record and plan.go the plan. Whatever does not depend on the clock or the
 -- record was worked out by the caller, who also explains the outcome.
 --
--- The reply is the record that was written, or {now, record} if none was.
+-- ARGV holds the same number of arguments for each key; see apply. The reply is
+-- apply's for one key, and a list of them for several.
 --
--- The script defines no functions and builds no tables on the way to a grant:
--- the server would allocate them anew for every call.
-
-local TAKE, SETTLE, AMEND, REPLACE = 1, 2, 3, 4
-local VERSION, HEADER, BUCKET = 1, '<ddddddd', 16
+-- The server runs this whole file for every call, and pays for each closure,
+-- table and string that it makes. That is why there is only one function.
 
 local call, pack, unpack, sub = redis.call, struct.pack, struct.unpack, string.sub
 
----@type string, string, string, string
-local key, plan, asked, lease = KEYS[1], ARGV[1], ARGV[2] or '', ARGV[3] or ''
-local op, now, value, concurrency, step = unpack('<dddd', plan)
-local ownClock = now == 0
-if ownClock then
-  local time = call('TIME')
-  now = time[1] * 1000000 + time[2]
-end
+---@type integer? the server's time in microseconds, read at most once
+local clock
 
--- A new key counts its writes from the time, so that a copy of an expired key
--- is not taken for a copy of its successor.
-local writes, keep, latency, control, leases = now, 0, 0, asked, ''
-local old, at, last = call('GET', key), 1, 0
-if old then
-  if #old < 56 or sub(old, 1, 8) ~= '\0\0\0\0\0\0\240\63' then -- VERSION, packed
-    return {now, old}
-  end
-  local _, _, w, k, l, controlSize, leasesSize, body = unpack(HEADER, old)
-  writes, keep, latency, at, last = w, k, l, body + controlSize + leasesSize, #old
-  control = controlSize > 0 and sub(old, body, body + controlSize - 1) or ''
-  leases = leasesSize > 0 and sub(old, body + controlSize, at - 1) or ''
-  if op ~= SETTLE and op ~= REPLACE and control ~= asked then
-    return {now, old}
-  end
-elseif op == SETTLE then
-  return {now, ''}
-end
-local kept, meters = keep, ''
+---@param key string
+---@param plan string
+---@param asked string the control that the caller expects
+---@param subject string a lease's id, an amendment's control or a replacement's record
+---@return string|table # the record that was written, or {now, record} if none was
+local function apply(key, plan, asked, subject)
+  local TAKE, SETTLE, AMEND, REPLACE = 1, 2, 3, 4
+  local VERSION, HEADER, BUCKET = 1, '<ddddddd', 16
 
-if op == AMEND then
-  control, keep = ARGV[3] or '', math.max(keep, value)
-elseif op == REPLACE then
-  if value ~= (old and writes or 0) then
-    return {now, old or ''}
-  end
-  local record = ARGV[3]
-  local _, _, _, k, l, controlSize, leasesSize, body = unpack(HEADER, record)
-  control = sub(record, body, body + controlSize - 1)
-  leases = sub(record, body + controlSize, body + controlSize + leasesSize - 1)
-  keep, latency, meters, last = k, l, sub(record, body + controlSize + leasesSize), 0
-elseif lease ~= '' or concurrency > 0 then
-  -- A take drops the expired leases, and a settlement its own.
-  local others, from, open, held, p = '', 1, 0, false, 1
-  local mayHold = lease ~= '' and string.find(leases, lease, 1, true)
-  while p <= #leases do
-    local ends, size, id = unpack('<dd', leases, p)
-    local own = mayHold and size == #lease and sub(leases, id, id + size - 1) == lease
-    if own or (op == TAKE and ends <= now) then
-      others, from, held = others .. sub(leases, from, p - 1), id + size, held or own
-    else
-      open = open + 1
+  local op, now, value, concurrency, step = unpack('<dddd', plan)
+  local ownClock = now == 0
+  if ownClock then
+    if not clock then
+      local time = call('TIME')
+      clock = time[1] * 1000000 + time[2]
     end
-    p = id + size
-  end
-  if op == SETTLE then
-    if not held then
-      return {now, ''}
-    end
-    leases = others .. sub(leases, from)
-  elseif held or (concurrency > 0 and open >= concurrency) then
-    return {now, old}
-  elseif lease ~= '' then
-    leases = others .. sub(leases, from) .. pack('<dd', now + value, #lease) .. lease
-    keep = math.max(keep, now + value)
-  end
-end
-if op == SETTLE and value > 0 then
-  latency = value
-end
-
--- The plan's steps and the record's meters are both in order of id.
-while step <= #plan do
-  local id, cost, room, ceiling, shift, grain, pad
-  id, cost, room, ceiling, shift, grain, pad, step = unpack('<ddddddd', plan, step)
-
-  -- The meter's buckets are the bytes of old from first up to stop.
-  local spent, full, held, first, stop = 0, 0, 0, 1, 1
-  while at <= last do
-    local other, s, f, h, count, buckets = unpack('<ddddd', old, at)
-    if other > id then
-      break
-    end
-    local after = buckets + count * BUCKET
-    if other == id then
-      spent, full, held, first, stop, at = s, f, h, buckets, after, after
-      break
-    end
-    meters, at = meters .. sub(old, at, after - 1), after
+    now = clock
   end
 
-  if cost > 0 then
-    spent = spent + cost
-    if ceiling ~= 0 and spent > ceiling then
+  -- A new key counts its writes from the time, so that a copy of an expired key
+  -- is not taken for a copy of its successor.
+  local writes, keep, latency, control, leases = now, 0, 0, asked, ''
+  local old, at, last = call('GET', key), 1, 0
+  if old then
+    if #old < 56 or sub(old, 1, 8) ~= '\0\0\0\0\0\0\240\63' then -- VERSION, packed
+      return {now, old}
+    end
+    local _, _, w, k, l, controlSize, leasesSize, body = unpack(HEADER, old)
+    writes, keep, latency, at, last = w, k, l, body + controlSize + leasesSize, #old
+    control = controlSize > 0 and sub(old, body, body + controlSize - 1) or ''
+    leases = leasesSize > 0 and sub(old, body + controlSize, at - 1) or ''
+    if op ~= SETTLE and op ~= REPLACE and control ~= asked then
+      return {now, old}
+    end
+  elseif op == SETTLE then
+    return {now, ''}
+  end
+  local kept, meters = keep, ''
+
+  if op == AMEND then
+    control, keep = subject, math.max(keep, value)
+  elseif op == REPLACE then
+    if value ~= (old and writes or 0) then
       return {now, old or ''}
     end
+    local record = subject
+    local _, _, _, k, l, controlSize, leasesSize, body = unpack(HEADER, record)
+    control = sub(record, body, body + controlSize - 1)
+    leases = sub(record, body + controlSize, body + controlSize + leasesSize - 1)
+    keep, latency, meters, last = k, l, sub(record, body + controlSize + leasesSize), 0
+  elseif subject ~= '' or concurrency > 0 then
+    -- A take drops the expired leases, and a settlement its own.
+    local lease, others, from, open, held, p = subject, '', 1, 0, false, 1
+    local mayHold = lease ~= '' and string.find(leases, lease, 1, true)
+    while p <= #leases do
+      local ends, size, id = unpack('<dd', leases, p)
+      local own = mayHold and size == #lease and sub(leases, id, id + size - 1) == lease
+      if own or (op == TAKE and ends <= now) then
+        others, from, held = others .. sub(leases, from, p - 1), id + size, held or own
+      else
+        open = open + 1
+      end
+      p = id + size
+    end
+    if op == SETTLE then
+      if not held then
+        return {now, ''}
+      end
+      leases = others .. sub(leases, from)
+    elseif held or (concurrency > 0 and open >= concurrency) then
+      return {now, old}
+    elseif lease ~= '' then
+      leases = others .. sub(leases, from) .. pack('<dd', now + value, #lease) .. lease
+      keep = math.max(keep, now + value)
+    end
+  end
+  if op == SETTLE and value > 0 then
+    latency = value
   end
 
-  if grain == 0 then -- a token or leaky bucket
-    if cost < 0 then
-      local lost = pad > 0 and math.max(0, now - pad) or 0
-      full = full - math.max(0, shift - lost)
-    elseif op == TAKE and full > now and full - now > room then
-      return {now, old}
-    else
-      full = (full > now and full or now) + shift
-      keep = full > keep and full or keep
+  -- The plan's steps and the record's meters are both in order of id.
+  while step <= #plan do
+    local id, cost, room, ceiling, shift, grain, pad
+    id, cost, room, ceiling, shift, grain, pad, step = unpack('<ddddddd', plan, step)
+
+    -- The meter's buckets are the bytes of old from first up to stop.
+    local spent, full, held, first, stop = 0, 0, 0, 1, 1
+    while at <= last do
+      local other, s, f, h, count, buckets = unpack('<ddddd', old, at)
+      if other > id then
+        break
+      end
+      local after = buckets + count * BUCKET
+      if other == id then
+        spent, full, held, first, stop, at = s, f, h, buckets, after, after
+        break
+      end
+      meters, at = meters .. sub(old, at, after - 1), after
     end
-    meters = meters .. pack('<ddddd', id, spent, full, 0, 0)
-  else -- a window
-    local expiry = shift
+
     if cost > 0 then
-      while first < stop do
-        local ends, amount = unpack('<dd', old, first)
-        if ends > now then
+      spent = spent + cost
+      if ceiling ~= 0 and spent > ceiling then
+        return {now, old or ''}
+      end
+    end
+
+    if grain == 0 then -- a token or leaky bucket
+      if cost < 0 then
+        local lost = pad > 0 and math.max(0, now - pad) or 0
+        full = full - math.max(0, shift - lost)
+      elseif op == TAKE and full > now and full - now > room then
+        return {now, old}
+      else
+        full = (full > now and full or now) + shift
+        keep = full > keep and full or keep
+      end
+      meters = meters .. pack('<ddddd', id, spent, full, 0, 0)
+    else -- a window
+      local expiry = shift
+      if cost > 0 then
+        while first < stop do
+          local ends, amount = unpack('<dd', old, first)
+          if ends > now then
+            break
+          end
+          first, held = first + BUCKET, held - amount
+        end
+        if op == TAKE and held > room and held > 0 then
+          return {now, old}
+        end
+
+        local dated = now + shift
+        if grain > 0 then
+          expiry = dated - dated % grain + grain + pad
+        else -- windows of -grain that start again at each boundary in a calendar
+          local from, to, beyond
+          from, to, beyond, step = unpack('<ddd', plan, step)
+          if dated < from or dated >= beyond then
+            return redis.error_reply("ERR this machine's clock is hours away from the server's")
+          elseif dated >= to then
+            from, to = to, beyond
+          end
+          expiry = math.min(to, dated - (dated - from) % -grain - grain) + pad
+        end
+        keep = expiry > keep and expiry or keep
+      end
+
+      -- The bucket belongs between before and after, nearly always at the end.
+      local before, after, amount = stop, stop, 0
+      while before > first do
+        local ends, there = unpack('<dd', old, before - BUCKET)
+        if ends < expiry then
           break
         end
-        first, held = first + BUCKET, held - amount
-      end
-      if op == TAKE and held > room and held > 0 then
-        return {now, old}
-      end
-
-      local dated = now + shift
-      if grain > 0 then
-        expiry = dated - dated % grain + grain + pad
-      else -- windows of -grain that start again at each boundary in a calendar
-        local from, to, beyond
-        from, to, beyond, step = unpack('<ddd', plan, step)
-        if dated < from or dated >= beyond then
-          return redis.error_reply("ERR this machine's clock is hours away from the server's")
-        elseif dated >= to then
-          from, to = to, beyond
+        before = before - BUCKET
+        if ends == expiry then
+          amount = there
+          break
         end
-        expiry = math.min(to, dated - (dated - from) % -grain - grain) + pad
+        after = before
       end
-      keep = expiry > keep and expiry or keep
+      cost = cost < -amount and -amount or cost
+      amount = amount + cost
+      local count = (before - first + stop - after) / BUCKET + (amount > 0 and 1 or 0)
+      meters = meters .. pack('<ddddd', id, spent, 0, held + cost, count)
+        .. (before > first and sub(old, first, before - 1) or '')
+        .. (amount > 0 and pack('<dd', expiry, amount) or '')
+        .. (stop > after and sub(old, after, stop - 1) or '')
     end
-
-    -- The bucket belongs between before and after, nearly always at the end.
-    local before, after, amount = stop, stop, 0
-    while before > first do
-      local ends, there = unpack('<dd', old, before - BUCKET)
-      if ends < expiry then
-        break
-      end
-      before = before - BUCKET
-      if ends == expiry then
-        amount = there
-        break
-      end
-      after = before
-    end
-    cost = cost < -amount and -amount or cost
-    amount = amount + cost
-    local count = (before - first + stop - after) / BUCKET + (amount > 0 and 1 or 0)
-    meters = meters .. pack('<ddddd', id, spent, 0, held + cost, count)
-      .. (before > first and sub(old, first, before - 1) or '')
-      .. (amount > 0 and pack('<dd', expiry, amount) or '')
-      .. (stop > after and sub(old, after, stop - 1) or '')
   end
+
+  local record = pack(HEADER, VERSION, now, writes + 1, keep, latency, #control, #leases)
+    .. control .. leases .. meters .. (at <= last and sub(old, at) or '')
+
+  -- A key expires at the first whole second after it stops mattering, so most
+  -- writes to a busy key leave its expiry as it is, which is cheaper.
+  local expires = keep - keep % 1000000 + 1000000
+  if not ownClock then
+    call('SET', key, record, 'EX', 3600) -- a test's clock says nothing of real time
+  elseif kept > now and kept < expires and kept >= expires - 1000000 then
+    call('SET', key, record, 'KEEPTTL')
+  else
+    call('SET', key, record, 'PX', expires > now and math.ceil((expires - now) / 1000) or 1000)
+  end
+  return record
 end
 
-local record = pack(HEADER, VERSION, now, writes + 1, keep, latency, #control, #leases)
-  .. control .. leases .. meters .. (at <= last and sub(old, at) or '')
-
--- A key expires at the first whole second after it stops mattering, so most
--- writes to a busy key leave its expiry as it is, which is cheaper.
-local expires = keep - keep % 1000000 + 1000000
-if not ownClock then
-  call('SET', key, record, 'EX', 3600) -- a test's clock says nothing of real time
-elseif kept > now and kept < expires and kept >= expires - 1000000 then
-  call('SET', key, record, 'KEEPTTL')
-else
-  call('SET', key, record, 'PX', expires > now and math.ceil((expires - now) / 1000) or 1000)
+if #KEYS == 1 then
+  return apply(KEYS[1], ARGV[1], ARGV[2] or '', ARGV[3] or '')
 end
-return record
+
+-- One key's failure is no other key's.
+local keys, args, replies = KEYS, ARGV, {}
+local each = #args / #keys
+for i = 1, #keys do
+  local first = (i - 1) * each + 1
+  local ok, reply = pcall(apply, keys[i], args[first], each > 1 and args[first + 1] or '', each > 2 and args[first + 2] or '')
+  replies[i] = (ok or type(reply) == 'table') and reply or {err = reply}
+end
+return replies

@@ -8,12 +8,9 @@ package redisgate
 
 import (
 	"context"
-	_ "embed" // for the scripts
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/valkey-io/valkey-go"
 
@@ -27,26 +24,15 @@ const DefaultPrefix = "sluice:"
 // record, and the server does nothing else meanwhile.
 const maxEntries = 5000
 
-var (
-	//go:embed gate.lua
-	gateSource string
-	//go:embed struct.lua
-	structSource string
-
-	script = valkey.NewLuaScript(gateSource)
-	// portableScript brings its own struct library.
-	portableScript = valkey.NewLuaScript(structSource + gateSource)
-
-	// scratch holds states to decode into, since few callers want one back.
-	scratch = sync.Pool{New: func() any { return new(gate.State) }}
-)
+// scratch holds states to decode into, since few callers want one back.
+var scratch = sync.Pool{New: func() any { return new(gate.State) }}
 
 // Store is a [gate.Store]. Its decisions are dated by the server's clock.
 type Store struct {
 	link         *link
+	runner       runner
 	prefix       string
 	callersClock bool
-	portable     atomic.Bool
 }
 
 // Open returns a store for a URL such as redis://host:6379/0, rediss:// for TLS,
@@ -57,15 +43,19 @@ func Open(url string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the Redis URL: %w", err)
 	}
-	return &Store{link: &link{option: &target.option}, prefix: target.prefix}, nil
+	return newStore(&link{option: &target.option}, target.prefix), nil
 }
 
 // New returns a store on a client that stays the caller's to close. The client
 // must have no ConnLifetime, which makes it send some commands twice.
 func New(client valkey.Client) *Store {
-	s := &Store{link: new(link), prefix: DefaultPrefix}
-	s.link.current.Store(&client)
-	return s
+	l := new(link)
+	l.current.Store(&client)
+	return newStore(l, DefaultPrefix)
+}
+
+func newStore(l *link, prefix string) *Store {
+	return &Store{link: l, runner: runner{link: l}, prefix: prefix}
 }
 
 // Close closes the connections that [Open] led to.
@@ -159,11 +149,7 @@ func (s *Store) plan(op operation, now gate.Instant, value int64, concurrency, s
 // run runs the script, and reads the key's state afterwards into state. The
 // subject is a lease's id, an amendment's new control or a replacement's record.
 func (s *Store) run(ctx context.Context, key string, p plan, control, subject string, state *gate.State) (at gate.Instant, written bool, err error) {
-	args := []string{valkey.BinaryString(p), control, subject}
-	for args[len(args)-1] == "" { // each argument costs the server an allocation
-		args = args[:len(args)-1]
-	}
-	reply, err := s.eval(ctx, []string{s.prefix + key}, args)
+	reply, err := s.runner.run(ctx, s.prefix+key, [3]string{valkey.BinaryString(p), control, subject})
 	if err != nil {
 		return 0, false, err
 	}
@@ -174,35 +160,12 @@ func (s *Store) run(ctx context.Context, key string, p plan, control, subject st
 	}
 	pair, err := reply.ToArray()
 	if err != nil || len(pair) != 2 {
-		return 0, false, errors.New("redis: the script's reply has an unknown shape")
+		return 0, false, s.link.describe(errShape)
 	}
 	now, timeErr := pair[0].AsInt64()
 	record, recordErr := pair[1].ToString()
 	_, err = s.decode(key, record, state)
 	return gate.Instant(now), false, errors.Join(timeErr, recordErr, err)
-}
-
-// eval sends EVALSHA, and the script itself if the server does not have it.
-func (s *Store) eval(ctx context.Context, keys, args []string) (valkey.ValkeyMessage, error) {
-	client, err := s.link.client(ctx)
-	if err != nil {
-		return valkey.ValkeyMessage{}, err
-	}
-	var reply valkey.ValkeyMessage
-	portable := s.portable.Load()
-	if !portable {
-		reply, err = script.Exec(ctx, *client, keys, args).ToMessage()
-		if portable = err != nil && strings.Contains(err.Error(), "global variable 'struct'"); portable {
-			s.portable.Store(true) // the script stopped before it read anything
-		}
-	}
-	if portable {
-		reply, err = portableScript.Exec(ctx, *client, keys, args).ToMessage()
-	}
-	if err != nil {
-		return reply, s.link.failed(client, err)
-	}
-	return reply, nil
 }
 
 func (s *Store) decode(key, record string, state *gate.State) (gate.Instant, error) {

@@ -1,0 +1,180 @@
+package redisgate
+
+import (
+	"context"
+	_ "embed" // for the scripts
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/valkey-io/valkey-go"
+)
+
+const (
+	// maxAlone is how many commands may be under way before further calls wait
+	// for one of them to end, and then share a command.
+	maxAlone = 8
+	// maxBatch calls hold the server for a fraction of a millisecond. That many
+	// are sent without waiting, so a distant server does not cap the throughput.
+	maxBatch = 32
+)
+
+var (
+	//go:embed gate.lua
+	gateSource string
+	//go:embed struct.lua
+	structSource string
+
+	script = valkey.NewLuaScript(gateSource)
+	// portableScript brings its own struct library.
+	portableScript = valkey.NewLuaScript(structSource + gateSource)
+
+	errShape = errors.New("the script's reply has an unknown shape")
+)
+
+// A runner runs the script. Starting it and reading the clock cost the server as
+// much as a decision does, so under load one run serves several calls. A cluster
+// allows that only for keys of one slot, so there each call goes alone.
+type runner struct {
+	link     *link
+	portable atomic.Bool
+
+	mu      sync.Mutex
+	flying  int
+	waiting []*call
+}
+
+// A call is one caller's part in a run.
+type call struct {
+	ctx  context.Context
+	key  string
+	args [3]string
+
+	done  chan struct{}
+	reply valkey.ValkeyMessage
+	err   error
+}
+
+func (r *runner) run(ctx context.Context, key string, args [3]string) (valkey.ValkeyMessage, error) {
+	client, err := r.link.client(ctx)
+	if err != nil {
+		return valkey.ValkeyMessage{}, err
+	}
+	if (*client).Mode() != valkey.ClientModeCluster {
+		if c := r.join(ctx, key, args); c != nil {
+			select {
+			case <-c.done:
+				return c.reply, c.err
+			case <-ctx.Done():
+				return valkey.ValkeyMessage{}, r.link.describe(ctx.Err())
+			}
+		}
+		defer r.land()
+	}
+	return r.eval(ctx, client, []string{key}, args[:needed(args)])
+}
+
+// needed leaves out the last arguments if empty: each costs the server an allocation.
+func needed(args [3]string) int {
+	n := len(args)
+	for args[n-1] == "" {
+		n--
+	}
+	return n
+}
+
+// join puts a call in the next batch, or returns nil if it should go alone.
+func (r *runner) join(ctx context.Context, key string, args [3]string) *call {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.flying < maxAlone {
+		r.flying++
+		return nil
+	}
+	c := &call{ctx: ctx, key: key, args: args, done: make(chan struct{})}
+	if r.waiting = append(r.waiting, c); len(r.waiting) == maxBatch {
+		r.launch()
+	}
+	return c
+}
+
+// land notes that a command has ended, and sends the calls that waited for that.
+func (r *runner) land() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.flying--; r.flying < maxAlone && len(r.waiting) > 0 {
+		r.launch()
+	}
+}
+
+func (r *runner) launch() {
+	batch := r.waiting
+	r.waiting = make([]*call, 0, maxBatch)
+	r.flying++
+	go func() {
+		defer r.land()
+		r.send(slices.DeleteFunc(batch, func(c *call) bool { return c.ctx.Err() != nil }))
+	}()
+}
+
+// send answers every call in batch. No one caller may cancel it; the client's
+// own timeout bounds it.
+func (r *runner) send(batch []*call) {
+	if len(batch) == 0 {
+		return
+	}
+	ctx := context.Background()
+	client, err := r.link.client(ctx)
+	var replies []valkey.ValkeyMessage
+	if err == nil {
+		replies, err = r.evalBatch(ctx, client, batch)
+	}
+	for i, c := range batch {
+		if c.err = err; err == nil {
+			if c.reply = replies[i]; c.reply.Error() != nil {
+				c.err = r.link.failed(client, c.reply.Error())
+			}
+		}
+		close(c.done)
+	}
+}
+
+func (r *runner) evalBatch(ctx context.Context, client *valkey.Client, batch []*call) ([]valkey.ValkeyMessage, error) {
+	each := 0
+	for _, c := range batch {
+		each = max(each, needed(c.args))
+	}
+	keys, args := make([]string, 0, len(batch)), make([]string, 0, each*len(batch))
+	for _, c := range batch {
+		keys, args = append(keys, c.key), append(args, c.args[:each]...)
+	}
+	reply, err := r.eval(ctx, client, keys, args)
+	if err != nil || len(batch) == 1 {
+		return []valkey.ValkeyMessage{reply}, err
+	}
+	replies, err := reply.ToArray()
+	if err != nil || len(replies) != len(batch) {
+		return nil, r.link.describe(errShape)
+	}
+	return replies, nil
+}
+
+// eval sends EVALSHA, and the script itself if the server does not have it.
+func (r *runner) eval(ctx context.Context, client *valkey.Client, keys, args []string) (reply valkey.ValkeyMessage, err error) {
+	portable := r.portable.Load()
+	if !portable {
+		reply, err = script.Exec(ctx, *client, keys, args).ToMessage()
+		if portable = err != nil && strings.Contains(err.Error(), "global variable 'struct'"); portable {
+			r.portable.Store(true) // the script stopped before it read anything
+		}
+	}
+	if portable {
+		reply, err = portableScript.Exec(ctx, *client, keys, args).ToMessage()
+	}
+	if err != nil {
+		return reply, r.link.failed(client, err)
+	}
+	return reply, nil
+}
