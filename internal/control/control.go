@@ -1,0 +1,75 @@
+// Package control is what workers agree on about a key besides its spending:
+// the limits in force, pauses, the provider's own counts and the breaker.
+//
+// It travels as the text of [gate.State.Control], on which every grant is
+// conditional. So the stores know nothing of it, and yet no worker is granted a
+// call by a view that is out of date. Everything here is pure.
+package control
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+const format = 1
+
+// A Control is the decoded text. Its JSON names are short because DynamoDB
+// bills each write by the item's size.
+type Control struct {
+	Format int   `json:"v"`
+	Terms  Terms `json:"t"`
+	// Stamp dates the terms. A worker replaces only terms no newer than its own.
+	Stamp gate.Instant `json:"s,omitempty"`
+
+	Pauses []Pause `json:"p,omitempty"`
+	// Throttles counts the refusals in a row that named no wait.
+	Throttles  int         `json:"n,omitempty"`
+	Allowances []Allowance `json:"a,omitempty"`
+	Breaker    Breaker     `json:"b,omitzero"`
+}
+
+// Decode reads a stored control.
+func Decode(text string) (*Control, error) {
+	var c Control
+	if err := json.Unmarshal([]byte(text), &c); err != nil {
+		return nil, fmt.Errorf("reading a gate's control: %w", err)
+	}
+	if c.Format > format {
+		return nil, fmt.Errorf("a gate's control has format %d, and this release reads up to %d: upgrade", c.Format, format)
+	}
+	return &c, nil
+}
+
+// Encode gives the stored form. Equal controls give equal text.
+func (c Control) Encode() string {
+	c.Format = format
+	text, _ := json.Marshal(c) // it holds only numbers and strings
+	return string(text)
+}
+
+// Edit returns a copy to change, without what has expired.
+func (c *Control) Edit(now gate.Instant) *Control {
+	next := *c
+	next.Pauses = slices.DeleteFunc(slices.Clone(c.Pauses), func(p Pause) bool { return p.Until <= now })
+	next.Allowances = slices.DeleteFunc(slices.Clone(c.Allowances), func(a Allowance) bool { return a.Until <= now })
+	return &next
+}
+
+// memory is how long streaks of failures and throttles are kept for an idle key.
+const memory = time.Hour
+
+// Until is how long the store must keep c.
+func (c *Control) Until(now gate.Instant) gate.Instant {
+	until := max(now, c.Breaker.Until)
+	for _, p := range c.Pauses {
+		until = max(until, p.Until)
+	}
+	for _, a := range c.Allowances {
+		until = max(until, a.Until)
+	}
+	return until.Add(memory)
+}

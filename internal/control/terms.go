@@ -1,0 +1,125 @@
+package control
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// Terms are the limits that bind one key, or one API's keys together.
+type Terms struct {
+	Limits      []gate.Limit
+	Concurrency int
+	Margin      time.Duration
+}
+
+// Equal reports whether t and other allow the same.
+func (t Terms) Equal(other Terms) bool {
+	return t.Concurrency == other.Concurrency && t.Margin == other.Margin &&
+		slices.EqualFunc(t.Limits, other.Limits, func(a, b gate.Limit) bool {
+			return a.Meter == b.Meter && a.Amount == b.Amount && a.Burst == b.Burst && a.Reserve == b.Reserve
+		})
+}
+
+// Stricter returns terms that keep both t and other.
+func (t Terms) Stricter(other Terms) Terms {
+	if t.Equal(other) {
+		return t
+	}
+	t.Limits, t.Margin = slices.Clone(t.Limits), max(t.Margin, other.Margin)
+	if t.Concurrency == 0 || (other.Concurrency != 0 && other.Concurrency < t.Concurrency) {
+		t.Concurrency = other.Concurrency
+	}
+	for _, l := range other.Limits {
+		i := slices.IndexFunc(t.Limits, func(own gate.Limit) bool { return own.Meter == l.Meter })
+		if i < 0 {
+			t.Limits = append(t.Limits, l)
+			continue
+		}
+		own := &t.Limits[i]
+		own.Amount, own.Burst = min(own.Amount, l.Amount), min(own.Burst, l.Burst)
+		own.Reserve = min(max(own.Reserve, l.Reserve), own.Capacity()-1)
+	}
+	return t
+}
+
+// Longest is the longest period among the limits.
+func (t Terms) Longest() (period time.Duration) {
+	for i := range t.Limits {
+		period = max(period, t.Limits[i].Period)
+	}
+	return period
+}
+
+func (t Terms) String() string {
+	var parts []string
+	for _, l := range t.Limits {
+		parts = append(parts, l.String())
+	}
+	if t.Concurrency > 0 {
+		parts = append(parts, fmt.Sprintf("%d at once", t.Concurrency))
+	}
+	return strings.Join(parts, ", ")
+}
+
+type storedTerms struct {
+	Limits      []storedLimit `json:"l,omitempty"`
+	Concurrency int           `json:"c,omitempty"`
+	Margin      int64         `json:"m,omitempty"` // microseconds, as is Period
+}
+
+type storedLimit struct {
+	Amount    int64          `json:"n"`
+	Period    int64          `json:"p"`
+	Algorithm gate.Algorithm `json:"a,omitempty"`
+	Burst     int64          `json:"b,omitempty"`
+	Monthly   bool           `json:"o,omitempty"`
+	Zone      string         `json:"z,omitempty"`
+	Reserve   int64          `json:"r,omitempty"`
+	Counts    string         `json:"c,omitempty"`
+	Match     string         `json:"m,omitempty"`
+}
+
+// MarshalJSON gives the stored form.
+func (t Terms) MarshalJSON() ([]byte, error) {
+	stored := storedTerms{Concurrency: t.Concurrency, Margin: t.Margin.Microseconds()}
+	for _, l := range t.Limits {
+		s := storedLimit{
+			Amount: l.Amount, Period: l.Period.Microseconds(), Algorithm: l.Algorithm, Burst: l.Burst,
+			Monthly: l.Monthly, Reserve: l.Reserve, Counts: l.Counts, Match: l.Match,
+		}
+		if l.Zone != nil {
+			s.Zone = l.Zone.String()
+		}
+		stored.Limits = append(stored.Limits, s)
+	}
+	return json.Marshal(stored)
+}
+
+// UnmarshalJSON reads the stored form.
+func (t *Terms) UnmarshalJSON(data []byte) error {
+	var stored storedTerms
+	err := json.Unmarshal(data, &stored)
+	if err != nil {
+		return err
+	}
+	limits := make([]gate.Limit, len(stored.Limits))
+	for i, s := range stored.Limits {
+		limits[i] = gate.Limit{
+			Amount: s.Amount, Period: time.Duration(s.Period) * time.Microsecond, Algorithm: s.Algorithm, Burst: s.Burst,
+			Monthly: s.Monthly, Reserve: s.Reserve, Counts: s.Counts, Match: s.Match,
+		}
+		if s.Zone != "" {
+			if limits[i].Zone, err = time.LoadLocation(s.Zone); err != nil {
+				return err
+			}
+		}
+	}
+	t.Concurrency, t.Margin = stored.Concurrency, time.Duration(stored.Margin)*time.Microsecond
+	t.Limits, err = gate.Prepare(limits...)
+	return err
+}

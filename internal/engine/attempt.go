@@ -1,0 +1,230 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/reply"
+	"github.com/sluice/sluice/internal/upstream"
+)
+
+// maxRenewals bounds the permits that one attempt takes because each ran out
+// before the request could be written.
+const maxRenewals = 3
+
+var errNoPermit = errors.New("the permit ran out, and there is no other")
+
+// attempt makes t's call under p and records how it ended. It calls freed once
+// the permit is handed back, and reports whether the job should wait for another.
+func (e *Engine) attempt(t *task, p *keeper.Permit, freed func()) (again bool) {
+	freed = sync.OnceFunc(freed)
+	defer freed()
+
+	now := e.now()
+	if last := t.expiry(); last != 0 && last <= now {
+		e.keeper.Refund(t.work, p)
+		return e.screen(t)
+	}
+	current, saved, err := e.save(t.work, claimed(*t.record, p, now))
+	if !saved {
+		e.keeper.Refund(t.work, p)
+		if err != nil {
+			e.setBack(err, t)
+			return false
+		}
+		t.record = current // a duplicate got there first, or the job was cancelled
+		return e.screen(t)
+	}
+	t.record = current
+
+	o, err := e.call(t, p)
+	freed()
+	switch {
+	case errors.Is(err, errNoPermit):
+		return e.advance(t, unclaimed(*t.record))
+	case errors.Is(err, upstream.ErrBadJob):
+		return e.advance(t, dead(*unclaimed(*t.record), codeInvalid, err.Error(), e.now()))
+	case errors.Is(err, fs.ErrNotExist):
+		return e.advance(t, dead(*unclaimed(*t.record), codeBodyLost, "its stored body is gone: "+err.Error(), e.now()))
+	case err != nil:
+		if e.advance(t, unclaimed(*t.record)) {
+			e.setBack(err, t)
+		}
+		return false
+	}
+	return e.record(t, o)
+}
+
+// call makes the request for a claimed job and hands back the permit. An error
+// means that nothing was sent, through no fault of the API's.
+func (e *Engine) call(t *task, p *keeper.Permit) (*outcome, error) {
+	ctx := t.work
+	if t.lastStart != 0 {
+		var cancel context.CancelFunc
+		// Connecting may take the API's whole timeout, even if no time is left to send.
+		ctx, cancel = context.WithTimeout(ctx, t.lastStart.Sub(e.now())+t.api.Timeout)
+		defer cancel()
+	}
+	j, done, err := e.wholeJob(ctx, &t.env)
+	if err != nil {
+		e.keeper.Refund(t.work, p)
+		return nil, err
+	}
+	defer done()
+
+	o := &outcome{}
+	exchange, err := e.o.Upstream.Prepare(ctx, t.request(j))
+	switch {
+	case errors.Is(err, upstream.ErrUnavailable), errors.Is(err, upstream.ErrBadJob), err != nil && ctx.Err() != nil:
+		e.keeper.Refund(t.work, p)
+		return nil, err
+	case errors.Is(err, upstream.ErrCredentials):
+		o.verdict = reply.Verdict{Outcome: reply.Fail, Fault: reply.Credentials, Reason: err.Error()}
+	case err != nil:
+		o.verdict = reply.ReadError(err, false)
+	default:
+		defer exchange.Abandon()
+		if p, err = e.freshPermit(t, p); err != nil {
+			return nil, err
+		}
+		start := time.Now()
+		o.reply = exchange.Send(t.work)
+		o.latency, o.verdict = time.Since(start), e.verdict(t, &o.reply)
+	}
+	e.report(t, p, o)
+	return o, nil
+}
+
+func (t *task) request(j *job.Job) upstream.Call {
+	r := t.record
+	call := upstream.Call{API: t.api, Job: j, IdempotencyKey: token(r.Ref, r.Accepted, r.Round), Traceparent: t.env.Trace}
+	if to := r.Redirect; to != nil {
+		call.Hop = &upstream.Hop{Method: to.Method, URL: to.URL, KeepBody: to.KeepBody}
+	}
+	return call
+}
+
+// freshPermit returns a permit under which the request may be written at once:
+// p, unless a slow store or handshake has used up its life. That wastes no slot.
+func (e *Engine) freshPermit(t *task, p *keeper.Permit) (*keeper.Permit, error) {
+	for renewals := 0; ; renewals++ {
+		err := p.Saved(t.work)
+		// The claim must outlast the call, or another worker would make it too.
+		if err == nil && p.Ends > t.record.Until {
+			err = e.extendClaim(t, p)
+		}
+		late := !t.inTime(e.now())
+		if err == nil && !late && e.keeper.Valid(p) {
+			return p, nil
+		}
+		if e.keeper.Refund(t.work, p); err != nil {
+			return nil, err
+		}
+		if late || renewals == maxRenewals {
+			return nil, errNoPermit
+		}
+		if p, _, err = e.take(t); err != nil {
+			return nil, err
+		} else if p == nil {
+			return nil, errNoPermit
+		}
+	}
+}
+
+func (e *Engine) extendClaim(t *task, p *keeper.Permit) error {
+	next := *t.record
+	next.Until = p.Ends.Add(wrapUp)
+	current, saved, err := e.save(t.work, &next)
+	if saved {
+		t.record = current
+	} else if err == nil {
+		err = errNoPermit // the claim has lapsed, and the stale record will show it
+	}
+	return err
+}
+
+func (e *Engine) verdict(t *task, r *upstream.Reply) reply.Verdict {
+	if r.Err != nil && r.Status < 400 {
+		return reply.ReadError(r.Err, r.Sent)
+	}
+	v := t.api.Replies.Read(r.Response, e.o.Ledger.Now())
+	if r.Redirect != nil {
+		v = reply.Verdict{Outcome: reply.OK, Reason: "redirected", Counts: v.Counts}
+	}
+	return v
+}
+
+// report hands back the permit with what the call taught, and logs the call.
+func (e *Engine) report(t *task, p *keeper.Permit, o *outcome) {
+	r := t.record
+	report := keeper.Report{
+		Verdict: o.verdict, Latency: o.latency, FirstFailure: r.FirstFailure,
+		Unsent: !o.reply.Sent, StillOpen: o.reply.TimedOut && o.reply.Sent, Moot: o.reply.Renewed,
+	}
+	if p.Ask.Costs != nil && o.reply.Err == nil {
+		report.Actual = t.api.Actual(o.reply.Body)
+	}
+	o.probe, o.lesson = p.Probe, e.keeper.Finish(t.work, p, &report)
+
+	e.o.Log.Info("call", "id", r.ID, "api", r.API, "key", r.Key, "attempt", r.Attempts, "status", o.reply.Status,
+		"outcome", o.verdict.Outcome, "reason", o.verdict.Reason, "ms", o.latency.Milliseconds(), "trace", t.env.Trace)
+	if e.o.Events.Called != nil {
+		e.o.Events.Called(Call{
+			Ref: r.Ref, Permit: p, Verdict: o.verdict, Status: o.reply.Status, Latency: o.latency, Waited: r.Started.Sub(r.Accepted),
+		})
+	}
+}
+
+// record stores a call's outcome. If the claim has lapsed meanwhile, a success
+// still stands, unless another call has been claimed or the job has finished.
+func (e *Engine) record(t *task, o *outcome) (again bool) {
+	next := afterCall(*t.record, t.api, o, e.now())
+	if next.Error != t.record.Error || next.State.Finished() {
+		next.Reply = ledger.Reply{Status: o.reply.Status, Headers: keptHeaders(job.ResultHeaders(o.reply.Header))}
+		e.keepReply(t.work, next, o.reply.Body, o.reply.Truncated)
+	}
+	for range maxRounds {
+		current, saved, err := e.save(t.work, next)
+		if err != nil {
+			e.setBack(err, t)
+			return false
+		}
+		if t.record = current; saved || next.State != job.Succeeded || current.State != job.Queued || current.Accepted != next.Accepted {
+			break
+		}
+		next.Rev = current.Rev
+	}
+	return e.screen(t)
+}
+
+// keptHeaders drops the headers that do not fit in a record.
+func keptHeaders(headers map[string]string) map[string]string {
+	size := 0
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		if cost := len(name) + len(headers[name]); size+cost > maxReplyHeaders {
+			delete(headers, name)
+		} else {
+			size += cost
+		}
+	}
+	return headers
+}
+
+// pathUnder returns target's path relative to base, as a job would give it.
+func pathUnder(base *url.URL, target string) string {
+	u, err := url.Parse(target)
+	if err != nil {
+		return target
+	}
+	return strings.TrimPrefix(u.EscapedPath(), strings.TrimSuffix(base.EscapedPath(), "/"))
+}

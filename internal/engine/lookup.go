@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/line"
+)
+
+// Find returns a job's record. Its API may be left out if there is only one.
+func (e *Engine) Find(ctx context.Context, ref job.Ref) (*ledger.Record, error) {
+	if ref.API == "" && len(e.o.Config.APIs) != 1 {
+		return nil, &Rejection{Err: &job.Error{Field: "api", Message: "is needed, since there are several"}}
+	}
+	for name := range e.o.Config.APIs {
+		if ref.API == "" {
+			ref.API = name
+		}
+	}
+	if err := (&job.Job{API: ref.API, Key: ref.Key, ID: ref.ID, Path: "/"}).Check(); err != nil {
+		return nil, &Rejection{Err: err}
+	}
+	r, err := e.o.Ledger.Record(ctx, ref)
+	if err == nil && r.State == "" {
+		return nil, fmt.Errorf("%w: id %q with api %q and key %q", ErrNotFound, ref.ID, ref.API, ref.Key)
+	}
+	return r, err
+}
+
+// Result returns all that is known of a job, and for a queued one what it waits for.
+func (e *Engine) Result(ctx context.Context, r *ledger.Record) (job.Result, error) {
+	result, err := e.wholeResult(ctx, r)
+	if err == nil && r.State == job.Queued {
+		result.Waiting, err = e.waitOf(ctx, r)
+	}
+	return result, err
+}
+
+// waitOf says what a queued job waits for, and the earliest that can end.
+func (e *Engine) waitOf(ctx context.Context, r *ledger.Record) (*job.Waiting, error) {
+	now, api := e.now(), e.o.Config.APIs[r.API]
+	switch {
+	case r.Until > now && r.Error != nil:
+		return &job.Waiting{Reason: "another attempt, after: " + r.Error.Message, Until: r.Until.Time()}, nil
+	case r.Until > now:
+		return &job.Waiting{Reason: "its not_before", Until: r.Until.Time()}, nil
+	case api == nil:
+		return nil, nil
+	}
+	a, held, err := e.askFor(ctx, api, r.Key)
+	if err != nil {
+		return nil, err
+	}
+	if held != nil {
+		return &job.Waiting{Reason: held.Reason}, nil
+	}
+	a.Urgent, a.Endpoint = r.Urgent, r.Endpoint
+	forecast, err := e.keeper.Forecast(ctx, a, forecastMaxAge, nil)
+	if err != nil {
+		return nil, err
+	}
+	if at, no := forecast.Earliest(a, now); no != nil {
+		return &job.Waiting{Reason: no.Reason, Until: at.Time()}, nil
+	}
+	return &job.Waiting{Reason: "its turn"}, nil
+}
+
+// Estimate says when the last of n more jobs in a line could start, and what
+// holds it up longest. Until is zero while an operator has paused the key.
+func (e *Engine) Estimate(ctx context.Context, id line.ID, n int) (job.Waiting, error) {
+	api := e.o.Config.APIs[id.API]
+	if api == nil {
+		return job.Waiting{}, fmt.Errorf("no api is named %q", id.API)
+	}
+	a, held, err := e.askFor(ctx, api, id.Key)
+	if err != nil {
+		return job.Waiting{}, err
+	}
+	if held != nil {
+		return job.Waiting{Reason: held.Reason}, nil
+	}
+	a.Urgent, a.Endpoint = id.Urgent, id.Endpoint
+	forecast, err := e.keeper.Forecast(ctx, a, forecastMaxAge, nil)
+	if err != nil {
+		return job.Waiting{}, err
+	}
+	at, no := line.Estimate(forecast, a, n, forecast.Pace(a), e.now())
+	if no == nil {
+		return job.Waiting{Reason: "its turn", Until: at.Time()}, nil
+	}
+	return job.Waiting{Reason: no.Reason, Until: at.Time()}, nil
+}
+
+// Cancel ends a queued job and returns its record. Cancelling again does
+// nothing. It is a conflict if the job is running or has ended otherwise.
+func (e *Engine) Cancel(ctx context.Context, r *ledger.Record) (*ledger.Record, error) {
+	for range maxRounds {
+		switch r.State {
+		case job.Queued:
+			var err error
+			if r, _, err = e.save(ctx, finished(*r, job.Cancelled, e.now())); err != nil {
+				return nil, err
+			}
+		case job.Cancelled:
+			if e.o.Events.Finished != nil {
+				e.o.Events.Finished(r.Result())
+			}
+			// If either fails, the job's message still comes up, and ends the matter.
+			if e.tell(ctx, r, nil) == nil {
+				_ = e.o.Ledger.Discard(ctx, r)
+			}
+			return r, nil
+		default:
+			return r, conflict("job %q is %s, and only a queued job can be cancelled", r.ID, r.State)
+		}
+	}
+	return nil, errContended
+}

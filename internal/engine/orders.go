@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/ledger"
+)
+
+// ordersMaxAge is how long an operator's order can go unseen.
+const ordersMaxAge = 10 * time.Second
+
+type cachedOrders struct {
+	*ledger.Orders
+	read gate.Instant
+}
+
+func (e *Engine) currentOrders(ctx context.Context, api string) (*ledger.Orders, error) {
+	now := e.now()
+	e.mu.Lock()
+	cached := e.orders[api]
+	e.mu.Unlock()
+	if cached.Orders != nil && cached.read <= now && now.Sub(cached.read) < ordersMaxAge {
+		return cached.Orders, nil
+	}
+	orders, err := e.o.Ledger.Orders(ctx, api)
+	if err == nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.orders[api] = cachedOrders{orders, now}
+	}
+	return orders, err
+}
+
+func (e *Engine) forgetOrders() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	clear(e.orders)
+}
+
+// askFor describes a call of key's under the configuration and the operators'
+// orders. It also returns a refusal if they have paused the key.
+func (e *Engine) askFor(ctx context.Context, api *config.API, key string) (*keeper.Ask, *keeper.Refusal, error) {
+	orders, err := e.currentOrders(ctx, api.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	quota, order := api.Quota(key), orders.For(key)
+	a := &keeper.Ask{
+		API: api, Key: key, Hold: api.Timeout, Changed: orders.Changed,
+		Own: control.Terms{Limits: quota.Limits, Concurrency: quota.Concurrency}, Shared: control.Terms{Limits: api.Shared},
+	}
+	if order.Terms != nil {
+		a.Own = *order.Terms
+	}
+	if orders.Shared != nil {
+		a.Shared = *orders.Shared
+	}
+	a.Own.Margin, a.Shared.Margin = api.Margin, api.Margin
+	if order.Paused {
+		return a, &keeper.Refusal{Cause: keeper.Held, Reason: "an operator to resume it", Until: e.now().Add(e.o.Host.Recheck)}, nil
+	}
+	return a, nil, nil
+}
+
+// describe fills in what is particular to t's call.
+func (t *task) describe(a keeper.Ask) *keeper.Ask {
+	j := &t.env.Job
+	a.Method, a.Path, a.Costs = j.Method, j.Path, t.costs
+	a.Urgent, a.Endpoint, a.Caller = t.record.Urgent, t.record.Endpoint, keeper.Fingerprint(j.ID)
+	if to := t.record.Redirect; to != nil {
+		a.Method, a.Path = to.Method, pathUnder(t.api.URL, to.URL)
+	}
+	return &a
+}
+
+// take asks for a permit for t's call.
+func (e *Engine) take(t *task) (*keeper.Permit, *keeper.Refusal, error) {
+	a, held, err := e.askFor(t.work, t.api, t.record.Key)
+	if held != nil || err != nil {
+		return nil, held, err
+	}
+	return e.takeFor(t.work, t.describe(*a))
+}
+
+func (e *Engine) takeFor(ctx context.Context, a *keeper.Ask) (*keeper.Permit, *keeper.Refusal, error) {
+	p, no, err := e.keeper.Take(ctx, a)
+	e.refused(a, no)
+	return p, no, err
+}
+
+func (e *Engine) refused(a *keeper.Ask, no *keeper.Refusal) {
+	if no != nil && e.o.Events.Refused != nil {
+		e.o.Events.Refused(a, no)
+	}
+}

@@ -1,0 +1,221 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/parallel"
+)
+
+const (
+	// Parked jobs are read in pages that double from firstPage to lastPage, so
+	// that no more than twice what can go is read.
+	firstPage = 16
+	lastPage  = 1024
+	// maxDraw bounds what one run takes from one line, by count and by bytes.
+	maxDraw      = 40_000
+	maxDrawBytes = 32 << 20
+)
+
+// A draw is the pump's work on one line in one run.
+type draw struct {
+	line  *ledger.Line
+	queue line.Queue
+	api   *config.API
+	base  *keeper.Ask
+	held  *keeper.Refusal
+
+	// jobs are those read so far, and asks their calls. There are no more if
+	// ended, and no more than room are taken.
+	jobs        []ledger.Parked
+	asks        []*keeper.Ask
+	room, bytes int
+	ended       bool
+	err         error
+}
+
+// pumpLines draws from lines. Those that wait for the same gate are planned together.
+func (e *Engine) pumpLines(ctx context.Context, ids []line.ID) error {
+	slices.SortFunc(ids, func(a, b line.ID) int {
+		return cmp.Or(cmp.Compare(a.API, b.API), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Endpoint, b.Endpoint))
+	})
+	draws := make([]*draw, len(ids))
+	errs := []error{parallel.Each(len(ids), func(i int) (err error) {
+		draws[i], err = e.openDraw(ctx, ids[i])
+		return err
+	})}
+	draws = slices.DeleteFunc(draws, func(d *draw) bool { return d == nil })
+
+	var rivals [][]*draw
+	for _, d := range draws {
+		if d.base == nil || d.held != nil || len(d.jobs) == 0 {
+			continue
+		}
+		if last := len(rivals) - 1; last >= 0 && d.competesWith(rivals[last][0]) {
+			rivals[last] = append(rivals[last], d)
+		} else {
+			rivals = append(rivals, []*draw{d})
+		}
+	}
+	_ = parallel.Each(len(rivals), func(i int) error {
+		e.planDraws(ctx, rivals[i])
+		return nil
+	})
+	errs = append(errs, parallel.Each(len(draws), func(i int) error { return e.closeDraw(ctx, draws[i]) }))
+	return errors.Join(errs...)
+}
+
+func (d *draw) competesWith(other *draw) bool {
+	return d.api == other.api && (d.line.ID.Key == other.line.ID.Key || len(d.base.Shared.Limits) > 0)
+}
+
+// openDraw reads a line and its first jobs. It returns nil if there is nothing to do.
+func (e *Engine) openDraw(ctx context.Context, id line.ID) (*draw, error) {
+	d := &draw{api: e.o.Config.APIs[id.API], room: maxDraw}
+	if e.o.Host.Resident {
+		if d.room = e.room(id); d.room == 0 {
+			return nil, nil
+		}
+	}
+	var err error
+	if d.line, err = e.o.Ledger.Line(ctx, id); err != nil || !d.line.Parked() {
+		return nil, err
+	}
+	if d.api != nil {
+		if d.base, d.held, err = e.askFor(ctx, d.api, id.Key); err != nil {
+			return nil, err
+		}
+	}
+	d.queue = line.Queue{Line: d.line.Line, Job: func(i int) *keeper.Ask {
+		if i == len(d.asks) && !d.ended && d.err == nil && i < d.room && d.bytes < maxDrawBytes {
+			e.readPage(ctx, d)
+		}
+		if i >= min(len(d.asks), d.room) {
+			return nil
+		}
+		return d.asks[i]
+	}}
+	e.readPage(ctx, d)
+	if d.err != nil {
+		return nil, d.err
+	}
+	return d, nil
+}
+
+func (e *Engine) readPage(ctx context.Context, d *draw) {
+	var after *ledger.Parked
+	if len(d.jobs) > 0 {
+		after = &d.jobs[len(d.jobs)-1]
+	}
+	size := min(max(len(d.jobs), firstPage), lastPage)
+	if d.base == nil {
+		size = lastPage
+	}
+	page, err := e.o.Ledger.ParkedIn(ctx, d.line.ID, after, size)
+	d.jobs, d.ended, d.err = append(d.jobs, page...), err == nil && len(page) < size, err
+	for _, p := range page {
+		if d.bytes += len(p.Value); d.base != nil {
+			d.asks = append(d.asks, d.askOf(p))
+		}
+	}
+}
+
+func (d *draw) askOf(p ledger.Parked) *keeper.Ask {
+	a := *d.base
+	a.Urgent, a.Endpoint = d.line.ID.Urgent, d.line.ID.Endpoint
+	if !a.Particular() {
+		return &a // every call costs the same, so the message need not be opened
+	}
+	env, _ := openEnvelope(p.Value) // the consumer deals with one that is damaged
+	a.Method, a.Path, a.Costs = env.Job.Method, env.Job.Path, env.costs(d.api)
+	return &a
+}
+
+// planDraws books turns for lines that compete, on one forecast for each key.
+func (e *Engine) planDraws(ctx context.Context, draws []*draw) {
+	var sibling *keeper.Forecast
+	forecasts := make([]*keeper.Forecast, len(draws))
+	forecast := func(i int) error {
+		if d := draws[i]; i == 0 || d.line.ID.Key != draws[i-1].line.ID.Key {
+			forecasts[i], d.err = e.keeper.Forecast(ctx, d.base, 0, sibling)
+		}
+		return nil
+	}
+	_ = forecast(0)
+	sibling = forecasts[0]
+	_ = parallel.Each(len(draws)-1, func(i int) error { return forecast(i + 1) })
+
+	var queues []*line.Queue
+	for i, d := range draws {
+		if i > 0 && d.line.ID.Key == draws[i-1].line.ID.Key {
+			forecasts[i], d.err = forecasts[i-1], draws[i-1].err
+		}
+		if forecasts[i] == nil || d.err != nil {
+			continue
+		}
+		if d.queue.Gates = forecasts[i]; !e.o.Host.Resident {
+			d.queue.Pace = forecasts[i].Pace(d.base)
+		}
+		queues = append(queues, &d.queue)
+	}
+	now := e.now()
+	line.Plan(queues, now, now.Add(e.o.Host.Horizon))
+}
+
+// closeDraw saves a line's turns and when it is next due, and sends its jobs.
+func (e *Engine) closeDraw(ctx context.Context, d *draw) error {
+	turns, now := d.queue.Turns, e.now()
+	if d.base == nil {
+		// The API is no longer configured. The consumer will say so of each job.
+		turns = slices.Repeat([]gate.Instant{now}, len(d.jobs))
+	}
+	if len(turns) == 0 {
+		e.refused(d.base, cmp.Or(d.held, d.queue.Refusal))
+	}
+	next := *d.line
+	next.Line, next.Closing, next.Wake = d.queue.Line, false, e.nextWake(d, len(turns), now)
+	current := d.line
+	if len(turns) > 0 || next.Wake != d.line.Wake {
+		var saved bool
+		var err error
+		if current, saved, err = e.o.Ledger.SaveLine(ctx, &next); !saved {
+			return err // with no error, another pump has these jobs in hand
+		}
+	}
+	tenant := group(job.Ref{API: next.ID.API, Key: next.ID.Key})
+	err := e.release(ctx, d.jobs[:len(turns)], func(i int) (string, time.Duration) {
+		if e.o.Host.Resident {
+			return tenant, 0
+		}
+		return tenant, turns[i].Sub(e.now()).Truncate(time.Second)
+	})
+	if err == nil && d.ended && len(turns) == len(d.jobs) {
+		err = e.o.Ledger.CloseLine(ctx, current)
+	}
+	return errors.Join(d.err, err)
+}
+
+// nextWake is when a line's next turn comes within the horizon. A line that
+// stays due keeps its entry, which saves writing to the index.
+func (e *Engine) nextWake(d *draw, drawn int, now gate.Instant) gate.Instant {
+	wake := d.queue.Next.Add(-e.o.Host.Horizon)
+	switch {
+	case d.held != nil && len(d.jobs) > 0:
+		wake = d.held.Until
+	case drawn == len(d.jobs) || drawn == d.room:
+		wake = now
+	}
+	if wake <= now.Add(e.o.Host.Horizon/4) {
+		return min(d.line.Wake, now)
+	}
+	return min(wake, now.Add(e.o.Host.Recheck))
+}

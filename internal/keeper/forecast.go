@@ -1,0 +1,111 @@
+package keeper
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// A Forecast is a private copy of a key's gates, on which calls can be tried
+// out ahead of time. It is advice; only the real gate admits.
+type Forecast struct {
+	own, shared shadow
+	taken       gate.Instant
+}
+
+type shadow struct {
+	level
+	*view
+}
+
+// Forecast copies the gates that a passes, as they were at most maxAge ago.
+// Forecasts made with one another as sibling spend one copy of the API's gate.
+func (k *Keeper) Forecast(ctx context.Context, a *Ask, maxAge time.Duration, sibling *Forecast) (*Forecast, error) {
+	own, shared := k.levels(a)
+	f := &Forecast{taken: k.now()}
+	var err error
+	if f.own, err = k.shadow(ctx, own, maxAge); err != nil {
+		return nil, err
+	}
+	switch {
+	case sibling != nil:
+		f.shared = sibling.shared
+	case len(a.Shared.Limits) == 0 && a.Key == "":
+		f.shared = shadow{shared, shared.unused(f.taken)}
+	default:
+		f.shared, err = k.shadow(ctx, shared, maxAge)
+	}
+	return f, err
+}
+
+func (k *Keeper) shadow(ctx context.Context, lv level, maxAge time.Duration) (shadow, error) {
+	v, err := k.recent(ctx, lv, maxAge)
+	if err != nil {
+		return shadow{}, err
+	}
+	private := *v
+	private.state = v.state.Clone()
+	if lv.replaces(v.control) {
+		control.Carry(private.state, v.control.Terms, lv.terms, k.now())
+	}
+	return shadow{lv, &private}, nil
+}
+
+// Earliest returns the first instant, not before from, at which the gates
+// would admit a, and the refusal that ends then, if any.
+func (f *Forecast) Earliest(a *Ask, from gate.Instant) (gate.Instant, *Refusal) {
+	var last *Refusal
+	for {
+		no := f.own.foresee(a, f.own.view, from)
+		if no == nil {
+			no = f.shared.foresee(a, f.shared.view, from)
+		}
+		if no == nil || no.Until <= from {
+			return from, last
+		}
+		from, last = no.Until, no
+	}
+}
+
+// Book spends n calls like a at an instant.
+func (f *Forecast) Book(a *Ask, n int, at gate.Instant) {
+	for _, s := range []shadow{f.own, f.shared} {
+		r := s.request(a, s.view, at)
+		for i := range r.Costs {
+			r.Costs[i] *= int64(n)
+		}
+		s.state.Spend(&r, at)
+	}
+}
+
+// Pace is the time between calls that the key's concurrency forces.
+func (f *Forecast) Pace(a *Ask) time.Duration {
+	concurrency := f.own.inForce(f.own.control).Concurrency
+	if concurrency == 0 {
+		return 0
+	}
+	latency := f.own.state.Latency
+	if n, first := f.own.state.InFlight(f.taken); latency == 0 && n > 0 {
+		// No call has ended yet, so calls take longer than the oldest has so far.
+		latency = max(glance, (&Permit{Ask: *a}).leaseFor()-first.Sub(f.taken))
+	}
+	return latency / time.Duration(concurrency)
+}
+
+// A Standing is one gate as it stands.
+type Standing struct {
+	Terms   control.Terms
+	Control *control.Control
+	State   *gate.State
+}
+
+// Standing shows the key's gate and the API's. Call it before booking anything.
+func (f *Forecast) Standing() (own, shared Standing) {
+	return f.own.standing(), f.shared.standing()
+}
+
+func (s shadow) standing() Standing {
+	return Standing{Terms: s.inForce(s.control), Control: s.control, State: s.state}
+}

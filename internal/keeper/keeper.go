@@ -1,0 +1,156 @@
+// Package keeper grants permits for calls. It turns an API's configuration into
+// requests to a [gate.Store], and what the API answers into pauses, allowances
+// and the breaker's state, which all workers share.
+//
+// Each key has a gate, and each API has one more for what binds its keys together.
+package keeper
+
+import (
+	"log/slog"
+	"net/url"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// Options configure a Keeper.
+type Options struct {
+	Store gate.Store
+	Now   func() time.Time
+	Log   *slog.Logger
+	// Name tells this worker's leases from every other's.
+	Name string
+	// Stamp dates this worker's limits: it replaces stored limits that are no
+	// newer, and follows newer ones. With no stamp the worker is a guest, which
+	// replaces nothing and keeps both the stored limits and its own.
+	Stamp gate.Instant
+}
+
+// A Keeper is one worker's way to the gates. It is safe for concurrent use.
+type Keeper struct {
+	Options
+	leases atomic.Int64
+
+	mu    sync.Mutex
+	views map[string]*view
+	// delay is how long it has lately taken from asking to being ready to send.
+	delay  time.Duration
+	warned map[string]bool
+}
+
+// New returns a keeper.
+func New(o Options) *Keeper {
+	return &Keeper{Options: o, views: map[string]*view{}, warned: map[string]bool{}}
+}
+
+func (k *Keeper) now() gate.Instant { return gate.At(k.Now()) }
+
+func (k *Keeper) newLease() string { return k.Name + strconv.FormatInt(k.leases.Add(1), 36) }
+
+// An Ask describes one call.
+type Ask struct {
+	API *config.API `json:"-"`
+	// Own and Shared are the terms of the key and of the API, as configured or
+	// as overridden at Changed.
+	Own, Shared control.Terms
+	Changed     gate.Instant
+
+	Key          string
+	Method, Path string
+	Costs        map[string]int64
+	Urgent       bool
+	// Endpoint names the calls that one endpoint's pause covers; see [Endpoint].
+	Endpoint string
+	// Caller tells this job from others.
+	Caller string
+	// Notice is how long after the grant the call may start, beyond what the
+	// margin allows anyway. Hold is the longest that it can then take.
+	Notice, Hold time.Duration
+	// Tracked asks for a lease even where no concurrency limit needs one, so that
+	// handing the permit back twice counts once.
+	Tracked bool
+}
+
+// A level is one of the two gates that a call passes.
+type level struct {
+	name   string
+	terms  control.Terms
+	stamp  gate.Instant
+	shared bool
+}
+
+func (k *Keeper) levels(a *Ask) (own, shared level) {
+	var stamp gate.Instant
+	if k.Stamp != 0 {
+		stamp = max(k.Stamp, a.Changed)
+	}
+	api := url.PathEscape(a.API.Name)
+	return level{name: "key:" + api + "/" + a.Key, terms: a.Own, stamp: stamp},
+		level{name: "api:" + api, terms: a.Shared, stamp: stamp, shared: true}
+}
+
+// replaces reports whether the worker's terms should take the place of c's.
+func (lv level) replaces(c *control.Control) bool {
+	return lv.stamp != 0 && lv.stamp >= c.Stamp && !lv.terms.Equal(c.Terms)
+}
+
+// inForce returns the terms that the worker keeps to, given the stored ones.
+func (lv level) inForce(c *control.Control) control.Terms {
+	switch {
+	case lv.stamp == 0:
+		return c.Terms.Stricter(lv.terms)
+	case lv.replaces(c):
+		return lv.terms
+	}
+	return c.Terms
+}
+
+// Matched reports whether a limit with a match covers the call.
+func (a *Ask) Matched() bool {
+	return a.anyLimit(func(l gate.Limit) bool { return l.Match != "" && config.Covers(l.Match, a.Method, a.Path) })
+}
+
+// Particular reports whether what a call spends depends on its path or its costs.
+func (a *Ask) Particular() bool {
+	return a.anyLimit(func(l gate.Limit) bool { return l.Match != "" || l.Counts != "" })
+}
+
+func (a *Ask) anyLimit(test func(gate.Limit) bool) bool {
+	return slices.ContainsFunc(a.Own.Limits, test) || slices.ContainsFunc(a.Shared.Limits, test)
+}
+
+// cost is what a spends against l.
+func (a *Ask) cost(l *gate.Limit) int64 {
+	switch {
+	case !config.Covers(l.Match, a.Method, a.Path):
+		return 0
+	case l.Counts == "":
+		return 1
+	}
+	return a.Costs[l.Counts]
+}
+
+// request builds the gate request for a under the control in v, without a lease.
+func (lv level) request(a *Ask, v *view, now gate.Instant) gate.Request {
+	terms := lv.inForce(v.control)
+	r := gate.Request{
+		Limits: terms.Limits, Costs: make([]int64, len(terms.Limits)), Urgent: a.Urgent,
+		Margin: terms.Margin, Concurrency: terms.Concurrency, Control: v.text, Report: true,
+	}
+	for i := range r.Limits {
+		r.Costs[i] = a.cost(&r.Limits[i])
+		if allowance, ok := v.control.Allowance(r.Limits[i].Meter, now); ok {
+			if r.Ceilings == nil {
+				r.Ceilings = make([]int64, len(r.Limits))
+			}
+			r.Ceilings[i] = allowance.Ceiling
+		}
+	}
+	return r
+}

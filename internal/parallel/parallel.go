@@ -1,0 +1,35 @@
+// Package parallel runs independent requests side by side.
+package parallel
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// width bounds the goroutines, and so the connections, of one call.
+const width = 25
+
+// Each calls do for every index below n, even after one has failed, and returns
+// the error of the lowest index that had one.
+func Each(n int, do func(i int) error) error {
+	if n == 1 {
+		return do(0)
+	}
+	var workers sync.WaitGroup
+	var next atomic.Int64
+	errs := make([]error, n)
+	for range min(n, width) {
+		workers.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				errs[i] = do(i)
+			}
+		})
+	}
+	workers.Wait()
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

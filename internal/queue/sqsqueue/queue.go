@@ -1,0 +1,142 @@
+// Package sqsqueue is a [queue.Queue] on SQS.
+package sqsqueue
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/sluice/sluice/internal/queue"
+)
+
+// SQS's bounds. Visibility counts from the receive, which may be a whole
+// invocation ago, so it stops short of 12 hours.
+const (
+	maxDelay      = 15 * time.Minute
+	maxVisibility = 11 * time.Hour
+	maxWait       = 20 * time.Second
+)
+
+// Client is the part of the SQS client that a queue uses.
+type Client interface {
+	SendMessageBatch(context.Context, *sqs.SendMessageBatchInput, ...func(*sqs.Options)) (*sqs.SendMessageBatchOutput, error)
+	ReceiveMessage(context.Context, *sqs.ReceiveMessageInput, ...func(*sqs.Options)) (*sqs.ReceiveMessageOutput, error)
+	ChangeMessageVisibilityBatch(context.Context, *sqs.ChangeMessageVisibilityBatchInput, ...func(*sqs.Options)) (*sqs.ChangeMessageVisibilityBatchOutput, error)
+	DeleteMessageBatch(context.Context, *sqs.DeleteMessageBatchInput, ...func(*sqs.Options)) (*sqs.DeleteMessageBatchOutput, error)
+	GetQueueAttributes(context.Context, *sqs.GetQueueAttributesInput, ...func(*sqs.Options)) (*sqs.GetQueueAttributesOutput, error)
+}
+
+// A Queue is one standard queue.
+type Queue struct {
+	Client Client
+	URL    string
+	// Fair sends each message's group, which turns on fair queueing. Some
+	// emulators refuse a group on a standard queue.
+	Fair bool
+}
+
+// Send implements [queue.Queue].
+func (q *Queue) Send(ctx context.Context, messages []queue.Outgoing) error {
+	entries, sizes := make([]types.SendMessageBatchRequestEntry, len(messages)), make([]int, len(messages))
+	for i, m := range messages {
+		entries[i], sizes[i] = entryOf(m)
+		if entries[i].Id = entryID(i); q.Fair && m.Group != "" {
+			entries[i].MessageGroupId = &m.Group
+		}
+	}
+	return q.wrap(inBatches(ctx, entries, sizes, func(batch []types.SendMessageBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
+		out, err := q.Client.SendMessageBatch(ctx, &sqs.SendMessageBatchInput{QueueUrl: &q.URL, Entries: batch})
+		if err != nil {
+			return nil, err
+		}
+		return out.Failed, nil
+	}))
+}
+
+// Receive implements [queue.Queue].
+func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration) ([]queue.Message, error) {
+	out, err := q.Client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
+		QueueUrl: &q.URL, MaxNumberOfMessages: int32(min(limit, maxEntries)),
+		VisibilityTimeout: seconds(hide, maxVisibility), WaitTimeSeconds: seconds(wait, maxWait),
+		MessageAttributeNames:       []string{"All"},
+		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameApproximateReceiveCount},
+	})
+	if err != nil {
+		return nil, q.wrap(err)
+	}
+	messages := make([]queue.Message, len(out.Messages))
+	for i, m := range out.Messages {
+		messages[i] = messageOf(aws.ToString(m.MessageId), aws.ToString(m.ReceiptHandle), aws.ToString(m.Body), m.Attributes)
+		for name, attribute := range m.MessageAttributes {
+			messages[i].Attributes[name] = aws.ToString(attribute.StringValue)
+		}
+	}
+	return messages, nil
+}
+
+// Hide implements [queue.Queue].
+func (q *Queue) Hide(ctx context.Context, hidings []queue.Hiding) error {
+	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(hidings))
+	for i, h := range hidings {
+		// The SDK leaves a timeout of zero out of the request, and then nothing changes.
+		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{Id: entryID(i), ReceiptHandle: &h.Receipt, VisibilityTimeout: max(1, seconds(h.For, maxVisibility))}
+	}
+	return q.wrap(inBatches(ctx, entries, nil, func(batch []types.ChangeMessageVisibilityBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
+		out, err := q.Client.ChangeMessageVisibilityBatch(ctx, &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &q.URL, Entries: batch})
+		if err != nil {
+			return nil, err
+		}
+		return out.Failed, nil
+	}))
+}
+
+// Delete implements [queue.Queue].
+func (q *Queue) Delete(ctx context.Context, receipts []string) error {
+	entries := make([]types.DeleteMessageBatchRequestEntry, len(receipts))
+	for i := range receipts {
+		entries[i] = types.DeleteMessageBatchRequestEntry{Id: entryID(i), ReceiptHandle: &receipts[i]}
+	}
+	return q.wrap(inBatches(ctx, entries, nil, func(batch []types.DeleteMessageBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
+		out, err := q.Client.DeleteMessageBatch(ctx, &sqs.DeleteMessageBatchInput{QueueUrl: &q.URL, Entries: batch})
+		if err != nil {
+			return nil, err
+		}
+		return out.Failed, nil
+	}))
+}
+
+// Depth implements [queue.Queue].
+func (q *Queue) Depth(ctx context.Context) (queue.Depth, error) {
+	const (
+		ready   = types.QueueAttributeNameApproximateNumberOfMessages
+		hidden  = types.QueueAttributeNameApproximateNumberOfMessagesNotVisible
+		delayed = types.QueueAttributeNameApproximateNumberOfMessagesDelayed
+	)
+	out, err := q.Client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{QueueUrl: &q.URL, AttributeNames: []types.QueueAttributeName{ready, hidden, delayed}})
+	if err != nil {
+		return queue.Depth{}, q.wrap(err)
+	}
+	count := func(name types.QueueAttributeName) int {
+		n, _ := strconv.Atoi(out.Attributes[string(name)]) // zero if an emulator leaves it out
+		return n
+	}
+	return queue.Depth{Ready: count(ready), Hidden: count(hidden) + count(delayed)}, nil
+}
+
+func (q *Queue) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("queue %s: %w", path.Base(q.URL), err)
+}
+
+// seconds rounds d up, and caps it.
+func seconds(d, most time.Duration) int32 {
+	return int32((min(max(d, 0), most) + time.Second - 1) / time.Second)
+}
