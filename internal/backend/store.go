@@ -8,20 +8,31 @@ import (
 	"regexp"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/tiergate"
 	"github.com/sluice/sluice/internal/reply"
 )
 
 // A Store is what lies behind limiter.Store. That type is defined as this one,
 // so packages of this module convert between the two, and users see no method.
 type Store struct {
-	gate  gate.Store
-	close func() error
+	gate, direct gate.Store
+	close        func() error
 }
 
 // NewStore wraps g. The function closer may be nil.
-func NewStore(g gate.Store, closer func() error) *Store { return &Store{gate: g, close: closer} }
+func NewStore(g gate.Store, closer func() error) *Store {
+	return &Store{gate: tiergate.Remember(g), direct: g, close: closer}
+}
 
-// Gate returns the wrapped store; nil for a nil Store.
+// Direct returns the wrapped store itself; nil for a nil Store.
+func (s *Store) Direct() gate.Store {
+	if s == nil {
+		return nil
+	}
+	return s.direct
+}
+
+// Gate returns the wrapped store behind a memory of refusals; nil for a nil Store.
 func (s *Store) Gate() gate.Store {
 	if s == nil {
 		return nil

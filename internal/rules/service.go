@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/tiergate"
 	"github.com/sluice/sluice/internal/inbound"
 )
 
@@ -20,7 +21,8 @@ const pollEvery = 500 * time.Millisecond
 
 // Options configure a [Service]. The zero value keeps counts in bounded memory.
 type Options struct {
-	// Store shares the counts between processes. Its keys begin with "rule:".
+	// Store shares the counts between processes. Its keys begin with "rule:", and
+	// the Service remembers its refusals.
 	Store gate.Store
 	// StoreTimeout bounds each call to the Store; 250ms if zero.
 	StoreTimeout time.Duration
@@ -43,6 +45,9 @@ type Service struct {
 // New takes over set. It fails if the store cannot hold one of its limits.
 func New(set *Set, o Options) (*Service, error) {
 	o.Log = cmp.Or(o.Log, slog.Default())
+	if o.Store != nil {
+		o.Store = tiergate.Remember(o.Store)
+	}
 	s := &Service{options: o, guard: inbound.NewGuard(inbound.Options{
 		FailClosed: o.FailClosed,
 		Options: backend.Options{Store: o.Store, Prefix: "rule:", Timeout: o.StoreTimeout, OnError: func(err error) {

@@ -1,0 +1,117 @@
+package dynamostore_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/truora/minidyn/server"
+
+	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate/memgate"
+	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/limiter"
+	"github.com/sluice/sluice/limiter/dynamostore"
+)
+
+// A dynamo counts requests and answers them in this process, so in virtual time.
+type dynamo struct {
+	server   http.Handler
+	requests int
+}
+
+func (d *dynamo) Do(r *http.Request) (*http.Response, error) {
+	d.requests++
+	w := httptest.NewRecorder()
+	d.server.ServeHTTP(w, r)
+	return w.Result(), nil
+}
+
+func newTable(t *testing.T) (*dynamo, *dynamodb.Client) {
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	d := &dynamo{server: server.NewServer()}
+	client := dynamodb.New(dynamodb.Options{
+		Region: "us-east-1", BaseEndpoint: aws.String("http://127.0.0.1"), HTTPClient: d,
+		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
+	})
+	if _, err := client.CreateTable(t.Context(), table.Definition("sluice")); err != nil {
+		t.Fatal(err)
+	}
+	d.requests = 0
+	return d, client
+}
+
+// grants asks n times.
+func grants(t *testing.T, store *limiter.Store, limits []limiter.Limit, n int) (granted int) {
+	t.Helper()
+	l, err := limiter.New(limiter.Config{Name: "books", Limits: limits, Store: store})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range n {
+		p, err := l.Allow(t.Context(), "tenant")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if p.Granted {
+			granted++
+		}
+	}
+	return granted
+}
+
+func TestMinuteAndDayCostOneRequestAndARememberedRefusalNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, client := newTable(t)
+		store, limits := dynamostore.New(client, "sluice"), limiter.MustParse("60/minute", "5000/day")
+		for i := range 60 {
+			if granted := grants(t, store, limits, 1); granted != 1 || d.requests != i+1 {
+				t.Fatalf("decision %d: %d granted, %d requests so far", i, granted, d.requests)
+			}
+			time.Sleep(300 * time.Millisecond)
+		}
+		if granted := grants(t, store, limits, 1); granted != 0 || d.requests > 61 {
+			t.Fatalf("the first refusal: %d granted, %d requests so far", granted, d.requests)
+		}
+		d.requests = 0
+		if granted := grants(t, store, limits, 1000); granted != 0 || d.requests != 0 {
+			t.Errorf("a flood: %d granted, %d requests", granted, d.requests)
+		}
+		if granted := grants(t, dynamostore.New(client, "sluice"), limits, 1000); granted != 0 || d.requests != 1 {
+			t.Errorf("a flood in a new process: %d granted, %d requests", granted, d.requests)
+		}
+	})
+}
+
+func TestLosingTheFastTierKeepsTheDay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, client := newTable(t)
+		for _, want := range []int{60, 40, 0} {
+			fresh := (*limiter.Store)(backend.NewStore(memgate.New(), nil))
+			store := limiter.Tiered(fresh, dynamostore.New(client, "sluice"))
+			if granted := grants(t, store, limiter.MustParse("60/minute", "100/day"), 70); granted != want {
+				t.Errorf("%d granted, want %d", granted, want)
+			}
+			if err := store.Close(); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+}
+
+func TestALogTooLongForAnItemIsRefusedAtOnce(t *testing.T) {
+	_, client := newTable(t)
+	_, err := limiter.New(limiter.Config{Name: "books", Store: dynamostore.New(client, "sluice"), Limits: []limiter.Limit{
+		{Amount: 1_000_000, Period: time.Hour, Algorithm: limiter.SlidingLog},
+	}})
+	if !strings.Contains(fmt.Sprint(err), "sliding-log") {
+		t.Errorf("got %v", err)
+	}
+}
