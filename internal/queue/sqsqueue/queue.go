@@ -84,7 +84,7 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 func (q *Queue) Hide(ctx context.Context, hidings []queue.Hiding) error {
 	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(hidings))
 	for i, h := range hidings {
-		// The SDK leaves a timeout of zero out of the request, and then nothing changes.
+		// At least a second, so that no message can go round in a tight loop.
 		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{Id: entryID(i), ReceiptHandle: &h.Receipt, VisibilityTimeout: max(1, seconds(h.For, maxVisibility))}
 	}
 	return q.wrap(inBatches(ctx, entries, nil, func(batch []types.ChangeMessageVisibilityBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {

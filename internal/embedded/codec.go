@@ -1,0 +1,54 @@
+package embedded
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+var errDamaged = errors.New("a stored value is damaged")
+
+// A value in the file is a run of varints, and of texts preceded by their length.
+type encoder []byte
+
+func (e *encoder) int(n int64) { *e = binary.AppendVarint(*e, n) }
+
+func (e *encoder) text(s string) {
+	e.int(int64(len(s)))
+	*e = append(*e, s...)
+}
+
+// A decoder gives zero values once it has failed.
+type decoder struct {
+	rest []byte
+	err  error
+}
+
+func (d *decoder) int() int64 {
+	n, size := binary.Varint(d.rest)
+	if size <= 0 {
+		d.rest, d.err = nil, errDamaged
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+// count reads the length of something whose parts take at least a byte each.
+func (d *decoder) count() int {
+	n := d.int()
+	if n < 0 || n > int64(len(d.rest)) {
+		d.rest, d.err = nil, errDamaged
+		return 0
+	}
+	return int(n)
+}
+
+func (d *decoder) text() string {
+	n := d.count()
+	s := string(d.rest[:n])
+	d.rest = d.rest[n:]
+	return s
+}
+
+// ordinal encodes n so that keys sort as numbers do.
+func ordinal(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }

@@ -1,0 +1,125 @@
+package embedded
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// Writes that no one waits for are committed after lazyCommit, or once there
+	// are maxPendingWrites, since the open transaction is held in memory.
+	lazyCommit       = 200 * time.Millisecond
+	maxPendingWrites = 2000
+	// releaseEvery is how often the file's pages are let go of.
+	releaseEvery = 100 * time.Millisecond
+)
+
+// A committer has the signals by which writers and the committing goroutine meet.
+type committer struct {
+	// next is the commit that will hold every write made so far.
+	next             *atomic.Pointer[commit]
+	touched, hurried chan struct{}
+	released         time.Time
+}
+
+type commit struct {
+	done chan struct{}
+	err  error
+}
+
+func newCommitter() committer {
+	c := committer{next: new(atomic.Pointer[commit]), touched: make(chan struct{}, 1), hurried: make(chan struct{}, 1)}
+	c.next.Store(&commit{done: make(chan struct{})})
+	return c
+}
+
+func (c *committer) touch() { signal(c.touched) }
+func (c *committer) hurry() { signal(c.hurried) }
+
+// abandon fails every wait from now on.
+func (c *committer) abandon(err error) {
+	last := c.next.Load()
+	if last.err == nil {
+		last.err = err
+		close(last.done)
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// durable returns a function that waits until the writes made so far are on disk.
+func (c *committer) durable() func(context.Context) error {
+	holding := c.next.Load()
+	return func(ctx context.Context) error {
+		select {
+		case <-holding.done:
+			return holding.err
+		default:
+		}
+		c.hurry()
+		select {
+		case <-holding.done:
+			return holding.err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *Store) keepCommitting(ctx context.Context) {
+	for {
+		select {
+		case <-s.hurried:
+		case <-s.touched:
+			select {
+			case <-s.hurried:
+			case <-time.After(lazyCommit):
+			case <-ctx.Done():
+			}
+		case <-ctx.Done():
+			return
+		}
+		runtime.Gosched() // let those about to write share this commit
+		_ = s.commit()    // every later call returns the error
+	}
+}
+
+func (s *Store) commit() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.next.Swap(&commit{done: make(chan struct{})})
+	defer close(c.done)
+	if s.failure == nil {
+		if err := s.flush(); err != nil {
+			// Memory is now ahead of the file, so nothing more may be acted on.
+			s.failure = fmt.Errorf("writing %s: %w", s.db.Path(), err)
+		}
+	}
+	c.err = s.failure
+	return c.err
+}
+
+func (s *Store) flush() error {
+	saved, err := s.gates.save(s.tx)
+	if err != nil || saved+s.writes == 0 {
+		return err
+	}
+	tx := s.tx
+	s.tx, s.writes = nil, 0
+	if err := tx.Commit(); err != nil {
+		return err
+	}
+	if s.tx, err = s.db.Begin(true); err == nil && time.Since(s.released) > releaseEvery {
+		s.released = time.Now()
+		releasePages(s.db.Info().Data, s.tx.Size())
+	}
+	return err
+}

@@ -1,0 +1,41 @@
+package embedded
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/ledger"
+)
+
+// A Backlog names a queue with its lines and its DLQ. All backlogs in a store
+// share the jobs' records and the gates.
+type Backlog string
+
+const (
+	// Served is the backlog of a server. It lasts until its jobs have finished.
+	Served Backlog = "serve"
+	// Scratch is emptied each time it is opened. A run fills it from its file,
+	// so that an interrupted run of another file makes no call.
+	Scratch Backlog = "run"
+)
+
+// Options returns the parts of an engine that the store provides. Call it once.
+func (s *Store) Options(b Backlog) (engine.Options, error) {
+	jobs, letters := string(b), string(b)+"-dead"
+	if b == Scratch {
+		if err := s.Drop(jobs, letters); err != nil {
+			return engine.Options{}, err
+		}
+	}
+	records, err1 := s.Shelf("records")
+	lines, err2 := s.Shelf(jobs)
+	queue, err3 := s.Queue(jobs)
+	dlq, err4 := s.Queue(letters)
+	return engine.Options{
+		Ledger: &ledger.Ledger{Records: records, Lines: lines, Notes: records, Now: time.Now},
+		Gates:  s.gates, Queue: queue, DLQ: dlq, Host: engine.InProcess,
+		Stamp: math.MaxInt64, // no one else has the file, so the configuration always wins
+	}, errors.Join(err1, err2, err3, err4)
+}

@@ -1,0 +1,55 @@
+package embedded
+
+import (
+	"container/heap"
+	"time"
+)
+
+type hiddenMessage struct {
+	seq      uint64
+	until    time.Time
+	receives int
+	index    int
+}
+
+// hide keeps a message from being delivered until an instant.
+func (q *Queue) hide(seq uint64, until time.Time) *hiddenMessage {
+	h := q.bySeq[seq]
+	if h == nil {
+		h = &hiddenMessage{seq: seq, until: until}
+		q.bySeq[seq] = h
+		heap.Push(&q.hidden, h)
+		return h
+	}
+	h.until = until
+	heap.Fix(&q.hidden, h.index)
+	return h
+}
+
+// hiddenMessages is a heap, with the first to come out of hiding on top.
+type hiddenMessages []*hiddenMessage
+
+func (m hiddenMessages) Len() int { return len(m) }
+
+func (m hiddenMessages) Less(i, j int) bool {
+	if m[i].until.Equal(m[j].until) {
+		return m[i].seq < m[j].seq
+	}
+	return m[i].until.Before(m[j].until)
+}
+
+func (m hiddenMessages) Swap(i, j int) {
+	m[i], m[j] = m[j], m[i]
+	m[i].index, m[j].index = i, j
+}
+
+func (m *hiddenMessages) Push(x any) {
+	h := x.(*hiddenMessage)
+	h.index, *m = len(*m), append(*m, h)
+}
+
+func (m *hiddenMessages) Pop() any {
+	last := (*m)[len(*m)-1]
+	*m = (*m)[:len(*m)-1]
+	return last
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package embedded
+
+func releasePages(uintptr, int64) {}

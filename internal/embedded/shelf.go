@@ -1,0 +1,241 @@
+package embedded
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"iter"
+	"strings"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/shelf"
+)
+
+// pageSize is how many items a long walk reads before it lets others in.
+const pageSize = 500
+
+// Shelf is a [shelf.Shelf].
+type Shelf struct {
+	store *Store
+	// items maps Part NUL Sort to an item. wakes has a key for each item with a
+	// Wake: that instant, then the item's key.
+	items, wakes []byte
+}
+
+func itemsBucket(name string) []byte { return []byte("items/" + name) }
+func wakesBucket(name string) []byte { return []byte("wakes/" + name) }
+
+// Shelf opens the shelf of that name.
+func (s *Store) Shelf(name string) (*Shelf, error) {
+	sh := &Shelf{store: s, items: itemsBucket(name), wakes: wakesBucket(name)}
+	return sh, s.write(1, func(tx *bbolt.Tx) error {
+		s.shelves = append(s.shelves, sh)
+		if _, err := tx.CreateBucketIfNotExists(sh.items); err != nil {
+			return err
+		}
+		_, err := tx.CreateBucketIfNotExists(sh.wakes)
+		return err
+	})
+}
+
+func itemKey(k shelf.Key) []byte { return []byte(k.Part + "\x00" + k.Sort) }
+
+func wakeKey(it *shelf.Item) []byte { return append(ordinal(uint64(it.Wake)), itemKey(it.Key)...) }
+
+func keyOf(raw []byte) shelf.Key {
+	part, sort, _ := strings.Cut(string(raw), "\x00")
+	return shelf.Key{Part: part, Sort: sort}
+}
+
+// decodeItem leaves the item's Value in the transaction's memory.
+func decodeItem(key shelf.Key, raw []byte) (shelf.Item, error) {
+	if raw == nil {
+		return shelf.Item{Key: key}, nil
+	}
+	d := decoder{rest: raw}
+	it := shelf.Item{Key: key, Rev: d.int(), Wake: gate.Instant(d.int()), Expires: gate.Instant(d.int())}
+	it.Value = d.rest
+	return it, d.err
+}
+
+func (s *Shelf) get(tx *bbolt.Tx, key shelf.Key) (shelf.Item, error) {
+	return decodeItem(key, tx.Bucket(s.items).Get(itemKey(key)))
+}
+
+// replace stores next in place of old, or removes old if next is nil.
+func (s *Shelf) replace(tx *bbolt.Tx, old, next *shelf.Item) error {
+	if old.Wake != 0 {
+		if err := tx.Bucket(s.wakes).Delete(wakeKey(old)); err != nil {
+			return err
+		}
+	}
+	if next == nil {
+		return tx.Bucket(s.items).Delete(itemKey(old.Key))
+	}
+	if next.Wake != 0 {
+		if err := tx.Bucket(s.wakes).Put(wakeKey(next), []byte{}); err != nil {
+			return err
+		}
+	}
+	e := make(encoder, 0, 3*binary.MaxVarintLen64+len(next.Value))
+	e.int(next.Rev)
+	e.int(int64(next.Wake))
+	e.int(int64(next.Expires))
+	return tx.Bucket(s.items).Put(itemKey(next.Key), append(e, next.Value...))
+}
+
+// Get implements [shelf.Shelf].
+func (s *Shelf) Get(_ context.Context, key shelf.Key) (it shelf.Item, err error) {
+	err = s.store.read(func(tx *bbolt.Tx) error {
+		it, err = s.get(tx, key)
+		it.Value = bytes.Clone(it.Value)
+		return err
+	})
+	return it, err
+}
+
+// Swap implements [shelf.Shelf].
+func (s *Shelf) Swap(_ context.Context, next shelf.Item, rev int64) (current shelf.Item, swapped bool, err error) {
+	err = s.store.write(1, func(tx *bbolt.Tx) error {
+		old, err := s.get(tx, next.Key)
+		if err != nil || old.Rev != rev {
+			current, swapped = old, old.Rev == next.Rev && bytes.Equal(old.Value, next.Value)
+			current.Value = bytes.Clone(old.Value)
+			return err
+		}
+		current, swapped = next, true
+		return s.replace(tx, &old, &next)
+	})
+	return current, swapped && err == nil, err
+}
+
+// Put implements [shelf.Shelf].
+func (s *Shelf) Put(_ context.Context, items []shelf.Item) error {
+	return s.store.write(len(items), func(tx *bbolt.Tx) error {
+		for i := range items {
+			old, err := s.get(tx, items[i].Key)
+			if err == nil {
+				err = s.replace(tx, &old, &items[i])
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Delete implements [shelf.Shelf].
+func (s *Shelf) Delete(_ context.Context, key shelf.Key, rev int64) (deleted bool, err error) {
+	err = s.store.write(1, func(tx *bbolt.Tx) error {
+		old, err := s.get(tx, key)
+		if deleted = old.Value != nil && (rev == shelf.AnyRev || rev == old.Rev); err != nil || !deleted {
+			return err
+		}
+		return s.replace(tx, &old, nil)
+	})
+	return deleted && err == nil, err
+}
+
+// Add implements [shelf.Shelf].
+func (s *Shelf) Add(_ context.Context, key shelf.Key, n int64) error {
+	return s.store.write(1, func(tx *bbolt.Tx) error {
+		old, err := s.get(tx, key)
+		if err != nil {
+			return err
+		}
+		return s.replace(tx, &old, &shelf.Item{Key: key, Rev: old.Rev + n})
+	})
+}
+
+// List implements [shelf.Shelf].
+func (s *Shelf) List(_ context.Context, part, after string, limit int) ([]shelf.Item, error) {
+	return s.page(itemKey(shelf.Key{Part: part}), itemKey(shelf.Key{Part: part, Sort: after}), limit)
+}
+
+// page reads up to limit items whose keys start with prefix and come after a key.
+func (s *Shelf) page(prefix, after []byte, limit int) (items []shelf.Item, err error) {
+	err = s.store.read(func(tx *bbolt.Tx) error {
+		for key, raw := range walk(tx.Bucket(s.items), after) {
+			if !bytes.HasPrefix(key, prefix) || len(items) == limit {
+				break
+			}
+			it, err := decodeItem(keyOf(key), bytes.Clone(raw))
+			if err != nil {
+				return err
+			}
+			items = append(items, it)
+		}
+		return nil
+	})
+	return items, err
+}
+
+// walk yields a bucket's entries whose keys come after the given one.
+func walk(bucket *bbolt.Bucket, after []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		c := bucket.Cursor()
+		key, value := c.Seek(append(bytes.Clone(after), 0))
+		for key != nil && yield(key, value) {
+			key, value = c.Next()
+		}
+	}
+}
+
+// Scan implements [shelf.Shelf].
+func (s *Shelf) Scan(_ context.Context, prefix string) iter.Seq2[shelf.Item, error] {
+	return pages(func(last *shelf.Item) ([]shelf.Item, error) {
+		if last == nil {
+			return s.page([]byte(prefix), []byte(prefix), pageSize)
+		}
+		return s.page([]byte(prefix), itemKey(last.Key), pageSize)
+	})
+}
+
+// Due implements [shelf.Shelf].
+func (s *Shelf) Due(_ context.Context, until gate.Instant) iter.Seq2[shelf.Item, error] {
+	return pages(func(last *shelf.Item) (items []shelf.Item, err error) {
+		var after []byte
+		if last != nil {
+			after = wakeKey(last)
+		}
+		err = s.store.read(func(tx *bbolt.Tx) error {
+			for key := range walk(tx.Bucket(s.wakes), after) {
+				wake := gate.Instant(binary.BigEndian.Uint64(key))
+				if wake > until || len(items) == pageSize {
+					break
+				}
+				items = append(items, shelf.Item{Key: keyOf(key[8:]), Wake: wake})
+			}
+			return nil
+		})
+		return items, err
+	})
+}
+
+// pages yields the items of one page after another, holding no lock meanwhile.
+func pages(read func(last *shelf.Item) ([]shelf.Item, error)) iter.Seq2[shelf.Item, error] {
+	return func(yield func(shelf.Item, error) bool) {
+		for last := (*shelf.Item)(nil); ; {
+			items, err := read(last)
+			if err != nil {
+				yield(shelf.Item{}, err)
+				return
+			}
+			for _, it := range items {
+				if !yield(it, nil) {
+					return
+				}
+			}
+			if len(items) < pageSize {
+				return
+			}
+			last = &items[len(items)-1]
+		}
+	}
+}
+
+// Sync implements [shelf.Shelf].
+func (s *Shelf) Sync(ctx context.Context) error { return s.store.durable()(ctx) }

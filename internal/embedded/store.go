@@ -1,0 +1,154 @@
+// Package embedded keeps the queue, the ledger and the gates of one process in
+// a single crash-safe file.
+//
+// All writes go into one open transaction, where they are seen at once. Whoever
+// needs a write to be durable waits for the next commit, which everyone waiting
+// shares. So a crash loses only a tail of writes that no one had acted on.
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+const (
+	fileName = "sluice.db"
+	format   = 1
+	// lockRetry is how long one try to lock the file lasts.
+	lockRetry = 200 * time.Millisecond
+)
+
+var (
+	metaBucket = []byte("meta")
+	formatKey  = []byte("format")
+	errClosed  = errors.New("the embedded store is closed")
+)
+
+// A Store is an open file. Only one process can have it open.
+type Store struct {
+	db    *bbolt.DB
+	gates *Gates
+
+	// mu guards the open transaction and all that is kept beside it.
+	mu      sync.Mutex
+	tx      *bbolt.Tx
+	writes  int
+	failure error // once set, nothing more is read or written
+	shelves []*Shelf
+
+	committer
+	stop    context.CancelFunc
+	stopped sync.WaitGroup
+}
+
+// Open opens the store in dir, making both if need be. If another process has
+// it open, Open calls waiting once, and waits.
+func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, fileName)
+	options := &bbolt.Options{Timeout: lockRetry, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true}
+	db, err := bbolt.Open(path, 0o600, options)
+	if errors.Is(err, bolterrors.ErrTimeout) && waiting != nil {
+		waiting()
+	}
+	for errors.Is(err, bolterrors.ErrTimeout) {
+		if err = ctx.Err(); err == nil {
+			db, err = bbolt.Open(path, 0o600, options)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	s := &Store{db: db, committer: newCommitter()}
+	if err := s.begin(); err != nil {
+		if s.tx != nil {
+			_ = s.tx.Rollback()
+		}
+		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), db.Close())
+	}
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	s.stop = stop
+	s.stopped.Go(func() { s.keepCommitting(background) })
+	s.stopped.Go(func() { s.keepSweeping(background) })
+	return s, nil
+}
+
+func (s *Store) begin() (err error) {
+	if s.tx, err = s.db.Begin(true); err != nil {
+		return err
+	}
+	meta, err := s.tx.CreateBucketIfNotExists(metaBucket)
+	if err != nil {
+		return err
+	}
+	if stored, _ := strconv.Atoi(string(meta.Get(formatKey))); stored > format {
+		return fmt.Errorf("it has format %d, and this release reads up to %d: upgrade", stored, format)
+	}
+	if err := meta.Put(formatKey, []byte(strconv.Itoa(format))); err != nil {
+		return err
+	}
+	s.gates, err = loadGates(s)
+	return err
+}
+
+// Close commits what is left and closes the file.
+func (s *Store) Close() error {
+	s.stop()
+	s.stopped.Wait()
+	err := s.commit()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure = errClosed; s.tx != nil {
+		err = errors.Join(err, s.tx.Rollback())
+		s.tx = nil
+	}
+	s.abandon(errClosed)
+	return errors.Join(err, s.db.Close())
+}
+
+// read runs look on the open transaction. What it finds there is valid only
+// until it returns.
+func (s *Store) read(look func(tx *bbolt.Tx) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure != nil {
+		return s.failure
+	}
+	return look(s.tx)
+}
+
+// write runs change, which makes about n writes, on the open transaction.
+func (s *Store) write(n int, change func(tx *bbolt.Tx) error) error {
+	return s.read(func(tx *bbolt.Tx) error {
+		s.writes += n
+		if s.touch(); s.writes >= maxPendingWrites {
+			s.hurry()
+		}
+		return change(tx)
+	})
+}
+
+// Drop deletes the shelves and queues of these names. Call it before opening them.
+func (s *Store) Drop(names ...string) error {
+	return s.write(1, func(tx *bbolt.Tx) error {
+		for _, name := range names {
+			for _, bucket := range [][]byte{itemsBucket(name), wakesBucket(name), queueBucket(name)} {
+				if err := tx.DeleteBucket(bucket); err != nil && !errors.Is(err, bolterrors.ErrBucketNotFound) {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
