@@ -2,6 +2,7 @@ package memgate
 
 import (
 	"iter"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -17,20 +18,20 @@ const chainCount = maxBusy / 2
 // that another has written. So the fields are laid out to put what a decision
 // writes in one line: the end of State, the lock, and the start of first.
 type entry struct {
+	gate.State
+	sync.Mutex // guards all but hash, key and next
+	// used is when the key was last asked for, or gone.
+	used gate.Instant
+	// first backs State.Meters while there is only one.
+	first [1]gate.Meter
+
 	hash uint64
 	key  string
 	next atomic.Pointer[entry]
-	// gone says that the entry was packed or dropped.
-	gone bool
-	_    [16]byte
-
-	gate.State
-	sync.Mutex // guards all but hash, key and next
-	used       gate.Instant
-	// first backs State.Meters while there is only one.
-	first [1]gate.Meter
-	_     [40]byte // to a size that the allocator aligns
 }
+
+// gone marks an entry that was packed or dropped.
+const gone gate.Instant = math.MinInt64
 
 // busy is a small hash table of entries. Unlike a map it can be read without a
 // lock, and can use the hash that chose its shard. Changes need the shard's lock.
@@ -72,7 +73,7 @@ func (b *busy) remove(e *entry) {
 		link = &link.Load().next
 	}
 	link.Store(e.next.Load())
-	e.gone = true
+	e.used = gone
 	b.len--
 }
 

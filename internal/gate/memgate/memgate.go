@@ -57,7 +57,7 @@ func (s *Store) lock(key string, create bool, now gate.Instant) *entry {
 	hash := maphash.String(s.seed, key)
 	sh := &s.shards[hash&uint64(len(s.shards)-1)]
 	if e := sh.busy.get(hash, key); e != nil {
-		if e.Lock(); !e.gone {
+		if e.Lock(); e.used != gone {
 			e.used = now
 			return e
 		}

@@ -125,6 +125,6 @@ func TestADecisionWritesOneCacheLine(t *testing.T) {
 	from := unsafe.Offsetof(e.State) + unsafe.Offsetof(e.State.Until)
 	to := unsafe.Offsetof(e.first) + unsafe.Offsetof(e.first[0].Buckets) - 1
 	if unsafe.Sizeof(uintptr(0)) == 8 && (from/line != to/line || unsafe.Sizeof(e)%line != 0) {
-		t.Errorf("bytes %d to %d of %d are written: adjust entry's padding", from, to, unsafe.Sizeof(e))
+		t.Errorf("bytes %d to %d of %d are written: reorder entry's fields", from, to, unsafe.Sizeof(e))
 	}
 }
