@@ -54,11 +54,16 @@ func (l *Limit) WindowEnd(at Instant) Instant {
 }
 
 // midnight is the first instant of a local day. Where the clocks skip
-// midnight, time.Date answers with the evening before.
+// midnight, time.Date may answer with the evening before; where they repeat it,
+// with the second one.
 func midnight(y int, m time.Month, d int, zone *time.Location) Instant {
 	t := time.Date(y, m, d, 0, 0, 0, 0, zone)
 	if t.Hour() > 12 {
 		_, t = t.ZoneBounds()
+	} else if before := t.Add(-time.Second); before.Day() == t.Day() {
+		_, summer := before.Zone()
+		_, winter := t.Zone()
+		t = t.Add(time.Duration(winter-summer) * time.Second)
 	}
 	return At(t)
 }

@@ -47,7 +47,9 @@ func allowance(l *gate.Limit, first, last gate.Instant, largest int64, jitter ti
 		return l.Amount, last < l.WindowEnd(first)
 	case gate.TokenBucket, gate.LeakyBucket:
 		regained := func(d time.Duration) int64 { return int64(float64(d) * float64(l.Amount) / float64(l.Period)) }
-		const rounding = 2 * time.Microsecond // the gate keeps whole microseconds
+		// The gate keeps whole microseconds, so it may be early by one for each unit
+		// of the burst, and by half a unit at most.
+		rounding := min(time.Duration(l.Burst)*time.Microsecond, l.Period/time.Duration(2*l.Amount)) + 2*time.Microsecond
 		return max(l.Burst+regained(span+rounding), largest+regained(span+jitter+rounding)), true
 	}
 	return l.Amount, span < l.Period
