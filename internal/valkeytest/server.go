@@ -117,6 +117,7 @@ func (s *Server) try(command []string) (valkey.ValkeyMessage, error) {
 	client, err := valkey.NewClient(valkey.ClientOption{
 		InitAddress: []string{s.Addr}, Password: s.password, TLSConfig: s.tls,
 		ForceSingleClient: true, PipelineMultiplex: -1, DisableCache: true, DisableRetry: true,
+		ReadBufferEachConn: 4096, WriteBufferEachConn: 4096, RingScaleEachConn: 2, // it sends one command
 	})
 	if client != nil {
 		defer client.Close()

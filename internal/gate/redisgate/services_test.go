@@ -19,6 +19,15 @@ func TestConformanceOnValkey(t *testing.T) { conform(t, valkeytest.Start(t).URL+
 
 func TestScriptAgreesWithGoOnValkey(t *testing.T) { agree(t, valkeytest.Start(t).URL, 300) }
 
+func TestBatchOnValkey(t *testing.T) {
+	server := valkeytest.Start(t)
+	server.Do("LPUSH", "sluice:list", "not a string")
+	batchAnswersEachCall(t, open(t, server.URL))
+	if got := server.Info("cmdstat_eval"); !strings.HasPrefix(got, "calls=1,") {
+		t.Errorf("EVAL: %s, want one call for the whole batch", got)
+	}
+}
+
 func TestTLSWithAPassword(t *testing.T) {
 	server := valkeytest.StartTLS(t, "p@ss/w#rd")
 	conform(t, server.URL)

@@ -24,6 +24,9 @@ const (
 	defaultTimeout = 5 * time.Second
 	// bufferSize holds a few hundred commands; the client's default is eight times that.
 	bufferSize = 64 << 10
+	// flushEvery spaces the writes to a busy connection, so that each carries more
+	// commands. A lone caller is not held up.
+	flushEvery = 40 * time.Microsecond
 )
 
 var urlOptions = []string{"addr", "ca_file", "db", "master_set", "prefix", "sentinel_password", "sentinel_username", "timeout"}
@@ -48,7 +51,7 @@ func parseURL(text string) (*target, error) {
 			MasterSet: query.Get("master_set"),
 			Username:  query.Get("sentinel_username"), Password: query.Get("sentinel_password"),
 		},
-		DisableRetry: true, DisableCache: true,
+		DisableRetry: true, DisableCache: true, MaxFlushDelay: flushEvery,
 		PipelineMultiplex:  -1, // one connection a node: the server runs one script at a time
 		ReadBufferEachConn: bufferSize, WriteBufferEachConn: bufferSize,
 	}}
