@@ -14,10 +14,11 @@ import (
 // configuration could never send. It changes nothing but an empty j.API, which
 // it fills in if there is only one. It does not repeat [job.Job.Check].
 func (c *Config) Admit(j *job.Job) (*API, error) {
-	a, err := c.apiOf(j)
+	a, err := c.Find(j.API)
 	if err != nil {
 		return nil, err
 	}
+	j.API = a.Name
 	for _, check := range [...]func(*API, *job.Job) error{
 		(*API).admitKey, (*API).admitHeaders, (*API).admitQuery, (*API).admitCosts,
 	} {
@@ -37,19 +38,21 @@ func refuse(field, format string, args ...any) error {
 	return &job.Error{Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
-func (c *Config) apiOf(j *job.Job) (*API, error) {
-	if j.API == "" && len(c.APIs) == 1 {
-		for name := range c.APIs {
-			j.API = name
+// Find returns the API of that name, or for no name the only one there is. The
+// error is a *job.Error.
+func (c *Config) Find(name string) (*API, error) {
+	if name == "" && len(c.APIs) == 1 {
+		for _, only := range c.APIs {
+			return only, nil
 		}
 	}
-	if a, ok := c.APIs[j.API]; ok {
+	if a, ok := c.APIs[name]; ok {
 		return a, nil
 	}
-	if j.API == "" {
+	if name == "" {
 		return nil, refuse("api", "%s", c.whichAPI())
 	}
-	return nil, refuse("api", "%s", unknown("API", j.API, c.APIs))
+	return nil, refuse("api", "%s", unknown("API", name, c.APIs))
 }
 
 func (c *Config) whichAPI() string {

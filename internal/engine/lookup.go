@@ -11,13 +11,12 @@ import (
 
 // Find returns a job's record. Its API may be left out if there is only one.
 func (e *Engine) Find(ctx context.Context, ref job.Ref) (*ledger.Record, error) {
-	if ref.API == "" && len(e.o.Config.APIs) != 1 {
-		return nil, &Rejection{Err: &job.Error{Field: "api", Message: "is needed, since there are several"}}
-	}
-	for name := range e.o.Config.APIs {
-		if ref.API == "" {
-			ref.API = name
+	if ref.API == "" { // a named one need not be configured any more
+		api, err := e.o.Config.Find("")
+		if err != nil {
+			return nil, &Rejection{Err: err}
 		}
+		ref.API = api.Name
 	}
 	if err := (&job.Job{API: ref.API, Key: ref.Key, ID: ref.ID, Path: "/"}).Check(); err != nil {
 		return nil, &Rejection{Err: err}

@@ -109,3 +109,10 @@ func (f *Forecast) Standing() (own, shared Standing) {
 func (s shadow) standing() Standing {
 	return Standing{Terms: s.inForce(s.control), Control: s.control, State: s.state}
 }
+
+// AllKeys returns a forecast of its own in which only the API's gate binds.
+func (f *Forecast) AllKeys() *Forecast {
+	shared := *f.shared.view
+	shared.state = shared.state.Clone()
+	return &Forecast{own: shadow{view: level{}.unused(f.taken)}, shared: shadow{f.shared.level, &shared}, taken: f.taken}
+}

@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/rules"
+)
+
+type checkFlags struct {
+	config, rules string
+	file          fileFlags
+}
+
+func checkCommand() *cobra.Command {
+	var f checkFlags
+	cmd := &cobra.Command{
+		Use:   "check [FILE]",
+		Short: "Check the configuration, rules or a job file, and send nothing",
+		Long: `Check the configuration with the loader that production uses, and the jobs in
+FILE if one is named. With only --rules, no configuration is needed.
+
+Exit status: 0 if all is well, 2 if not.`,
+		Example: `  sluice check
+  sluice check jobs.jsonl
+  sluice check --rules rules/`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return usageError(f.check(cmd, args)) },
+	}
+	addConfigFlag(cmd, &f.config)
+	cmd.Flags().StringVar(&f.rules, "rules", "", "`path` of a file or folder of inbound rules, in Envoy's format")
+	f.file.add(cmd)
+	return cmd
+}
+
+func (f *checkFlags) check(cmd *cobra.Command, files []string) error {
+	out := cmd.OutOrStdout()
+	var rulesErr error
+	if f.rules != "" {
+		rulesErr = checkRules(out, f.rules)
+		if !cmd.Flags().Changed("config") && len(files) == 0 {
+			return rulesErr
+		}
+	}
+	c, err := loadConfig(f.config)
+	if err != nil {
+		return errors.Join(rulesErr, err)
+	}
+	describe(out, f.config, c)
+	for _, path := range files {
+		file, err := f.file.read(cmd.InOrStdin(), path, admitter(c))
+		if err != nil {
+			return errors.Join(rulesErr, err)
+		}
+		fmt.Fprintf(out, "%s is valid: %s\n", file.name, count(file.size, "job"))
+		file.Close()
+	}
+	return rulesErr
+}
+
+func checkRules(out io.Writer, path string) error {
+	set, err := rules.Load(path)
+	if err != nil {
+		return err
+	}
+	domains, n := set.Size()
+	fmt.Fprintf(out, "%s is valid: %s in %s\n", path, count(n, "rule"), count(domains, "domain"))
+	return nil
+}
+
+// describe shows the limits as they were understood.
+func describe(out io.Writer, path string, c *config.Config) {
+	fmt.Fprintf(out, "%s is valid\n", path)
+	for _, name := range slices.Sorted(maps.Keys(c.APIs)) {
+		api := c.APIs[name]
+		var parts []string
+		if own := (control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency}).String(); own != "" {
+			parts = append(parts, own+" for each key")
+		}
+		if len(api.Shared) > 0 {
+			parts = append(parts, control.Terms{Limits: api.Shared}.String()+" for all keys together")
+		}
+		if len(api.Keys) > 0 {
+			parts = append(parts, "other limits for "+count(len(api.Keys), "named key"))
+		}
+		fmt.Fprintf(out, "  %s: %s\n", name, strings.Join(parts, "; "))
+	}
+}

@@ -1,0 +1,230 @@
+package cli
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobfile"
+)
+
+// maxMistakes is how many of a file's mistakes are listed.
+const maxMistakes = 20
+
+// fileFlags say how run and send read a job file.
+type fileFlags struct {
+	jobfile.Options
+	body, metadata string
+}
+
+func (f *fileFlags) add(cmd *cobra.Command) {
+	flags, r := cmd.Flags(), &f.Route
+	flags.StringVar(&r.Path, "path", "", "make a job of each row or object, with this path `template`, such as '/contacts/{id}'")
+	flags.StringVar(&r.Method, "method", "", "`template` for the method")
+	flags.StringVar(&r.API, "api", "", "`template` for the API's name")
+	flags.StringVar(&r.Key, "key", "", "`template` for the key")
+	flags.StringVar(&r.ID, "id", "", "`template` for the id")
+	flags.StringVar(&f.body, "body", "", "`template` for the body, such as '{\"name\": \"{name}\"}'")
+	flags.StringVar(&f.metadata, "metadata", "", "`template` for the metadata that comes back with the result")
+	flags.StringVar(&f.Format, "format", "", "json or csv (default: worked out from the file)")
+	flags.StringVar(&f.Delimiter, "delimiter", "", "a CSV file's delimiter: one `character`, or tab")
+	flags.StringVar(&f.Encoding, "encoding", "", "the file's `encoding`, such as windows-1251, if it is not Unicode")
+	flags.IntVar(&f.HeaderLine, "header-line", 0, "the `line` of a CSV file that names its columns")
+}
+
+// valueTemplate reads a flag as JSON, or else as text with placeholders.
+func valueTemplate(flag, text string) (json.RawMessage, error) {
+	switch trimmed := strings.TrimSpace(text); {
+	case text == "":
+		return nil, nil
+	case json.Valid([]byte(text)):
+		return json.RawMessage(text), nil
+	case strings.HasPrefix(trimmed, "[") || (strings.HasPrefix(trimmed, "{") && strings.Contains(trimmed, `"`)):
+		return nil, fmt.Errorf(`%s is not valid JSON: put each placeholder in quotes, as in {"total": "{total:json}"}`, flag)
+	}
+	return job.AppendString(nil, text), nil
+}
+
+// A jobFile is a file whose every job has been checked. The jobs wait in a
+// temporary file, so that memory does not grow with them and standard input can
+// be read twice.
+type jobFile struct {
+	name string
+	// size counts the jobs, each id once.
+	size  int
+	spool *os.File
+	// origin tells this file's jobs from identical ones in other files.
+	origin string
+}
+
+// A fingerprint stands for a longer text in a map of many.
+type fingerprint [12]byte
+
+func fingerprintOf(texts ...string) fingerprint {
+	sum := sha256.Sum256([]byte(strings.Join(texts, "\x00")))
+	return fingerprint(sum[:])
+}
+
+func fingerprintRef(r job.Ref) fingerprint { return fingerprintOf(r.API, r.Key, r.ID) }
+
+// read checks the file at path, or standard input for "-", with admit as one more
+// check of each job. Its error lists the mistakes. Close the result.
+func (f *fileFlags) read(stdin io.Reader, path string, admit func(*job.Job) error) (_ *jobFile, err error) {
+	options := f.Options
+	var bodyErr, metadataErr error
+	options.Route.Body, bodyErr = valueTemplate("--body", f.body)
+	options.Route.Metadata, metadataErr = valueTemplate("--metadata", f.metadata)
+	if err := errors.Join(bodyErr, metadataErr); err != nil {
+		return nil, usageError(err)
+	}
+	file, in := &jobFile{name: "standard input"}, stdin
+	if path != "-" {
+		opened, err := os.Open(path)
+		if err != nil {
+			return nil, usageError(err)
+		}
+		defer opened.Close()
+		file.name, file.origin, in = path, identify(opened), opened
+	}
+	if file.spool, err = os.CreateTemp("", "sluice-jobs-"); err != nil {
+		return nil, err
+	}
+	_ = os.Remove(file.spool.Name()) // at once where the system allows, so that a kill leaves nothing
+	if err := file.fill(jobfile.Read(file.name, in, options), admit); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// identify names a regular file, wherever the command is run from. A pipe has no name.
+func identify(file *os.File) string {
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	path, err := filepath.Abs(file.Name())
+	if resolved, linkErr := filepath.EvalSymlinks(path); err == nil && linkErr == nil {
+		return resolved
+	}
+	return path
+}
+
+func (f *jobFile) fill(entries iter.Seq2[jobfile.Entry, error], admit func(*job.Job) error) error {
+	type first struct {
+		content fingerprint
+		line    int
+	}
+	var mistakes []error
+	var line []byte
+	seen, content, spool := map[fingerprint]first{}, sha256.New(), bufio.NewWriter(f.spool)
+	for entry, err := range entries {
+		j := &entry.Job
+		if err == nil {
+			err = f.at(entry.Line, admit(j))
+		}
+		if err == nil && j.ID != "" {
+			ref, this := fingerprintRef(j.Ref()), first{fingerprintOf(j.Digest()), entry.Line}
+			if earlier, twice := seen[ref]; !twice {
+				seen[ref] = this
+			} else if earlier.content == this.content {
+				continue
+			} else {
+				err = f.at(entry.Line, fmt.Errorf("id: %q is also on line %d, with other content", j.ID, earlier.line))
+			}
+		}
+		if err != nil {
+			if mistakes = append(mistakes, err); len(mistakes) == maxMistakes {
+				mistakes = append(mistakes, errors.New("stopped reading there"))
+				break
+			}
+			continue
+		}
+		line = append(j.AppendJSON(line[:0]), '\n')
+		content.Write(line)
+		fmt.Fprintf(spool, "%d %s", entry.Line, line) // Flush reports an error
+		f.size++
+	}
+	if len(mistakes) > 0 {
+		return usageError(errors.Join(append(mistakes, errors.New("nothing was sent"))...))
+	}
+	if f.origin == "" {
+		f.origin = string(content.Sum(nil))
+	}
+	return spool.Flush()
+}
+
+// at places an error, unless it is nil, on a line of the file.
+func (f *jobFile) at(line int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &jobfile.Error{Name: f.name, Line: line, Err: err}
+}
+
+// A batch is some of a file's jobs, and the line of each.
+type batch struct {
+	jobs  []job.Job
+	lines []int
+}
+
+// batches yields the jobs from the start, at most maxJobs and, unless there is
+// only one, maxBytes at a time. A job without an id gets one from the file's
+// origin, its content and how many like it came before. So the same file gives
+// the same ids, also after other lines have been edited.
+func (f *jobFile) batches(maxJobs, maxBytes int) iter.Seq2[batch, error] {
+	return func(yield func(batch, error) bool) {
+		var b batch
+		size, alike := 0, map[fingerprint]int{}
+		spool := bufio.NewReader(io.NewSectionReader(f.spool, 0, 1<<62))
+		for range f.size {
+			j, line, n, err := readSpooled(spool)
+			if err != nil {
+				yield(batch{}, fmt.Errorf("reading back the jobs of %s: %w", f.name, err))
+				return
+			}
+			if j.ID == "" {
+				like := fingerprintOf(f.origin, j.API, j.Key, j.Digest(), j.TaskToken)
+				alike[like]++
+				j.ID = fmt.Sprintf("%s-%d", hex.EncodeToString(like[:8]), alike[like])
+			}
+			if len(b.jobs) == maxJobs || (len(b.jobs) > 0 && size+n > maxBytes) {
+				if !yield(b, nil) {
+					return
+				}
+				b, size = batch{}, 0
+			}
+			b.jobs, b.lines, size = append(b.jobs, j), append(b.lines, line), size+n
+		}
+		if len(b.jobs) > 0 {
+			yield(b, nil)
+		}
+	}
+}
+
+func readSpooled(spool *bufio.Reader) (j job.Job, line, size int, err error) {
+	if _, err := fmt.Fscan(spool, &line); err != nil {
+		return job.Job{}, 0, 0, err
+	}
+	data, err := spool.ReadBytes('\n')
+	if err == nil {
+		j, err = job.Parse(data)
+	}
+	return j, line, len(data), err
+}
+
+// Close removes the temporary file.
+func (f *jobFile) Close() {
+	f.spool.Close()
+	_ = os.Remove(f.spool.Name()) // gone already, except on Windows
+}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// repeatAfter is how long a warning is not repeated for. A store's outage would
+// otherwise warn once for each job.
+const repeatAfter = 10 * time.Second
+
+// plainLog returns a logger that prints warnings as sentences, for people.
+func plainLog(w io.Writer) *slog.Logger {
+	return slog.New(&plainHandler{w: w, printed: map[string]time.Time{}})
+}
+
+type plainHandler struct {
+	w       io.Writer
+	mu      sync.Mutex
+	printed map[string]time.Time
+}
+
+func (h *plainHandler) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelWarn
+}
+func (h *plainHandler) WithAttrs([]slog.Attr) slog.Handler { return h }
+func (h *plainHandler) WithGroup(string) slog.Handler      { return h }
+
+func (h *plainHandler) Handle(_ context.Context, r slog.Record) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if r.Time.Sub(h.printed[r.Message]) < repeatAfter {
+		return nil
+	}
+	h.printed[r.Message] = r.Time
+	line := "sluice: " + r.Message
+	r.Attrs(func(a slog.Attr) bool {
+		if value := a.Value.String(); value != "" {
+			line += fmt.Sprintf(" %s=%q", a.Key, value)
+		}
+		return true
+	})
+	_, err := fmt.Fprintln(h.w, line)
+	return err
+}

@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"github.com/sluice/sluice/internal/job"
+)
+
+// Where standard error is not a terminal, progress is a line at least every
+// slowestLine, and when the news changes, but no more often than fastestLine.
+const (
+	fastestLine = 2 * time.Second
+	slowestLine = 30 * time.Second
+)
+
+// A progress prints results to standard output and all else to standard error,
+// where a terminal also gets a bar. It is safe for concurrent use.
+type progress struct {
+	mu          sync.Mutex
+	out, errOut io.Writer
+	bar         *progressbar.ProgressBar
+	// sharesScreen says that results would land on the bar.
+	sharesScreen bool
+
+	total, done int
+	byState     map[job.State]int
+	writeErr    error
+	began       time.Time
+	lastLine    time.Time
+	lastNews    string
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func newProgress(out, errOut io.Writer, total int) *progress {
+	p := &progress{out: out, errOut: errOut, total: total, byState: map[job.State]int{}, began: time.Now()}
+	if isTerminal(errOut) && total > 0 {
+		p.sharesScreen = isTerminal(out)
+		p.bar = progressbar.NewOptions(total,
+			progressbar.OptionSetWriter(errOut), progressbar.OptionSetWidth(12), progressbar.OptionShowCount(),
+			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false),
+			progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionClearOnFinish())
+	}
+	return p
+}
+
+// result prints a finished job.
+func (p *progress) result(r job.Result) {
+	line := append(r.JSON(), '\n')
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.sharesScreen {
+		p.clear()
+	}
+	p.done++
+	p.byState[r.State]++
+	if _, err := p.out.Write(line); err != nil && p.writeErr == nil {
+		p.writeErr = fmt.Errorf("printing results: %w", err)
+	}
+}
+
+// advance counts jobs that have no result to print.
+func (p *progress) advance(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.done += n
+}
+
+// show says how far the work has come. News is what it waits for, if anything,
+// and detail whatever changes from moment to moment.
+func (p *progress) show(news, detail string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bar != nil {
+		p.bar.Describe(fitLine(p.errOut, news+detail, p.total))
+		_ = p.bar.Set(min(p.done, p.total)) // a terminal that has gone away is no reason to stop
+		return
+	}
+	quiet := time.Since(p.lastLine)
+	if time.Since(p.began) >= slowestLine && quiet >= slowestLine || news != p.lastNews && news != "" && quiet >= fastestLine {
+		p.lastLine, p.lastNews = time.Now(), news
+		fmt.Fprintf(p.errOut, "%d/%d %s%s\n", p.done, p.total, news, detail)
+	}
+}
+
+// fitLine cuts text to what is left of the terminal's line beside the bar, since
+// a line that wraps cannot be redrawn.
+func fitLine(terminal io.Writer, text string, total int) string {
+	width := 80
+	if file, ok := terminal.(*os.File); ok {
+		if columns, _, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
+			width = columns
+		}
+	}
+	room := max(0, width-len(fmt.Sprintf("100%% |123456789012| (%d/%d)    ", total, total)))
+	if runes := []rune(text); len(runes) > room {
+		return string(runes[:room])
+	}
+	return text
+}
+
+func (p *progress) clear() {
+	if p.bar != nil {
+		_ = p.bar.Clear()
+	}
+}
+
+// Write prints to standard error without breaking into the bar.
+func (p *progress) Write(text []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clear()
+	return p.errOut.Write(text)
+}
+
+// finish prints the totals, and returns an error unless every job succeeded.
+func (p *progress) finish() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clear()
+	p.bar = nil
+	summary := fmt.Sprintf("%d of %s succeeded in %s", p.byState[job.Succeeded], count(p.total, "job"), roughly(time.Since(p.began)))
+	for _, state := range []job.State{job.Dead, job.Cancelled} {
+		if n := p.byState[state]; n > 0 {
+			summary += fmt.Sprintf(", %d %s", n, state)
+		}
+	}
+	switch {
+	case p.writeErr != nil:
+		return p.writeErr
+	case p.done < p.total:
+		return &exitError{exitInterrupted, fmt.Errorf("%s, %d unfinished; run the same command again to go on", summary, p.total-p.done)}
+	case p.byState[job.Succeeded] < p.total:
+		return &exitError{exitFailed, fmt.Errorf("%s", summary)}
+	}
+	_, err := fmt.Fprintln(p.errOut, summary)
+	return err
+}
+
+// roughly gives a length of time to two units: "4.2s", "12m30s", "3d4h".
+func roughly(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch d = max(d, 0); {
+	case d < 10*time.Second:
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	case d < time.Hour:
+		return d.Round(time.Second).String()
+	case d < day:
+		return fmt.Sprintf("%dh%dm", d/time.Hour, d%time.Hour/time.Minute)
+	}
+	return fmt.Sprintf("%dd%dh", d/day, d%day/time.Hour)
+}

@@ -1,0 +1,112 @@
+// Package cli is the sluice command: its flags, its output and its exit codes.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit codes.
+const (
+	exitFailed      = 1 // some jobs are dead, or the command could not finish
+	exitUsage       = 2 // bad input or configuration, and nothing was sent
+	exitInterrupted = 130
+)
+
+// Version is set by the release build. Otherwise the module's version is shown.
+var Version string
+
+// Main runs the command and returns its exit code.
+func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	// Until a command starts, any error is about its name, flags or arguments.
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "sluice:", err)
+	if !started {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		return exit.code
+	}
+	if ctx.Err() != nil {
+		return exitInterrupted
+	}
+	return exitFailed
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "sluice",
+		Short: "Call rate-limited APIs as fast as their limits allow, and never faster",
+		Example: `  sluice demo              # see it work, with nothing to set up
+  sluice init              # write sluice.yaml
+  sluice run jobs.jsonl    # make the calls in a file`,
+		Version:       version(),
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	for _, g := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Make calls:", []*cobra.Command{demoCommand(), runCommand()}},
+		{"Set up:", []*cobra.Command{initCommand(), checkCommand(), explainCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})
+		for _, cmd := range g.commands {
+			cmd.GroupID = g.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && Version == "" && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return Version
+}
+
+// An exitError chooses the exit code.
+type exitError struct {
+	code int
+	error
+}
+
+func (e *exitError) Unwrap() error { return e.error }
+
+// usageError marks err, unless it is nil, as bad input or configuration.
+func usageError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &exitError{exitUsage, err}
+}
+
+// count gives "1 job" or "2 jobs".
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/embedded"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/job"
+)
+
+const (
+	// Jobs are submitted, and so committed, this many at a time.
+	submitJobs  = 500
+	submitBytes = 8 << 20
+	// announcePatience is how long a finished run stays to announce its results.
+	announcePatience = 20 * time.Second
+)
+
+type runFlags struct {
+	process   processFlags
+	file      fileFlags
+	retryDead bool
+}
+
+func runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run FILE",
+		Short: "Make the calls in a file, from this process",
+		Long: `Make the calls in FILE: JSON Lines, a JSON array or CSV, or - for standard input.
+
+Each job's result is one line on standard output, and progress goes to standard
+error. After an interruption, run the same command again: it goes on where it
+stopped, and prints the results of all the file's jobs.
+
+Exit status: 0 if all jobs succeeded, 1 if some are dead, 2 for bad input or
+configuration (and then nothing was sent), 130 if interrupted.`,
+		Example: `  sluice run jobs.jsonl > results.jsonl
+  sluice run --retry-dead jobs.jsonl
+  sluice run --method PUT --path '/contacts/{id}' contacts.csv
+  sluice run --store dynamodb://sluice jobs.jsonl`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := loadConfig(f.process.config)
+			if err != nil {
+				return err
+			}
+			return f.run(cmd, c, args[0])
+		},
+	}
+	f.process.add(cmd)
+	f.file.add(cmd)
+	cmd.Flags().BoolVar(&f.retryDead, "retry-dead", false, "try the file's dead jobs again, with their content as it is now")
+	return cmd
+}
+
+func admitter(c *config.Config) func(*job.Job) error {
+	return func(j *job.Job) error {
+		_, err := c.Admit(j)
+		return err
+	}
+}
+
+func (f *runFlags) run(cmd *cobra.Command, c *config.Config, path string) (err error) {
+	ctx := cmd.Context()
+	file, err := f.file.read(cmd.InOrStdin(), path, admitter(c))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if file.size == 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s holds no jobs\n", file.name)
+		return nil
+	}
+
+	shown := newProgress(cmd.OutOrStdout(), cmd.ErrOrStderr(), file.size)
+	w := newWatch(shown, file.size)
+	p, err := f.process.open(ctx, c, embedded.Scratch, plainLog(shown), w.events())
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, p.Close()) }()
+	submission := engine.Submission{RetryDead: f.retryDead}
+	if err := vetFile(ctx, p, file, submission); err != nil {
+		return err
+	}
+
+	stop := p.start(ctx)
+	defer stop()
+	if err := submitFile(ctx, p, file, submission, w); err != nil && ctx.Err() == nil {
+		return err
+	}
+	if w.follow(ctx, p.Engine); ctx.Err() != nil {
+		fmt.Fprintln(shown, "Stopping once the calls in flight have ended; Ctrl-C again stops at once.")
+	} else if len(c.Targets) > 0 {
+		awaitAnnouncements(ctx, p, shown)
+	}
+	stop()
+	return shown.finish()
+}
+
+// vetFile finds a job whose id an earlier run gave to other content.
+func vetFile(ctx context.Context, p *process, file *jobFile, s engine.Submission) error {
+	for b, err := range file.batches(submitJobs, submitBytes) {
+		if err == nil {
+			err = p.Vet(ctx, b.jobs, s)
+		}
+		if rejection, ok := errors.AsType[*engine.Rejection](err); ok {
+			return usageError(fmt.Errorf("%w\nnothing was sent: give the job another id or, if it is dead, pass --retry-dead", file.at(b.lines[rejection.Index], err)))
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// submitFile queues the jobs that are left to do, and prints the others' results.
+func submitFile(ctx context.Context, p *process, file *jobFile, s engine.Submission, w *watch) error {
+	earlier := 0
+	for b, err := range file.batches(submitJobs, submitBytes) {
+		if err != nil {
+			return err
+		}
+		w.expect(b.jobs)
+		receipts, err := p.Submit(ctx, b.jobs, s)
+		if err != nil {
+			return err
+		}
+		for _, receipt := range receipts {
+			if !receipt.State.Finished() {
+				continue
+			}
+			r, err := p.Find(ctx, receipt.Ref)
+			if err != nil {
+				return err
+			}
+			w.finished(r.Result())
+			earlier++
+		}
+	}
+	if earlier > 0 {
+		fmt.Fprintf(w.shown, "%s had finished in an earlier run, and will not be called again\n", count(earlier, "job"))
+	}
+	return nil
+}
+
+// awaitAnnouncements gives targets that have failed some time to recover. Once
+// every job has finished, only such a job's message is still in the queue.
+func awaitAnnouncements(ctx context.Context, p *process, shown *progress) {
+	ctx, cancel := context.WithTimeout(ctx, announcePatience)
+	defer cancel()
+	for {
+		depth, err := p.options.Queue.Depth(ctx)
+		left := depth.Ready + depth.Hidden
+		if err != nil || left == 0 {
+			return
+		}
+		select {
+		case <-time.After(redrawEvery):
+		case <-ctx.Done():
+			fmt.Fprintf(shown, "%s could not be announced; run the same command again to try once more\n", count(left, "result"))
+			return
+		}
+	}
+}
