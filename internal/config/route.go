@@ -71,7 +71,7 @@ func (c *Config) checkRoute(n yamldoc.Node, spec *route.Spec) {
 	if isTemplate(spec.Key) {
 		probe.Key = "any"
 	}
-	a, err := c.apiOf(&probe)
+	a, err := c.Find(spec.API)
 	if err != nil {
 		blame(n, err)
 		return
