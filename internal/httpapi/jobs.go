@@ -1,0 +1,167 @@
+package httpapi
+
+import (
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/ledger"
+)
+
+// maxInline is the largest result that fits a Lambda's 6 MB once it is base64.
+const maxInline = 4 << 20
+
+type receipt struct {
+	ID    string    `json:"id"`
+	State job.State `json:"state"`
+	API   string    `json:"api"`
+	Key   string    `json:"key,omitempty"`
+}
+
+func (s *server) submit(w http.ResponseWriter, r *http.Request, _ string) error {
+	jobs, isArray, err := s.readJobs(w, r)
+	if err != nil {
+		return err
+	}
+	accepted, err := s.engine.Submit(r.Context(), jobs, submission(r))
+	if err != nil && isArray {
+		return inArray(err)
+	} else if err != nil {
+		return err
+	}
+	receipts := make([]receipt, len(accepted))
+	for i, a := range accepted {
+		receipts[i] = receipt{ID: a.ID, State: a.State, API: a.API, Key: a.Key}
+	}
+	if isArray {
+		answer(w, http.StatusAccepted, receipts)
+		return nil
+	}
+	w.Header().Set("Location", s.location(accepted[0].Ref))
+	answer(w, http.StatusAccepted, receipts[0])
+	return nil
+}
+
+var traceparent = regexp.MustCompile(`^00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}$`)
+
+// submission ignores a traceparent that is not valid, as W3C Trace Context asks.
+func submission(r *http.Request) engine.Submission {
+	m := traceparent.FindStringSubmatch(r.Header.Get("Traceparent"))
+	if m == nil || strings.Trim(m[1], "0") == "" || strings.Trim(m[2], "0") == "" {
+		return engine.Submission{}
+	}
+	return engine.Submission{Trace: m[0]}
+}
+
+func (s *server) location(ref job.Ref) string {
+	segment, query := url.PathEscape(ref.ID), url.Values{}
+	if ref.ID == "." || ref.ID == ".." { // clients resolve these, however they are escaped
+		segment = "-"
+		query.Set("id", ref.ID)
+	}
+	if len(s.engine.Config().APIs) > 1 {
+		query.Set("api", ref.API)
+	}
+	if ref.Key != "" {
+		query.Set("key", ref.Key)
+	}
+	return strings.TrimSuffix("/v1/jobs/"+segment+"?"+strings.ReplaceAll(query.Encode(), "+", "%20"), "?")
+}
+
+func (s *server) find(r *http.Request, id string) (*ledger.Record, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, problemf(http.StatusBadRequest, "the query is not escaped properly: %v", err)
+	}
+	return s.engine.Find(r.Context(), job.Ref{API: query.Get("api"), Key: query.Get("key"), ID: id})
+}
+
+func (s *server) get(w http.ResponseWriter, r *http.Request, id string) error {
+	record, err := s.find(r, id)
+	if err != nil {
+		return err
+	}
+	return s.result(w, r, record)
+}
+
+func (s *server) cancel(w http.ResponseWriter, r *http.Request, id string) error {
+	record, err := s.find(r, id)
+	if err == nil {
+		record, err = s.engine.Cancel(r.Context(), record)
+	}
+	if err != nil {
+		return err
+	}
+	return s.result(w, r, record)
+}
+
+// result answers with all that is known of a job, or with where to read it.
+func (s *server) result(w http.ResponseWriter, r *http.Request, record *ledger.Record) error {
+	result, err := s.engine.Result(r.Context(), record)
+	if err != nil {
+		return err
+	}
+	text := result.JSON()
+	if len(text) <= maxInline || s.Links == nil || record.Reply.Blob == "" {
+		write(w, http.StatusOK, "application/json", append(text, '\n'))
+		return nil
+	}
+	link, err := s.Links.DownloadURL(r.Context(), record.Reply.Blob)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", link)
+	answer(w, http.StatusSeeOther, struct {
+		job.Result
+		Omitted  bool   `json:"body_omitted"`
+		Location string `json:"body_location"`
+	}{record.Result(), true, link})
+	return nil
+}
+
+func (s *server) call(w http.ResponseWriter, r *http.Request, _ string) error {
+	jobs, isArray, err := s.readJobs(w, r)
+	if err != nil {
+		return err
+	}
+	if isArray {
+		return problemf(http.StatusBadRequest, "a call is one job; send an array to /v1/jobs")
+	}
+	record, err := s.engine.CallNow(r.Context(), &jobs[0], submission(r))
+	if err != nil {
+		return err
+	}
+	// From here on the job stands. An error would have the caller make it again.
+	if record.State.Finished() && s.result(w, r, record) == nil {
+		return nil
+	}
+	result := record.Result()
+	if record.State == job.Queued {
+		result.Waiting = s.turnOf(r, record)
+	}
+	w.Header().Set("Location", s.location(record.Ref))
+	write(w, http.StatusAccepted, "application/json", append(result.JSON(), '\n'))
+	return nil
+}
+
+// turnOf estimates when a job that has just been queued will start. It returns
+// nil if the stores cannot say.
+func (s *server) turnOf(r *http.Request, record *ledger.Record) *job.Waiting {
+	ctx := r.Context()
+	own, err := s.engine.Result(ctx, record)
+	if err != nil {
+		return nil
+	}
+	ahead, err := s.engine.Backlog(ctx, record.Line())
+	if err != nil {
+		return own.Waiting
+	}
+	turn, err := s.engine.Estimate(ctx, record.Line(), ahead+1)
+	if err != nil || (own.Waiting != nil && own.Waiting.Until.After(turn.Until)) {
+		return own.Waiting
+	}
+	return &turn
+}
