@@ -1,0 +1,155 @@
+// Package intake is the producer function. It recognises what invoked it, makes
+// jobs of that, and answers in the way that the source expects.
+package intake
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/parallel"
+)
+
+// lastWord is kept free before the function's deadline, to report what is left of a batch.
+const lastWord = 500 * time.Millisecond
+
+// Options are all optional.
+type Options struct {
+	// Announcer fails the Step Functions tasks whose jobs are not accepted.
+	Announcer engine.Announcer
+	Log       *slog.Logger
+}
+
+// An Intake is a lambda.Handler.
+type Intake struct {
+	engine    *engine.Engine
+	api       http.Handler
+	announcer engine.Announcer
+	log       *slog.Logger
+}
+
+// New returns the producer. api answers HTTP requests and direct invokes.
+func New(e *engine.Engine, api http.Handler, o Options) *Intake {
+	return &Intake{engine: e, api: api, announcer: o.Announcer, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler))}
+}
+
+// Invoke handles one payload. An event counts as handled once its jobs are
+// queued or it is in the DLQ; otherwise its source is told to deliver it again.
+func (in *Intake) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-lastWord))
+		defer cancel()
+	}
+	if g, ok := gatewayOf(payload); ok {
+		return g.answer(ctx, in.api)
+	}
+	if name, argument := operationOf(payload); name != "" {
+		return in.operate(ctx, name, argument)
+	}
+	text := string(payload)
+	if records, _ := recordsOf(gjson.Parse(text)); len(records) > 0 && json.Valid(payload) && checkpointOf(records[0]) != "" {
+		return in.batch(ctx, records)
+	}
+	items, wrapped := unwrap(text, 0)
+	if !wrapped {
+		return in.direct(ctx, itemsOf(text)[0])
+	}
+	if err := errors.Join(in.accept(ctx, items)...); err != nil {
+		return nil, err
+	}
+	return []byte("{}"), nil
+}
+
+// checkpointOf returns what names a record in a partial failure, if its source has those.
+func checkpointOf(record gjson.Result) string {
+	switch sourceOf(record) {
+	case "aws:sqs":
+		return record.Get("messageId").Str
+	case "aws:dynamodb":
+		return record.Get("dynamodb.SequenceNumber").Str
+	}
+	return ""
+}
+
+// batch handles the records of an event source mapping, and lists those to deliver again.
+func (in *Intake) batch(ctx context.Context, records []gjson.Result) ([]byte, error) {
+	var items []item
+	var owners []int
+	for i, record := range records {
+		for _, it := range fromRecord(record, 0) {
+			items, owners = append(items, it), append(owners, i)
+		}
+	}
+	failed := make([]bool, len(records))
+	for i, err := range in.accept(ctx, items) {
+		if err != nil {
+			failed[owners[i]] = true
+			in.log.Warn("a record will be delivered again", "record", checkpointOf(records[owners[i]]), "error", err)
+		}
+	}
+	// A FIFO queue must not lose a message from behind one that it keeps.
+	fifo := strings.HasSuffix(records[0].Get("eventSourceARN").Str, ".fifo")
+	failures := []map[string]string{}
+	for i, record := range records {
+		if failed[i] || (fifo && len(failures) > 0) {
+			failures = append(failures, map[string]string{"itemIdentifier": checkpointOf(record)})
+		}
+	}
+	return json.Marshal(map[string]any{"batchItemFailures": failures})
+}
+
+// accept queues the jobs of each item, or sends it to the DLQ. It returns an
+// error for each item of which it could do neither.
+func (in *Intake) accept(ctx context.Context, items []item) []error {
+	jobs, errs := make([][]job.Job, len(items)), make([]error, len(items))
+	for i := range items {
+		jobs[i], errs[i] = items[i].jobs(in.engine.Config())
+		for k := range jobs[i] {
+			if j := &jobs[i][k]; j.ID == "" { // a hand-made event, which must not be queued twice below
+				j.ID = newID()
+			}
+		}
+	}
+	// Together they keep their order and share requests. Apart, each gets its own verdict.
+	_, together := in.engine.Submit(ctx, slices.Concat(jobs...), engine.Submission{})
+	_ = parallel.Each(len(items), func(i int) error {
+		it, fault := &items[i], errs[i]
+		if fault == nil && together != nil {
+			_, errs[i] = in.engine.Submit(ctx, jobs[i], engine.Submission{})
+			if rejection, ok := errors.AsType[*engine.Rejection](errs[i]); ok {
+				fault = rejection
+			}
+		}
+		if fault != nil {
+			errs[i] = in.reject(ctx, it, jobs[i], fault)
+		}
+		for k := 0; fault == nil && errs[i] == nil && k < len(jobs[i]); k++ {
+			errs[i] = in.answerLatecomer(ctx, &jobs[i][k])
+		}
+		return nil
+	})
+	return errs
+}
+
+// reject sends an item to the DLQ. jobs are what it made, if it got that far.
+func (in *Intake) reject(ctx context.Context, it *item, jobs []job.Job, why error) error {
+	token := it.token()
+	if len(jobs) == 1 {
+		token = jobs[0].TaskToken
+	}
+	if err := failTask(ctx, in.announcer, token, why); err != nil {
+		return err
+	}
+	return in.engine.Reject(ctx, []byte(it.letter), codeOf(why), why)
+}
