@@ -19,7 +19,9 @@ const (
 	// minPause follows a refusal that states no wait, or one that is already over.
 	minPause = time.Second
 	// maxPause keeps one absurd header from stopping a key for good.
-	maxPause = 24 * time.Hour
+	maxPause = 25 * time.Hour
+	// maxDoublings stops the pause for refusals that state no wait near 15 minutes.
+	maxDoublings = 10
 )
 
 // Replies says how to read one provider's replies. Get one from the package preset.
@@ -57,11 +59,13 @@ type failedReader struct{ err error }
 
 func (f failedReader) Read([]byte) (int, error) { return 0, f.err }
 
-// pauseFor is how long a verdict stops its key.
-func pauseFor(v reply.Verdict) time.Duration {
+// pauseFor is how long a verdict stops its key, after that many resends.
+func pauseFor(v reply.Verdict, resends int) time.Duration {
 	pause := max(v.Wait, v.MinWait)
-	if v.Outcome == reply.Throttled {
+	if v.Outcome == reply.Throttled && v.HasWait {
 		pause = max(pause, minPause)
+	} else if v.Outcome == reply.Throttled {
+		pause = max(pause, minPause<<min(resends, maxDoublings))
 	}
 	return min(pause, maxPause)
 }

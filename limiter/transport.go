@@ -54,7 +54,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		costs = t.Cost(req)
 	}
 	for resends := 0; ; resends++ {
-		resp, resend, err := t.send(req, key, costs)
+		resp, resend, err := t.send(req, key, costs, resends)
 		if err != nil || !resend || resends >= t.Resends {
 			return resp, err
 		}
@@ -68,7 +68,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // send makes one call, and says whether it was throttled and is worth resending.
-func (t *Transport) send(req *http.Request, key string, costs []Cost) (_ *http.Response, resend bool, _ error) {
+func (t *Transport) send(req *http.Request, key string, costs []Cost, resends int) (_ *http.Response, resend bool, _ error) {
 	ctx := req.Context()
 	permit, err := t.Limiter.Wait(ctx, key, costs...)
 	if err != nil {
@@ -83,8 +83,9 @@ func (t *Transport) send(req *http.Request, key string, costs []Cost) (_ *http.R
 		return nil, false, wire.explain(err)
 	}
 
+	resp.Request = req // whose context outlives the body, as callers expect
 	verdict := t.Replies.read(resp)
-	pause := pauseFor(verdict)
+	pause := pauseFor(verdict, resends)
 	// Pause before releasing, or a waiter would take the lease and be refused too.
 	paused := t.Limiter.Pause(context.WithoutCancel(ctx), key, pause) == nil
 	hold.until(resp)

@@ -9,9 +9,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -207,7 +209,7 @@ func TestRepliesPauseOtherProcesses(t *testing.T) {
 	}{
 		{firstThen(429, "Retry-After", "30"), 30},
 		{firstThen(429), 1},
-		{firstThen(429, "Retry-After", "999999999"), 24 * 3600},
+		{firstThen(429, "Retry-After", "999999999"), 25 * 3600},
 		{firstThen(503, "Retry-After", "7"), 7},
 		{firstThen(200, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "12"), 12},
 		{firstThen(200, "X-RateLimit-Remaining", "5", "X-RateLimit-Reset", "12"), 0},
@@ -242,6 +244,54 @@ func TestResends(t *testing.T) {
 				t.Errorf("%s: got %d %q", name, status, echo)
 			}
 		})
+	}
+}
+
+func TestResendsBackOffWhenNoWaitIsStated(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := &api{handle: func(_ int, w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) }}
+		get(t, a.client(t, &limiter.Transport{Limiter: oneAtATime(t, "100/day"), Resends: 3}))
+		a.sawAt(t, 0, 1, 3, 7)
+	})
+}
+
+func TestOverRealConnectionsEachRequestSpendsOneSlot(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		var open, connections atomic.Int64
+		server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if open.Add(1) > 1 || (r.ProtoMajor == 2) != http2 {
+				t.Errorf("%d open, over %s", open.Load(), r.Proto)
+			}
+			runtime.Gosched()
+			open.Add(-1)
+			fmt.Fprint(w, "fine")
+		}))
+		server.EnableHTTP2, server.Config.ConnState = http2, func(_ net.Conn, state http.ConnState) {
+			if state == http.StateNew {
+				connections.Add(1)
+			}
+		}
+		server.StartTLS()
+		defer server.Close()
+		l := oneAtATime(t, "100/day")
+		client := &http.Client{Transport: &limiter.Transport{Limiter: l, Base: server.Client().Transport}}
+		var wg sync.WaitGroup
+		for range 20 {
+			wg.Go(func() {
+				resp, err := client.Get(server.URL)
+				if err == nil {
+					_, err = io.ReadAll(resp.Body)
+					err = errors.Join(err, resp.Body.Close(), resp.Request.Context().Err())
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		if p := expect(t, l, server.Listener.Addr().String(), 0); p.Remaining != 79 || connections.Load() != 1 {
+			t.Errorf("HTTP/2 %t: %d remain, after %d connections", http2, p.Remaining, connections.Load())
+		}
 	}
 }
 

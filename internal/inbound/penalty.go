@@ -19,6 +19,9 @@ const (
 	// maxTries bounds one decision: a retry for each change of control that it
 	// meets, and one for a soft limit.
 	maxTries = 8
+	// maxEventValue bounds what an event, which may wait in a queue, holds of a
+	// value that the client chose.
+	maxEventValue = 1024
 )
 
 // An Event says that a client came under a penalty.
@@ -123,6 +126,14 @@ func (g *Guard) strike(ctx context.Context, c *Check) {
 	c.penalized = true
 	c.Rule.Tally.penalties.Add(1)
 	if penalty.Tell != nil {
-		penalty.Tell(Event{Rule: c.Rule.Name, Client: c.Client, Until: until.Time()})
+		penalty.Tell(Event{Rule: c.Rule.Name, Client: clipped(c.Client), Until: until.Time()})
 	}
+}
+
+func clipped(values []string) []string {
+	short := make([]string, len(values))
+	for i, v := range values {
+		short[i] = strings.Clone(v[:min(len(v), maxEventValue)])
+	}
+	return short
 }

@@ -66,10 +66,10 @@ func (r *rule) parseReplaces(list yamldoc.Node) {
 
 // parseQuota reads Envoy's one limit, a list of limits, or both.
 func parseQuota(n yamldoc.Node, policy *inbound.Policy) {
-	listed := parseLimits(n.Get("limits"), algorithm(n, gate.SlidingWindow))
+	listed := parseLimits(n.Get("limits"), parsed(n.Get("algorithm"), gate.SlidingWindow, gate.ParseAlgorithm))
 	if n.Get("limits").IsSet() && !n.Get("unit").IsSet() && !n.Get("requests_per_unit").IsSet() {
 		if n.Get("burst").IsSet() {
-			n.Get("burst").Errorf("belongs to one limit: write {rate: 10/second, algorithm: token-bucket, burst: 20}")
+			n.Get("burst").Errorf("belongs to one limit: write {rate: 10/second, burst: 20}")
 		}
 		policy.Limits = listed
 		return
@@ -89,7 +89,13 @@ func parseQuota(n yamldoc.Node, policy *inbound.Policy) {
 	}
 }
 
+// algorithm is the one that n names, or else that its burst or its zone implies.
 func algorithm(n yamldoc.Node, otherwise gate.Algorithm) gate.Algorithm {
+	if n.Get("burst").IsSet() {
+		otherwise = gate.TokenBucket
+	} else if n.Get("zone").IsSet() {
+		otherwise = gate.FixedWindow
+	}
 	return parsed(n.Get("algorithm"), otherwise, gate.ParseAlgorithm)
 }
 

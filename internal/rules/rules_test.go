@@ -127,7 +127,7 @@ func TestEnvoysWindowsAreFixedAndAlignedToTheEpoch(t *testing.T) {
 
 func TestSeveralLimitsAndRefusalsThatSpendNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := inline(t, `{key: k, rate_limit: {unit: day, requests_per_unit: 7, limits: [{rate: 1/10s, algorithm: token-bucket, burst: 3}]}},
+		s := inline(t, `{key: k, rate_limit: {unit: day, requests_per_unit: 7, limits: [{rate: 1/10s, burst: 3}]}},
   {key: soft, rate_limit: {limits: 10/90s, soft_percent: 20}}`, rules.Options{})
 		for _, want := range []int{3, 3, 1, 0} {
 			admits(t, s, "domain=d&k=v", want)
@@ -177,28 +177,28 @@ func TestAPenaltyTellsItsWebhookOnce(t *testing.T) {
 
 func TestMistakesNameTheFileAndTheLine(t *testing.T) {
 	for third, want := range map[string]string{
-		"- {key: first}":                                           "same key and value",
-		`- {key: ""}`:                                              "cannot be empty",
-		"- {value: v}":                                             "key: is required",
-		"- text":                                                   "expected fields",
-		"- {key: k, shadowmode: true}":                             `"shadow_mode"`,
-		"- {key: k, share_threshold: true}":                        "a * in it",
-		"- {key: k, ipv6_prefix: 200}":                             "128",
-		"- {key: k, rate_limit: {}}":                               "unit: is required",
-		"unit: decade":                                             "not one of",
-		"unit: day, requests_per_unit: -1":                         "requests_per_unit",
-		"unit: day, unlimited: true":                               "cannot go with",
-		"unit: day, limits: 1/day":                                 "refuses everything",
-		"unit: day, soft_percent: 5":                               "above zero",
-		"unit: day, replaces: [{}]":                                "name: is required",
-		"unit: day, name: n, replaces: [name: n]":                  "itself",
-		"limits: []":                                               "is empty",
-		"limits: [often]":                                          "not a rate",
-		"limits: 1/day, algorithm: magic":                          "unknown algorithm",
-		"limits: 1/day, burst: 2":                                  "belongs to one limit",
-		"limits: {rate: 1/day, burst: 2}":                          "only a token-bucket",
-		"limits: {rate: 1/day, zone: Mars/Base}":                   "time zone",
-		"limits: 9/day, algorithm: leaky-bucket, soft_percent: 50": "cannot be soft",
+		"- {key: first}":                          "same key and value",
+		`- {key: ""}`:                             "cannot be empty",
+		"- {value: v}":                            "key: is required",
+		"- text":                                  "expected fields",
+		"- {key: k, shadowmode: true}":            `"shadow_mode"`,
+		"- {key: k, share_threshold: true}":       "a * in it",
+		"- {key: k, ipv6_prefix: 200}":            "128",
+		"- {key: k, rate_limit: {}}":              "unit: is required",
+		"unit: decade":                            "not one of",
+		"unit: day, requests_per_unit: -1":        "requests_per_unit",
+		"unit: day, unlimited: true":              "cannot go with",
+		"unit: day, limits: 1/day":                "refuses everything",
+		"unit: day, soft_percent: 5":              "above zero",
+		"unit: day, replaces: [{}]":               "name: is required",
+		"unit: day, name: n, replaces: [name: n]": "itself",
+		"limits: []":                              "is empty",
+		"limits: [often]":                         "not a rate",
+		"limits: 1/day, algorithm: magic":         "unknown algorithm",
+		"limits: 1/day, burst: 2":                 "belongs to one limit",
+		"limits: {rate: 1/day, burst: 2, algorithm: sliding-log}":                             "only a token-bucket",
+		"limits: {rate: 1/day, zone: Mars/Base}":                                              "time zone",
+		"limits: 9/day, algorithm: leaky-bucket, soft_percent: 50":                            "cannot be soft",
 		"limits: 1/day, penalty: {after: 1, within: 1m, limits: 1/week}":                      "for: is required",
 		"limits: 1/day, penalty: {after: 1, within: 1m, for: 1h, limits: 1/week, webhook: x}": "http or https",
 	} {
@@ -219,6 +219,20 @@ func TestALimitThatTheStoreCannotHoldIsNamedByLine(t *testing.T) {
 	store.Unfit = errors.New("too long a log")
 	if _, err = rules.New(set, rules.Options{Store: store}); !strings.HasPrefix(fmt.Sprint(err), "r.yaml:3:") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheManualsSamplesLoad(t *testing.T) {
+	page, err := os.ReadFile("../../docs/inbound.md")
+	must(t, err)
+	blocks := strings.Split(string(page), "```yaml")[1:]
+	if len(blocks) == 0 {
+		t.Fatal("the page has no sample")
+	}
+	for _, block := range blocks {
+		sample, _, _ := strings.Cut(block, "```")
+		_, err := rules.Parse("inbound.md", []byte(sample))
+		must(t, err)
 	}
 }
 

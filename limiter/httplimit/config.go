@@ -82,7 +82,7 @@ type Penalty struct {
 // A PenaltyEvent says that a client came under a [Penalty].
 type PenaltyEvent struct {
 	Rule string
-	// Client holds the value of each part of the rule's key.
+	// Client holds the value of each part of the rule's key, cut at 1,024 bytes.
 	Client []string
 	Until  time.Time
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// chainCount keeps the chains of a full shard about two entries long.
-const chainCount = maxBusy / 2
+// chainCount keeps the chains of a full shard about one entry long.
+const chainCount = maxBusy
 
 // An entry is a key that is ready for use.
 //

@@ -122,7 +122,7 @@ func TestLookingMakesNoKey(t *testing.T) {
 func TestADecisionWritesOneCacheLine(t *testing.T) {
 	const line = 64
 	var e entry
-	from := unsafe.Offsetof(e.State) + unsafe.Offsetof(e.State.Until)
+	from := unsafe.Offsetof(e.State) + unsafe.Offsetof(gate.State{}.Until)
 	to := unsafe.Offsetof(e.first) + unsafe.Offsetof(e.first[0].Buckets) - 1
 	if unsafe.Sizeof(uintptr(0)) == 8 && (from/line != to/line || unsafe.Sizeof(e)%line != 0) {
 		t.Errorf("bytes %d to %d of %d are written: reorder entry's fields", from, to, unsafe.Sizeof(e))

@@ -12,7 +12,7 @@ import (
 const (
 	// maxBusy is how many of a shard's keys are kept ready for use. The others
 	// are packed, which takes half the memory but costs an allocation to undo.
-	maxBusy = 256
+	maxBusy = 128
 	// sampleSize is how many keys are compared to choose one to pack or to drop.
 	// A few random ones come close to the best choice, with no list to keep.
 	sampleSize = 5
