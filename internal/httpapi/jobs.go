@@ -1,9 +1,11 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/engine"
@@ -26,11 +28,25 @@ func (s *server) submit(w http.ResponseWriter, r *http.Request, _ string) error 
 	if err != nil {
 		return err
 	}
-	accepted, err := s.engine.Submit(r.Context(), jobs, submission(r))
-	if err != nil && isArray {
-		return inArray(err)
-	} else if err != nil {
+	how := submission(r)
+	var dryRun bool
+	if err := cmp.Or(flag(r, "dry_run", &dryRun), flag(r, "retry_dead", &how.RetryDead)); err != nil {
 		return err
+	}
+	var accepted []engine.Receipt
+	if dryRun {
+		err = s.engine.Vet(r.Context(), jobs, how)
+	} else {
+		accepted, err = s.engine.Submit(r.Context(), jobs, how)
+	}
+	switch {
+	case err != nil && isArray:
+		return inArray(err)
+	case err != nil:
+		return err
+	case dryRun:
+		w.WriteHeader(http.StatusNoContent)
+		return nil
 	}
 	receipts := make([]receipt, len(accepted))
 	for i, a := range accepted {
@@ -42,6 +58,16 @@ func (s *server) submit(w http.ResponseWriter, r *http.Request, _ string) error 
 	}
 	w.Header().Set("Location", s.location(accepted[0].Ref))
 	answer(w, http.StatusAccepted, receipts[0])
+	return nil
+}
+
+// flag reads a query parameter that is true, false, or there with no value.
+func flag(r *http.Request, name string, value *bool) (err error) {
+	if query := r.URL.Query(); query.Has(name) {
+		if *value, err = strconv.ParseBool(cmp.Or(query.Get(name), "true")); err != nil {
+			return &job.Error{Field: name, Message: "must be true or false"}
+		}
+	}
 	return nil
 }
 
