@@ -41,6 +41,8 @@ type Grant struct {
 	Control   string
 	At        gate.Instant
 	Positions []control.Position
+	// InFlight counts the gate's leases just after the grant. It is only ever shown.
+	InFlight int `json:"-"`
 }
 
 // Take asks for a permit. Exactly one of its results is set.
@@ -161,11 +163,11 @@ func (p *Permit) request(lv level, v *view, now gate.Instant) gate.Request {
 
 func (p *Permit) add(lv level, r *gate.Request, d *gate.Decision) {
 	g := Grant{Shared: lv.shared, Control: r.Control, At: d.At, Positions: make([]control.Position, len(r.Limits))}
-	inFlight, _ := d.State.InFlight(d.At)
+	g.InFlight, _ = d.State.InFlight(d.At)
 	for i := range r.Limits {
 		l := &r.Limits[i]
 		m := d.State.Meter(l.Meter)
-		g.Positions[i] = control.Position{Spent: m.Spent, Left: l.Capacity() - m.Used(l, d.At), Doubt: int64(max(0, inFlight-1)) * r.Costs[i]}
+		g.Positions[i] = control.Position{Spent: m.Spent, Left: l.Capacity() - m.Used(l, d.At), Doubt: int64(max(0, g.InFlight-1)) * r.Costs[i]}
 	}
 	p.Grants = append(p.Grants, g)
 	if d.Saved != nil {

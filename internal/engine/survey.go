@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/parallel"
+)
+
+const (
+	// maxSurveyed bounds the lines of one API that a survey reads, at about five
+	// reads each. Of more, it takes an even sample.
+	maxSurveyed = 200
+	// longPeriod is the shortest limit whose running out is news. A shorter one
+	// is full whenever there is a backlog.
+	longPeriod = time.Hour
+)
+
+// A Reading shows how hard an API's gates are pressed. Each field is that of the
+// key which is worst off.
+type Reading struct {
+	// Short and Long are the parts in use, from 0 to 1, of the fullest limit of
+	// under an hour and of the fullest longer one.
+	Short, Long float64
+	// InFlight is counted only where a concurrency limit keeps leases.
+	InFlight    int
+	BreakerOpen bool
+}
+
+// Worst combines two readings.
+func (r Reading) Worst(other Reading) Reading {
+	return Reading{max(r.Short, other.Short), max(r.Long, other.Long), max(r.InFlight, other.InFlight), r.BreakerOpen || other.BreakerOpen}
+}
+
+func (r *Reading) note(l *gate.Limit, used int64) {
+	part := &r.Short
+	if l.Monthly || l.Period >= longPeriod {
+		part = &r.Long
+	}
+	*part = max(*part, float64(used)/float64(l.Capacity()))
+}
+
+// ReadPermit returns the gates as p's grant left them, which costs no request.
+func ReadPermit(p *keeper.Permit) Reading {
+	r := Reading{BreakerOpen: p.Probe}
+	for _, g := range p.Grants {
+		r.InFlight = max(r.InFlight, g.InFlight)
+		c, err := control.Decode(g.Control)
+		if err != nil || len(c.Terms.Limits) != len(g.Positions) {
+			continue // a guest keeps limits of its own beside the stored ones
+		}
+		for i, position := range g.Positions {
+			l := &c.Terms.Limits[i]
+			r.note(l, l.Capacity()-position.Left)
+		}
+	}
+	return r
+}
+
+func readStanding(s keeper.Standing, now gate.Instant) Reading {
+	r := Reading{BreakerOpen: s.Control.Breaker.Open()}
+	r.InFlight, _ = s.State.InFlight(now)
+	for i := range s.Terms.Limits {
+		l := &s.Terms.Limits[i]
+		r.note(l, s.State.Meter(l.Meter).Used(l, now))
+	}
+	return r
+}
+
+// A Survey is one API as it stands.
+type Survey struct {
+	Reading
+	// Parked counts, roughly, the jobs that are parked in line, and Oldest is how
+	// long ago the first of them was accepted.
+	Parked int
+	Oldest time.Duration
+}
+
+// Survey looks at each API's keys that have jobs parked, and at its unnamed key.
+// Its work is bounded whatever the backlog. After an error it still returns what
+// it could read.
+func (e *Engine) Survey(ctx context.Context) (map[string]Survey, error) {
+	parked, err := e.ParkedLines(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lines := map[string][]line.ID{}
+	for _, id := range parked {
+		lines[id.API] = append(lines[id.API], id)
+	}
+	surveys := map[string]Survey{}
+	for name := range e.o.Config.APIs {
+		s, apiErr := e.surveyAPI(ctx, name, lines[name])
+		surveys[name], err = s, errors.Join(err, apiErr)
+	}
+	return surveys, err
+}
+
+func (e *Engine) surveyAPI(ctx context.Context, api string, lines []line.ID) (Survey, error) {
+	var total Survey
+	var mu sync.Mutex
+	var keyErr error
+	total.Reading, keyErr = e.readKey(ctx, api, "")
+	sample := min(len(lines), maxSurveyed)
+	err := parallel.Each(sample, func(i int) error {
+		s, err := e.surveyLine(ctx, lines[i*len(lines)/sample])
+		mu.Lock()
+		defer mu.Unlock()
+		total = Survey{total.Worst(s.Reading), total.Parked + s.Parked, max(total.Oldest, s.Oldest)}
+		return err
+	})
+	if sample > 0 {
+		total.Parked = total.Parked * len(lines) / sample
+	}
+	return total, errors.Join(keyErr, err)
+}
+
+func (e *Engine) surveyLine(ctx context.Context, id line.ID) (s Survey, err error) {
+	if s.Parked, err = e.o.Ledger.CountParked(ctx, id); err != nil {
+		return s, err
+	}
+	first, err := e.o.Ledger.ParkedIn(ctx, id, nil, 1)
+	if err != nil {
+		return s, err
+	}
+	for _, p := range first {
+		if env, err := openEnvelope(p.Value); err == nil {
+			s.Oldest = e.now().Sub(env.Accepted)
+		}
+	}
+	s.Reading, err = e.readKey(ctx, id.API, id.Key)
+	return s, err
+}
+
+func (e *Engine) readKey(ctx context.Context, api, key string) (Reading, error) {
+	a, _, err := e.askFor(ctx, e.o.Config.APIs[api], key)
+	if err != nil {
+		return Reading{}, err
+	}
+	forecast, err := e.keeper.Forecast(ctx, a, forecastMaxAge, nil)
+	if err != nil {
+		return Reading{}, err
+	}
+	own, shared := forecast.Standing()
+	return readStanding(own, e.now()).Worst(readStanding(shared, e.now())), nil
+}
