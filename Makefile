@@ -1,0 +1,115 @@
+# `make test` needs only Go. .ci/run installs what test-services and lint need.
+
+SHELL := /bin/sh
+.DEFAULT_GOAL := test
+
+# The project's own files that match a pattern. SAM builds in a copy without .git.
+sources = $(shell find . \( -name .git -o -name .aws-sam -o -name node_modules -o -name dist \) -prune -o -type f -name '$(1)' -print | sort)
+
+MODULES = $(dir $(call sources,go.mod))
+
+# Tests
+
+.PHONY: test test-services
+test:
+	go test ./...
+
+# One package at a time, since these tests run in real time and share the CPU.
+test-services:
+	go test -tags services -p 1 -timeout 20m $(sort $(dir $(shell grep -lE '^//go:build.*services' $(filter-out ./bench/%,$(call sources,*_test.go)))))
+
+# Lint
+
+.PHONY: lint lint-go lint-template lint-python lint-js lint-shell
+lint: lint-go lint-template lint-python lint-js lint-shell
+
+lint-go:
+	for module in $(MODULES); do \
+		(cd $$module && go vet -tags services ./... && golangci-lint run --allow-parallel-runners --config $(CURDIR)/.golangci.yml ./...) || exit; \
+	done
+
+# Some packagings of cfn-lint have a broken launcher.
+lint-template:
+	python3 -c 'from cfnlint.runner import main; main()' $(call sources,template.yaml)
+
+lint-python:
+	ruff check --no-cache $(call sources,*.py)
+	for folder in $(sort $(dir $(call sources,*.py))); do \
+		mypy --strict --ignore-missing-imports --cache-dir /dev/null $$folder || exit; \
+	done
+
+SCRIPTS = $(filter-out ./.ci/%,$(call sources,*.js) $(call sources,*.mjs))
+
+.ci/node_modules: .ci/package-lock.json
+	cd .ci && npm ci --ignore-scripts --no-audit --no-fund
+	touch $@
+
+lint-js: .ci/node_modules
+	.ci/node_modules/.bin/eslint --config .ci/eslint.config.mjs $(SCRIPTS)
+	.ci/node_modules/.bin/tsc --project .ci/tsconfig.json
+
+lint-shell:
+	shellcheck .ci/run $(call sources,*.sh)
+
+# Benchmarks; docs/performance.md has the figures.
+
+.PHONY: bench bench-code bench-peers bench-sim soak
+bench: bench-code bench-peers bench-sim
+
+bench-code:
+	go test -tags services -p 1 -timeout 1h -run '^$$' -bench . ./...
+
+bench-peers:
+	cd bench && go test -tags services -timeout 1h -run '^$$' -bench . ./...
+
+# The simulator's entry points.
+bench-sim:
+
+soak:
+
+# `sam build` calls these. Each function gets the configuration, once it has passed its check.
+
+.PHONY: check-config
+check-config:
+	GOOS= GOARCH= go run ./internal/stack/preflight
+
+build-ProducerFunction: FUNCTION = producer
+build-ConsumerFunction: FUNCTION = consumer
+build-PumpFunction: FUNCTION = pump
+build-ProducerFunction build-ConsumerFunction build-PumpFunction: check-config
+	GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -trimpath -buildvcs=false -ldflags '-s -w' \
+		-o "$${ARTIFACTS_DIR:?is set by sam build}/bootstrap" ./functions/$(FUNCTION)
+	for file in sluice.yaml $(wildcard senders.yaml); do install -m 644 $$file "$$ARTIFACTS_DIR" || exit; done
+
+# Local work with Docker and the SAM CLI; see docs/local.md.
+
+EMULATORS = AWS_ENDPOINT_URL_DYNAMODB=http://127.0.0.1:8000 AWS_ENDPOINT_URL_SQS=http://127.0.0.1:9324
+# Dummy credentials keep sam local from finding real ones, and handing them on.
+DUMMY = env -u AWS_PROFILE -u AWS_SESSION_TOKEN AWS_ACCESS_KEY_ID=local AWS_SECRET_ACCESS_KEY=local AWS_REGION=us-east-1 AWS_DEFAULT_REGION=us-east-1 AWS_EC2_METADATA_DISABLED=true
+SAM_LOCAL = --env-vars env.local.json --docker-network sluice
+
+.PHONY: build local-up local-down local-producer local-consumer local-pump local-lambda local-poll
+build:
+	sam build
+
+local-up:
+	docker compose up --detach
+	$(DUMMY) $(EMULATORS) go run ./cmd/sluice local up
+
+local-down:
+	docker compose down
+
+local-producer: build
+	$(DUMMY) sam local invoke ProducerFunction $(SAM_LOCAL) --event $(or $(EVENT),testdata/sam/job.json)
+
+local-consumer: build
+	$(DUMMY) sam local invoke ConsumerFunction $(SAM_LOCAL) --event $(or $(EVENT),testdata/sam/batch.json)
+
+local-pump: build
+	$(DUMMY) sam local invoke PumpFunction $(SAM_LOCAL) --event testdata/sam/schedule.json
+
+local-lambda: build
+	$(DUMMY) sam local start-lambda $(SAM_LOCAL) --warm-containers LAZY
+
+local-poll:
+	$(DUMMY) $(EMULATORS) go run ./cmd/sluice local poll

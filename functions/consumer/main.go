@@ -1,0 +1,21 @@
+// Command consumer is the Lambda function that takes jobs from the queue and makes their calls.
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+
+	"github.com/aws/aws-lambda-go/lambda"
+
+	"github.com/sluice/sluice/internal/stack"
+)
+
+func main() {
+	f, err := stack.Start(context.Background())
+	if err != nil {
+		slog.Error("cannot start", "error", err)
+		os.Exit(1)
+	}
+	lambda.Start(f.Consume)
+}

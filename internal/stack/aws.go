@@ -1,0 +1,57 @@
+package stack
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+const (
+	// connectTimeout is for the connection, and again for its TLS handshake.
+	connectTimeout = 3 * time.Second
+	// answerTimeout outlasts SQS's longest poll.
+	answerTimeout = 25 * time.Second
+	// tableTimeout lets a request that has hung be sent again within the invocation.
+	tableTimeout = 5 * time.Second
+	// idleConnections covers the engine's widest fan-out; the SDK keeps only ten.
+	idleConnections = 64
+	// maxBackoff is short because waiting in the queue is free, and in a function is not.
+	maxBackoff = time.Second
+)
+
+// LoadAWS loads the SDK's configuration, with timeouts that suit a short invocation.
+func LoadAWS(ctx context.Context, options ...func(*awsconfig.LoadOptions) error) (aws.Config, error) {
+	client := awshttp.NewBuildableClient().
+		WithDialerOptions(func(d *net.Dialer) { d.Timeout = connectTimeout }).
+		WithTransportOptions(func(t *http.Transport) {
+			t.TLSHandshakeTimeout, t.ResponseHeaderTimeout, t.MaxIdleConnsPerHost = connectTimeout, answerTimeout, idleConnections
+		})
+	retryer := func() aws.Retryer {
+		// The SDK's retry budget would stay spent for long after an outage.
+		return retry.NewStandard(func(o *retry.StandardOptions) { o.MaxBackoff, o.RateLimiter = maxBackoff, ratelimit.None })
+	}
+	ours := []func(*awsconfig.LoadOptions) error{awsconfig.WithHTTPClient(client), awsconfig.WithRetryer(retryer)}
+	return awsconfig.LoadDefaultConfig(ctx, append(ours, options...)...)
+}
+
+func impatient(o *dynamodb.Options) {
+	if client, ok := o.HTTPClient.(*awshttp.BuildableClient); ok {
+		o.HTTPClient = client.WithTimeout(tableTimeout)
+	}
+}
+
+// emulatorFriendly addresses a bucket by path where the endpoint is overridden,
+// since an emulator has no host name for each bucket.
+func emulatorFriendly(o *s3.Options) {
+	emulated := o.BaseEndpoint != nil
+	o.UsePathStyle, o.DisableLogOutputChecksumValidationSkipped = emulated, true
+}

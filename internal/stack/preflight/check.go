@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/gate/dynamogate"
+	"github.com/sluice/sluice/internal/stack"
+	"github.com/sluice/sluice/internal/yamldoc"
+)
+
+// longestFunction is the most that Lambda allows as a timeout.
+const longestFunction = 15 * time.Minute
+
+// check says why the files in dir would make a stack that does not work, if they would.
+func check(dir string) error {
+	path := filepath.Join(dir, stack.ConfigFile)
+	c, err := config.Load(path)
+	if err != nil {
+		return err
+	}
+	table := dynamogate.New(nil, "") // it is only asked what it can hold
+	errs := []error{engine.CheckLimits(c, table)}
+	for _, name := range slices.Sorted(maps.Keys(c.APIs)) {
+		errs = append(errs, engine.CheckTimeout(c.APIs[name], longestFunction))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	_, err = stack.SenderRules(dir, table)
+	return errors.Join(err, checkVariables(path, filepath.Join(dir, "template.yaml")))
+}
+
+// variable matches a reference to the environment that names no key, and is not escaped.
+var variable = regexp.MustCompile(`(?:^|[^$])\$\{env:(\w+)[#}]`)
+
+// checkVariables finds references to variables that the functions will not have.
+func checkVariables(configPath, templatePath string) error {
+	var template struct {
+		Globals struct {
+			Function struct {
+				Environment struct {
+					Variables map[string]yaml.Node `yaml:"Variables"`
+				} `yaml:"Environment"`
+			} `yaml:"Function"`
+		} `yaml:"Globals"`
+	}
+	text, err := os.ReadFile(templatePath)
+	if err == nil {
+		err = yaml.Unmarshal(text, &template)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", templatePath, err)
+	}
+	if text, err = os.ReadFile(configPath); err != nil {
+		return err
+	}
+	root, err := yamldoc.Parse(configPath, text)
+	if err != nil {
+		return err
+	}
+	eachText(root, func(n yamldoc.Node) {
+		for _, match := range variable.FindAllStringSubmatch(n.Text(), -1) {
+			if _, declared := template.Globals.Function.Environment.Variables[match[1]]; !declared {
+				n.Errorf("the functions have no variable %s: keep the secret in SSM or Secrets Manager, or add it under Globals in template.yaml", match[1])
+			}
+		}
+	})
+	return root.Err()
+}
+
+func eachText(n yamldoc.Node, visit func(yamldoc.Node)) {
+	var children []yamldoc.Node
+	switch {
+	case n.IsMap():
+		children = n.Entries()
+	case n.IsList():
+		children = n.List()
+	case n.IsText():
+		visit(n)
+	}
+	for _, child := range children {
+		eachText(child, visit)
+	}
+}

@@ -1,0 +1,81 @@
+package stack
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/aws/aws-lambda-go/lambda"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/httpapi"
+	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/rules"
+	"github.com/sluice/sluice/internal/textfile"
+)
+
+// ConfigRequest is the direct invoke that the producer answers with a [ConfigAnswer].
+const ConfigRequest = `{"sluice": "config"}`
+
+// A ConfigAnswer lets an operator's command work without a copy of sluice.yaml.
+type ConfigAnswer struct {
+	// Config is the file's text, in which references to secrets are not resolved.
+	Config string `json:"config"`
+}
+
+// Producer returns the producer's handler.
+func (f *Function) Producer() (lambda.Handler, error) {
+	o := httpapi.Options{Log: slog.Default()}
+	if f.parts.bucket != nil {
+		o.Links = f.parts.bucket
+	}
+	api := httpapi.New(f.engine, o)
+	senders, err := SenderRules(".", f.parts.Gates)
+	if err != nil {
+		return nil, err
+	}
+	if senders != nil {
+		api = senders.LimitSenders(api, intake.Sender)
+	}
+	return &producer{f, intake.New(f.engine, api, intake.Options{Announcer: f.parts.Announcer, Log: slog.Default()})}, nil
+}
+
+type producer struct {
+	*Function
+	intake lambda.Handler
+}
+
+func (p *producer) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
+	defer p.beforeFreeze()
+	if !asksForConfig(payload) {
+		return p.intake.Invoke(ctx, payload)
+	}
+	text, err := textfile.Decode(p.source)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(ConfigAnswer{string(text)})
+}
+
+func asksForConfig(payload []byte) bool {
+	const longest = 100 // so that no job is parsed twice
+	var fields map[string]string
+	return len(payload) <= longest && json.Unmarshal(payload, &fields) == nil && len(fields) == 1 && fields["sluice"] == "config"
+}
+
+// SenderRules loads the rules in dir that limit each sender; nil if there are none.
+func SenderRules(dir string, store gate.Store) (*rules.Service, error) {
+	path := filepath.Join(dir, RulesFile)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	set, err := rules.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	return rules.New(set, rules.Options{Store: store, WaitForWebhooks: true})
+}

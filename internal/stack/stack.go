@@ -1,0 +1,87 @@
+// Package stack puts the engine on AWS: it joins it to the table, the queues and
+// the bucket of template.yaml, and makes the three functions' handlers.
+package stack
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/gate/dynamogate"
+	"github.com/sluice/sluice/internal/gate/redisgate"
+	"github.com/sluice/sluice/internal/gate/tiergate"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/notify"
+	"github.com/sluice/sluice/internal/notify/awsnotify"
+	"github.com/sluice/sluice/internal/queue/sqsqueue"
+	"github.com/sluice/sluice/internal/s3blob"
+	"github.com/sluice/sluice/internal/secret"
+	"github.com/sluice/sluice/internal/secret/awssecret"
+	"github.com/sluice/sluice/internal/shelf/dynamoshelf"
+	"github.com/sluice/sluice/internal/upstream"
+)
+
+// Parts are what an engine needs of a stack.
+type Parts struct {
+	// Options are ready for [engine.New]. They have no Stamp, so that engine is a
+	// guest and never replaces the limits that the functions enforce.
+	engine.Options
+
+	bucket *s3blob.Bucket
+	valkey *redisgate.Store
+	tiers  *tiergate.Store
+}
+
+// Open returns the parts that s names. It makes no request, except for a secret
+// in the Valkey URL.
+func (s Settings) Open(ctx context.Context, cloud aws.Config, c *config.Config) (*Parts, error) {
+	load := func(context.Context) (aws.Config, error) { return cloud, nil }
+	db, queues := dynamodb.NewFromConfig(cloud, impatient), sqs.NewFromConfig(cloud)
+	secrets := secret.NewResolver(awssecret.Sources(load), time.Now)
+	book := ledger.New(dynamoshelf.New(db, s.Table), time.Now)
+
+	p := &Parts{Options: engine.Options{
+		Config: c, Ledger: book, Gates: dynamogate.New(db, s.Table),
+		Queue:     &sqsqueue.Queue{Client: queues, URL: s.Queue, Fair: queues.Options().BaseEndpoint == nil},
+		DLQ:       &sqsqueue.Queue{Client: queues, URL: s.DLQ},
+		Upstream:  upstream.New(upstream.Options{Secrets: secrets, Notes: book}),
+		Announcer: notify.New(c.Targets, notify.Options{Secrets: secrets, AWS: awsnotify.New(load), Now: time.Now}),
+		Host:      engine.InLambda, FunctionTimeout: s.FunctionTimeout,
+	}}
+	if s.Stranded != "" {
+		p.Stranded = &sqsqueue.Queue{Client: queues, URL: s.Stranded}
+	}
+	if s.Bucket != "" {
+		p.bucket = &s3blob.Bucket{Client: s3.NewFromConfig(cloud, emulatorFriendly), Name: s.Bucket}
+		p.Blobs = p.bucket
+	}
+	if s.Valkey != "" {
+		url, err := secrets.Resolve(ctx, s.Valkey, "", nil)
+		if err == nil {
+			p.valkey, err = redisgate.Open(url)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the stack's ValkeyUrl: %w", err)
+		}
+		p.tiers = tiergate.New(p.valkey, p.Gates)
+		p.Gates = p.tiers
+	}
+	return p, nil
+}
+
+// Close gives back any quota that was drawn ahead, and closes the connections.
+func (p *Parts) Close() error {
+	p.Upstream.Close()
+	if p.valkey == nil {
+		return nil
+	}
+	defer p.valkey.Close()
+	return p.tiers.Close()
+}
