@@ -1,0 +1,71 @@
+// Package local stands in for the parts of AWS that emulators and sam local
+// lack: CloudFormation, the event source mapping and the schedule.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	dynamotypes "github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/sluice/sluice/internal/table"
+)
+
+// CreateTable creates the table, and reports false if it was there already.
+func CreateTable(ctx context.Context, db *dynamodb.Client, name string) (created bool, err error) {
+	_, err = db.CreateTable(ctx, table.Definition(name))
+	if _, exists := errors.AsType[*dynamotypes.ResourceInUseException](err); exists {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("creating table %s: %w", name, err)
+	}
+	return true, nil
+}
+
+// Queues are the URLs of a stack's queues.
+type Queues struct{ Jobs, DLQ, Stranded string }
+
+// CreateQueues creates the queues name, name-dlq and name-stranded, unless they are there.
+func CreateQueues(ctx context.Context, client *sqs.Client, name string) (q Queues, err error) {
+	if q.DLQ, err = createQueue(ctx, client, name+"-dlq", nil); err != nil {
+		return q, err
+	}
+	if q.Stranded, err = createQueue(ctx, client, name+"-stranded", nil); err != nil {
+		return q, err
+	}
+	const arn = sqstypes.QueueAttributeNameQueueArn
+	stranded, err := client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{QueueUrl: &q.Stranded, AttributeNames: []sqstypes.QueueAttributeName{arn}})
+	if err != nil {
+		return q, fmt.Errorf("reading queue %s-stranded: %w", name, err)
+	}
+	q.Jobs, err = createQueue(ctx, client, name, map[string]string{
+		"RedrivePolicy": fmt.Sprintf(`{"deadLetterTargetArn":%q,"maxReceiveCount":1000}`, stranded.Attributes[string(arn)]),
+	})
+	return q, err
+}
+
+func createQueue(ctx context.Context, client *sqs.Client, name string, attributes map[string]string) (string, error) {
+	out, err := client.CreateQueue(ctx, &sqs.CreateQueueInput{QueueName: &name, Attributes: attributes})
+	if _, exists := errors.AsType[*sqstypes.QueueNameExists](err); exists {
+		return QueueURL(ctx, client, name)
+	}
+	if err != nil {
+		return "", fmt.Errorf("creating queue %s: %w", name, err)
+	}
+	return aws.ToString(out.QueueUrl), nil
+}
+
+// QueueURL finds a queue by its name.
+func QueueURL(ctx context.Context, client *sqs.Client, name string) (string, error) {
+	out, err := client.GetQueueUrl(ctx, &sqs.GetQueueUrlInput{QueueName: &name})
+	if err != nil {
+		return "", fmt.Errorf("finding queue %s: %w", name, err)
+	}
+	return aws.ToString(out.QueueUrl), nil
+}

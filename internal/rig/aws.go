@@ -1,0 +1,79 @@
+//go:build unix
+
+// Package rig runs the stack for tests: moto in place of AWS, with the resources
+// of template.yaml, and the real function binaries on Lambda's runtime interface
+// emulator. Everything listens on loopback and ends with the test.
+//
+// [ReadTemplate] needs only Go. The rest needs moto_server and aws-lambda-rie on
+// PATH, and belongs in tests with the build tag "services".
+package rig
+
+import (
+	"context"
+	"maps"
+	"net"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+)
+
+// tester is the access key of the test itself, which may do anything.
+const tester Role = "tester"
+
+// AWS is an empty account on moto.
+type AWS struct {
+	// URL is the endpoint of every service.
+	URL string
+	// Config is for the test's own clients.
+	Config aws.Config
+
+	proxy *proxy
+}
+
+// StartAWS starts moto.
+func StartAWS(t testing.TB) *AWS {
+	t.Helper()
+	address := freeAddress(t)
+	host, port, _ := net.SplitHostPort(address)
+	moto := exec.Command("moto_server", "-H", host, "-p", port)
+	moto.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true")
+	serve(t, moto, address)
+
+	a := &AWS{proxy: &proxy{moto: address, uses: map[Use]int{}}}
+	a.proxy.transport.DisableCompression = true
+	server := httptest.NewServer(a.proxy)
+	t.Cleanup(server.Close)
+	a.URL = server.URL
+	a.Config = aws.Config{Region: region, BaseEndpoint: &a.URL, Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+		return aws.Credentials{AccessKeyID: string(tester), SecretAccessKey: "dummy"}, nil
+	})}
+	return a
+}
+
+// Env returns the variables that point a program of the test's at this account.
+func (a *AWS) Env() []string { return a.env(tester) }
+
+func (a *AWS) env(as Role) []string {
+	return []string{
+		"AWS_ENDPOINT_URL=" + a.URL, "AWS_REGION=" + region, "AWS_ACCESS_KEY_ID=" + string(as), "AWS_SECRET_ACCESS_KEY=dummy",
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}
+}
+
+// Uses counts the requests that the functions have made.
+func (a *AWS) Uses() map[Use]int {
+	a.proxy.mu.Lock()
+	defer a.proxy.mu.Unlock()
+	uses := maps.Clone(a.proxy.uses)
+	maps.DeleteFunc(uses, func(u Use, _ int) bool { return u.Role == tester })
+	return uses
+}
+
+// CutOffTable drops the functions' requests to DynamoDB, or stops doing so.
+func (a *AWS) CutOffTable(down bool) { a.proxy.tableDown.Store(down) }
+
+// Dropped counts the requests that [AWS.CutOffTable] has dropped.
+func (a *AWS) Dropped() int { return int(a.proxy.dropped.Load()) }

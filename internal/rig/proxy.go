@@ -1,0 +1,106 @@
+//go:build unix
+
+package rig
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"maps"
+	"net/http"
+	"path"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tidwall/gjson"
+)
+
+// A proxy stands before moto. It records who uses what, and passes DynamoDB
+// requests on one at a time, since moto's conditional writes are not atomic.
+type proxy struct {
+	moto      string // host and port
+	transport http.Transport
+
+	table     sync.Mutex
+	tableDown atomic.Bool
+	dropped   atomic.Int64
+
+	mu   sync.Mutex
+	uses map[Use]int
+}
+
+// credential finds the access key and the service in a signature.
+var credential = regexp.MustCompile(`([^=/ ]+)/\d{8}/[^/]+/([^/]+)/aws4_request`)
+
+func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	signed := credential.FindStringSubmatch(r.Header.Get("Authorization") + r.URL.Query().Get("X-Amz-Credential"))
+	if err != nil || signed == nil {
+		http.Error(w, "the request is cut short or not signed", http.StatusForbidden)
+		return
+	}
+	role, service := Role(signed[1]), signed[2]
+	p.mu.Lock()
+	action, resource := describe(service, r, gjson.ParseBytes(body))
+	p.uses[Use{role, action, resource}]++
+	p.mu.Unlock()
+
+	if service == "dynamodb" {
+		if p.tableDown.Load() && role != tester {
+			p.dropped.Add(1)
+			panic(http.ErrAbortHandler) // closes the connection
+		}
+		p.table.Lock()
+		defer p.table.Unlock()
+	}
+	// A caller that dies must not release the lock while moto is still at work.
+	out := r.Clone(context.WithoutCancel(r.Context()))
+	out.RequestURI, out.URL.Scheme, out.URL.Host = "", "http", p.moto
+	out.Body, out.ContentLength, out.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	if out.Header.Del("Expect"); len(body) == 0 {
+		out.Body = http.NoBody
+	}
+	response, err := p.transport.RoundTrip(out)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+		return
+	}
+	defer response.Body.Close()
+	maps.Copy(w.Header(), response.Header)
+	w.Header().Del("Connection")
+	w.WriteHeader(response.StatusCode)
+	_, _ = io.Copy(w, response.Body)
+}
+
+// describe names a request's action and resource as IAM does. What it does not
+// know gets the resource "*", which no role of ours allows.
+func describe(service string, r *http.Request, in gjson.Result) (action, resource string) {
+	operation := strings.TrimPrefix(path.Ext(r.Header.Get("X-Amz-Target")), ".")
+	resource = "*"
+	switch service {
+	case "dynamodb":
+		resource = arn(service, "table/"+in.Get("TableName").Str+in.Get("RequestItems.@keys.0").Str)
+		if index := in.Get("IndexName").Str; index != "" {
+			resource += "/index/" + index
+		}
+	case "sqs":
+		operation, resource = strings.TrimSuffix(operation, "Batch"), arn(service, path.Base(in.Get("QueueUrl").Str))
+	case "s3":
+		operation, resource = r.Method[:1]+strings.ToLower(r.Method[1:])+"Object", "arn:aws:s3:::"+r.URL.Path[1:]
+	case "ssm":
+		resource = arn(service, "parameter/"+strings.TrimPrefix(in.Get("Name").Str, "/"))
+	case "secretsmanager":
+		if resource = in.Get("SecretId").Str; !strings.HasPrefix(resource, "arn:") {
+			resource = arn(service, "secret:"+resource+"-AbCdEf")
+		}
+	case "events":
+		if resource = in.Get("Entries.0.EventBusName").Str; !strings.HasPrefix(resource, "arn:") {
+			resource = arn(service, "event-bus/"+resource)
+		}
+	case "states":
+		resource = arn(service, "stateMachine:of-the-task")
+	}
+	return service + ":" + operation, resource
+}
