@@ -12,12 +12,15 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/rules"
+	"github.com/sluice/sluice/internal/textfile"
 )
 
 type checkFlags struct {
-	config, rules string
-	file          fileFlags
+	config, rules, event string
+	file                 fileFlags
 }
 
 func checkCommand() *cobra.Command {
@@ -31,22 +34,27 @@ FILE if one is named. With only --rules, no configuration is needed.
 Exit status: 0 if all is well, 2 if not.`,
 		Example: `  sluice check
   sluice check jobs.jsonl
+  sluice check --event order.json    # print the jobs that an event would make
   sluice check --rules rules/`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return usageError(f.check(cmd, args)) },
 	}
 	addConfigFlag(cmd, &f.config)
 	cmd.Flags().StringVar(&f.rules, "rules", "", "`path` of a file or folder of inbound rules, in Envoy's format")
+	cmd.Flags().StringVar(&f.event, "event", "", "print the jobs that the event in this `file` would make, one a line")
 	f.file.add(cmd)
 	return cmd
 }
 
 func (f *checkFlags) check(cmd *cobra.Command, files []string) error {
 	out := cmd.OutOrStdout()
+	if f.event != "" {
+		out = cmd.ErrOrStderr() // standard output is for the jobs
+	}
 	var rulesErr error
 	if f.rules != "" {
 		rulesErr = checkRules(out, f.rules)
-		if !cmd.Flags().Changed("config") && len(files) == 0 {
+		if !cmd.Flags().Changed("config") && len(files) == 0 && f.event == "" {
 			return rulesErr
 		}
 	}
@@ -63,7 +71,28 @@ func (f *checkFlags) check(cmd *cobra.Command, files []string) error {
 		fmt.Fprintf(out, "%s is valid: %s\n", file.name, count(file.size, "job"))
 		file.Close()
 	}
+	if f.event != "" {
+		return errors.Join(rulesErr, checkEvent(cmd, c, f.event))
+	}
 	return rulesErr
+}
+
+func checkEvent(cmd *cobra.Command, c *config.Config, path string) error {
+	event, err := readSmallFile(cmd.InOrStdin(), path)
+	if err != nil {
+		return err
+	}
+	var jobs []job.Job
+	if event, err = textfile.Decode(event); err == nil {
+		jobs, err = intake.Jobs(c, event)
+	}
+	for i := range jobs {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s\n", jobs[i].AppendJSON(nil))
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
 }
 
 func checkRules(out io.Writer, path string) error {

@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync/atomic"
@@ -95,6 +96,9 @@ func (s *Store) keepCommitting(ctx context.Context) {
 func (s *Store) commit() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if errors.Is(s.failure, errClosed) {
+		return errClosed
+	}
 	c := s.next.Swap(&commit{done: make(chan struct{})})
 	defer close(c.done)
 	if s.failure == nil {

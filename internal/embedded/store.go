@@ -46,8 +46,8 @@ type Store struct {
 	shelves []*Shelf
 
 	committer
-	stop    context.CancelFunc
-	stopped sync.WaitGroup
+	stop, stopSweeping context.CancelFunc
+	stopped            sync.WaitGroup
 }
 
 // Open opens the store in dir, making both if need be. If another process has
@@ -78,9 +78,10 @@ func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
 		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), db.Close())
 	}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	s.stop = stop
+	sweeping, stopSweeping := context.WithCancel(background)
+	s.stop, s.stopSweeping = stop, stopSweeping
 	s.stopped.Go(func() { s.keepCommitting(background) })
-	s.stopped.Go(func() { s.keepSweeping(background) })
+	s.stopped.Go(func() { s.keepSweeping(sweeping) })
 	return s, nil
 }
 

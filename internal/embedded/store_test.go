@@ -1,0 +1,193 @@
+package embedded
+
+import (
+	"compress/gzip"
+	"context"
+	"errors"
+	"flag"
+	"io"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gatetest"
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/shelf/shelftest"
+)
+
+var writeSample = flag.String("write-sample", "", "write a sample of the current format to this `file`")
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// must stops at an error that no test expects.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func open(t *testing.T, dir string) *Store {
+	t.Helper()
+	s, err := Open(t.Context(), dir, nil)
+	check(t, err)
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+func TestGatesConform(t *testing.T) {
+	s := open(t, t.TempDir())
+	s.stopSweeping() // the suite's clock is not the sweeper's
+	gatetest.Run(t, func(*testing.T) gate.Store { return s.Gates() })
+}
+
+func TestShelfConforms(t *testing.T) {
+	shelftest.Run(t, func(t *testing.T) shelf.Shelf { return must(open(t, t.TempDir()).Shelf("test")) })
+}
+
+// The contents of testdata/format-1.db.gz.
+var (
+	sampleTime    = gate.At(time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC))
+	sampleItem    = shelf.Item{Key: shelf.Key{Part: "job#a/b/c", Sort: "-"}, Rev: 7, Value: []byte(`{"v":1}`), Wake: 5, Expires: sampleTime}
+	sampleMessage = queue.Outgoing{Body: []byte("hello"), Attributes: map[string]string{"name": "value"}}
+	sampleRequest = gate.Request{
+		Limits: must(gate.Prepare(gate.Limit{Amount: 60, Period: time.Minute}, gate.Limit{Amount: 10, Period: time.Hour, Algorithm: gate.TokenBucket})),
+		Cost:   2, Lease: "lease", LeaseFor: time.Minute, Control: "control",
+	}
+)
+
+// fill writes the sample's contents, and returns once they are said to be durable.
+func fill(t *testing.T, s *Store) {
+	check(t, must(s.Shelf("test")).Put(t.Context(), []shelf.Item{sampleItem}))
+	check(t, must(s.Queue("test")).Send(t.Context(), []queue.Outgoing{sampleMessage}))
+	check(t, must(s.Gates().Take(t.Context(), "key", sampleRequest, sampleTime)).Saved(t.Context()))
+}
+
+func holdsSample(t *testing.T, file []byte) {
+	dir := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(dir, fileName), file, 0o600))
+	s := open(t, dir)
+	sh := must(s.Shelf("test"))
+	if got := must(sh.Get(t.Context(), sampleItem.Key)); !reflect.DeepEqual(got, sampleItem) {
+		t.Errorf("item: got %+v, want %+v", got, sampleItem)
+	}
+	due := 0
+	for range sh.Due(t.Context(), sampleItem.Wake) {
+		due++
+	}
+	messages := must(must(s.Queue("test")).Receive(t.Context(), 10, time.Minute, 0))
+	if due != 1 || len(messages) != 1 || string(messages[0].Body) != "hello" || messages[0].Attributes["name"] != "value" {
+		t.Errorf("%d items are due, and the queue holds %+v", due, messages)
+	}
+	var want gate.State
+	want.Spend(&sampleRequest, sampleTime)
+	if got := must(s.Gates().Load(t.Context(), "key", sampleTime)); !reflect.DeepEqual(got, want) {
+		t.Errorf("gate: got %+v, want %+v", got, want)
+	}
+}
+
+func TestWhatIsSaidToBeDurableIsInTheFile(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir)
+	fill(t, s)
+	var file []byte
+	check(t, s.read(func(*bbolt.Tx) (err error) { // as a kill would leave it
+		file, err = os.ReadFile(filepath.Join(dir, fileName))
+		return err
+	}))
+	holdsSample(t, file)
+
+	if *writeSample != "" {
+		out := must(os.Create(*writeSample))
+		zipped := gzip.NewWriter(out)
+		must(zipped.Write(file))
+		check(t, errors.Join(zipped.Close(), out.Close()))
+	}
+}
+
+func TestFormat1Opens(t *testing.T) {
+	file := must(os.Open("testdata/format-1.db.gz"))
+	defer file.Close()
+	holdsSample(t, must(io.ReadAll(must(gzip.NewReader(file)))))
+}
+
+func TestALaterFormatIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir)
+	check(t, s.write(1, func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("2")) }))
+	check(t, s.Close())
+	if _, err := Open(t.Context(), dir, nil); err == nil || !strings.Contains(err.Error(), "format 2") {
+		t.Errorf("got %v, want an error about format 2", err)
+	}
+}
+
+func TestASecondOpenSaysSoAndWaits(t *testing.T) {
+	dir := t.TempDir()
+	first := open(t, dir)
+	ctx, cancel := context.WithCancel(t.Context())
+	if _, err := Open(ctx, dir, cancel); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want the wait to be cancelled", err)
+	}
+	second, err := Open(t.Context(), dir, func() { first.Close() })
+	check(t, err)
+	check(t, second.Close())
+}
+
+func TestWhatHasExpiredIsSwept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, now := open(t, t.TempDir()), gate.At(time.Now())
+		sh := must(s.Shelf("test"))
+		short, long := sampleItem, sampleItem
+		short.Sort, short.Expires = "short", now.Add(time.Minute)
+		check(t, sh.Put(t.Context(), []shelf.Item{short, long}))
+		must(s.Gates().Take(t.Context(), "key", sampleRequest, now))
+
+		time.Sleep(2 * sweepEvery)
+		if left := must(sh.List(t.Context(), long.Part, "", 10)); !reflect.DeepEqual(left, []shelf.Item{long}) {
+			t.Errorf("left: %+v", left)
+		}
+		if state := must(s.Gates().Load(t.Context(), "key", now)); state.Writes != 0 {
+			t.Errorf("the gate is still there: %+v", state)
+		}
+	})
+}
+
+func TestQueueDeliversInOrderAndHides(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, q, start := t.Context(), must(open(t, t.TempDir()).Queue("test")), time.Now()
+		receive := func(at time.Duration, want string) []queue.Message {
+			t.Helper()
+			messages, got := must(q.Receive(ctx, 10, time.Minute, time.Hour)), ""
+			for _, m := range messages {
+				got += string(m.Body) + strings.Repeat("'", m.Receives-1)
+			}
+			if got != want || time.Since(start) != at {
+				t.Fatalf("got %q at %s, want %q at %s", got, time.Since(start), want, at)
+			}
+			return messages
+		}
+		check(t, q.Send(ctx, []queue.Outgoing{{Body: []byte("a")}, {Body: []byte("b"), Delay: 5 * time.Second}, {Body: []byte("c")}}))
+		first := receive(0, "ac")
+		check(t, q.Hide(ctx, []queue.Hiding{{Receipt: first[1].Receipt, For: time.Second}}))
+		receive(time.Second, "c'")
+		check(t, q.Delete(ctx, []string{first[0].Receipt, first[1].Receipt})) // the second is stale
+		check(t, q.Delete(ctx, []string{receive(5*time.Second, "b")[0].Receipt}))
+		if depth := must(q.Depth(ctx)); depth != (queue.Depth{Hidden: 1}) {
+			t.Errorf("depth %+v, want one hidden", depth)
+		}
+		receive(61*time.Second, "c''")
+	})
+}
