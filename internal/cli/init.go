@@ -5,61 +5,167 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	_ "github.com/sluice/sluice" // gives package kit the source
+	"github.com/sluice/sluice/internal/apidest"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/kit"
 )
 
+const destinationFile = "api-destination.yaml"
+
 type initFlags struct {
-	config, preset string
-	force          bool
+	config, preset, api     string
+	sam, destination, force bool
 }
 
 func initCommand() *cobra.Command {
 	var f initFlags
 	cmd := &cobra.Command{
 		Use:   "init",
-		Short: "Write a sluice.yaml to start from",
+		Short: "Write a sluice.yaml to start from, or a stack to deploy",
+		Long: `Write a sluice.yaml to start from.
+
+With --sam, write a SAM project beside it: template.yaml, samconfig.toml, a
+Makefile and the functions' source. After upgrading sluice, add --force to renew
+them; sluice.yaml and samconfig.toml stay as they are.
+
+With --api-destination, write ` + destinationFile + `: a template that calls one API
+through EventBridge alone, without Sluice. It lists the limits that it cannot keep.`,
 		Example: `  sluice init
-  sluice init --preset xero`,
+  sluice init --preset xero
+  sluice init --sam && sam build && sam deploy --guided
+  sluice init --api-destination --api books`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.writeConfig(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case f.sam:
+				return f.writeProject(cmd)
+			case f.destination:
+				return f.writeDestination(cmd)
+			}
+			return f.writeConfig(cmd, "Edit it, then:\n  sluice check\n  echo '{\"path\": \"/\"}' | sluice run -")
+		},
 	}
 	addConfigFlag(cmd, &f.config)
 	addPresetFlag(cmd, &f.preset)
+	cmd.Flags().BoolVar(&f.sam, "sam", false, "write a SAM project that deploys the configuration")
+	cmd.Flags().BoolVar(&f.destination, "api-destination", false, "write an EventBridge API destination template instead")
+	cmd.Flags().StringVar(&f.api, "api", "", "the API's `name`, for --api-destination where there are several")
 	cmd.Flags().BoolVar(&f.force, "force", false, "overwrite what is there")
+	cmd.MarkFlagsMutuallyExclusive("sam", "api-destination")
 	return cmd
 }
 
-func (f *initFlags) writeConfig(cmd *cobra.Command) error {
+func (f *initFlags) writeConfig(cmd *cobra.Command, next string) error {
 	text, err := config.Starter(f.preset)
 	if err != nil {
 		return usageError(err)
 	}
-	if err := f.create(f.config, text); err != nil {
+	if err := f.checkFree(f.config); err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), `Wrote %s. Edit it, then:
-  sluice check
-  echo '{"path": "/"}' | sluice run -
-`, f.config)
+	if err := writeFile(f.config, text); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. %s\n", f.config, next)
 	return nil
 }
 
-// create writes a file that is not there yet, or with --force any.
-func (f *initFlags) create(path string, content []byte) error {
-	flags := os.O_WRONLY | os.O_CREATE | os.O_EXCL
-	if f.force {
-		flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC
+// existingConfig loads the configuration, writing a starter first if there is none.
+func (f *initFlags) existingConfig(cmd *cobra.Command) (*config.Config, error) {
+	if !exists(f.config) {
+		if err := f.writeConfig(cmd, "Edit it before you deploy."); err != nil {
+			return nil, err
+		}
+	} else if f.preset != "" {
+		return nil, usageError(fmt.Errorf("%s is there already, so --preset has nothing to write: name the preset in that file", f.config))
 	}
-	file, err := os.OpenFile(path, flags, 0o644)
-	if errors.Is(err, fs.ErrExist) {
-		err = fmt.Errorf("%s is there already, and was left alone; --force overwrites it", path)
+	return loadConfig(f.config)
+}
+
+func (f *initFlags) writeProject(cmd *cobra.Command) error {
+	dir := filepath.Dir(f.config)
+	if filepath.Base(f.config) != defaultConfig {
+		return usageError(fmt.Errorf("a stack's configuration is named %s: rename %s", defaultConfig, f.config))
 	}
+	source := filepath.Join(dir, kit.SourceFolder)
+	if err := f.checkFree(filepath.Join(dir, "template.yaml"), filepath.Join(dir, "Makefile"), source); err != nil {
+		return err
+	}
+	if _, err := f.existingConfig(cmd); err != nil {
+		return err
+	}
+	files, err := kit.Files()
+	if err == nil {
+		err = os.RemoveAll(source) // an older version's files could break the build
+	}
+	if exists(filepath.Join(dir, kit.Settings)) {
+		delete(files, kit.Settings)
+	}
+	for name, content := range files {
+		if err == nil {
+			err = writeFile(filepath.Join(dir, filepath.FromSlash(name)), content)
+		}
+	}
+	if err == nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "Wrote a SAM project for %s. With Go, make and the SAM CLI, in its folder:\n  sam build && sam deploy --guided\n", f.config)
+	}
+	return err
+}
+
+func (f *initFlags) writeDestination(cmd *cobra.Command) error {
+	path := filepath.Join(filepath.Dir(f.config), destinationFile)
+	if err := f.checkFree(path); err != nil {
+		return err
+	}
+	c, err := f.existingConfig(cmd)
+	if err != nil {
+		return err
+	}
+	api, err := c.Find(f.api)
+	if err != nil {
+		return usageError(fmt.Errorf("--%w", err))
+	}
+	text, unenforced, err := apidest.Template(api)
 	if err != nil {
 		return usageError(err)
 	}
-	_, err = file.Write(content)
-	return errors.Join(err, file.Close())
+	if err := writeFile(path, text); err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	fmt.Fprintf(out, "Wrote %s for %s.\n", path, api.Name)
+	if len(unenforced) > 0 {
+		fmt.Fprintln(out, "It cannot enforce all that is configured:")
+	}
+	for _, what := range unenforced {
+		fmt.Fprintln(out, "  -", what)
+	}
+	return nil
+}
+
+// checkFree refuses to overwrite anything without --force.
+func (f *initFlags) checkFree(paths ...string) error {
+	for _, path := range paths {
+		if !f.force && exists(path) {
+			return usageError(fmt.Errorf("%s is there already, so nothing was written; --force overwrites it", path))
+		}
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func writeFile(path string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, content, 0o644)
 }

@@ -68,7 +68,7 @@ func rootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Make calls:", []*cobra.Command{demoCommand(), runCommand(), serveCommand()}},
+		{"Make calls:", []*cobra.Command{demoCommand(), runCommand(), sendCommand(), serveCommand()}},
 		{"Set up:", []*cobra.Command{initCommand(), checkCommand(), explainCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,6 +24,34 @@ func TestInitWritesWhatCheckAcceptsAndOverwritesNothing(t *testing.T) {
 		execute(t, "", "init", "--config", path).exits(2, "--force")
 	}
 	execute(t, "", "init", "--config", filepath.Join(t.TempDir(), "x"), "--preset", "xeroo").exits(2, "xero")
+}
+
+func TestInitWritesAStackAndKeepsTheUsersFiles(t *testing.T) {
+	p := newProject(t, strictapi.Options{}, roomy)
+	settings := p.write("samconfig.toml", "# mine")
+	p.sluice("init", "--sam").exits(0)
+	stale := p.write("sluice-src/stale.go", "")
+	p.sluice("init", "--sam").exits(2, "template.yaml", "--force")
+	p.sluice("init", "--sam", "--force").exits(0)
+
+	for _, name := range []string{"template.yaml", "Makefile", "sluice-src/go.mod", "sluice-src/functions/consumer/main.go"} {
+		if !exists(filepath.Join(p.dir, name)) {
+			t.Errorf("%s was not written", name)
+		}
+	}
+	if kept, _ := os.ReadFile(settings); string(kept) != "# mine" || exists(stale) || !strings.Contains(p.sluice("check").out, "1000/second") {
+		t.Error("--force must renew the source and leave sluice.yaml and samconfig.toml alone")
+	}
+}
+
+func TestInitWritesAnAPIDestinationAndNamesWhatItCannotEnforce(t *testing.T) {
+	p := newProject(t, strictapi.Options{}, roomy)
+	p.write("sluice.yaml", `apis: {books: {url: "https://api.example.com", limits: [60/minute, 5000/day], concurrency: 3, auth: {bearer: "${env:TOKEN}"}}}`)
+	out := p.sluice("init", "--api-destination").exits(0).out
+	if text, _ := os.ReadFile(filepath.Join(p.dir, destinationFile)); !strings.Contains(string(text), "AWS::Events::ApiDestination") || !strings.Contains(out, "5000/day") {
+		t.Errorf("got %s", out)
+	}
+	p.sluice("init", "--api-destination", "--force", "--api", "boks").exits(2, "--api", "books")
 }
 
 func TestCheckShowsWhatItUnderstood(t *testing.T) {

@@ -1,0 +1,20 @@
+// Package sluice has no API of its own. Sluice calls rate-limited HTTP APIs as
+// fast as their limits allow and never faster, as a SAM stack or as the command
+// in cmd/sluice. Go programs use its limiter through package
+// [github.com/sluice/sluice/limiter], and submit jobs through package
+// [github.com/sluice/sluice/client].
+package sluice
+
+import (
+	"embed"
+
+	"github.com/sluice/sluice/internal/kit"
+)
+
+// Only a package at the module's root can embed the stack's files. It hands them
+// over here, and so exports nothing.
+//
+//go:embed LICENSE Makefile go.mod go.sum samconfig.toml template.yaml functions internal limiter
+var source embed.FS
+
+func init() { kit.Source = source }
