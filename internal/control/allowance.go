@@ -68,6 +68,7 @@ func (c *Control) Recount(l *gate.Limit, p Position, count reply.Count, now gate
 	}
 	c.forget(l.Meter)
 	c.Allowances = append(c.Allowances, next)
+	c.Rival.Notice(next.Until, now)
 }
 
 func (c *Control) forget(meter gate.MeterID) {

@@ -30,6 +30,7 @@ type Control struct {
 	Throttles  int         `json:"n,omitempty"`
 	Allowances []Allowance `json:"a,omitempty"`
 	Breaker    Breaker     `json:"b,omitzero"`
+	Rival      Rival       `json:"r,omitzero"`
 }
 
 // Decode reads a stored control.
@@ -56,6 +57,9 @@ func (c *Control) Edit(now gate.Instant) *Control {
 	next := *c
 	next.Pauses = slices.DeleteFunc(slices.Clone(c.Pauses), func(p Pause) bool { return p.Until <= now })
 	next.Allowances = slices.DeleteFunc(slices.Clone(c.Allowances), func(a Allowance) bool { return a.Until <= now })
+	if next.Rival.Until <= now {
+		next.Rival = Rival{}
+	}
 	return &next
 }
 

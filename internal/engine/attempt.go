@@ -31,7 +31,7 @@ func (e *Engine) attempt(t *task, p *keeper.Permit, freed func()) (again bool) {
 	defer freed()
 
 	now := e.now()
-	if last := t.expiry(); last != 0 && last <= now {
+	if t.expired(now) {
 		e.keeper.Refund(t.work, p)
 		return e.screen(t)
 	}
@@ -123,7 +123,7 @@ func (e *Engine) freshPermit(t *task, p *keeper.Permit) (*keeper.Permit, error) 
 		if err == nil && p.Ends > t.record.Until {
 			err = e.extendClaim(t, p)
 		}
-		late := !t.inTime(e.now())
+		late := !t.inTime(e.now()) || t.expired(e.now())
 		if err == nil && !late && e.keeper.Valid(p) {
 			return p, nil
 		}

@@ -227,5 +227,6 @@ func (h *Host) worthWaiting(t *task, no *keeper.Refusal, now gate.Instant) bool 
 	case no.Brief():
 		return now.Sub(t.since) < max(2*h.Sleep, no.Latency) && t.inTime(now.Add(maxPoll))
 	}
-	return no.Until.Sub(t.since) <= h.Sleep && t.inTime(no.Until.Add(maxPoll))
+	// A job that gives up its turn leaves a slot unused, which is worth a longer sleep.
+	return no.Until.Sub(t.since) <= 2*h.Sleep && t.inTime(no.Until.Add(maxPoll))
 }

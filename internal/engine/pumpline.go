@@ -164,6 +164,9 @@ func (e *Engine) planDraws(ctx context.Context, draws []*draw) {
 		}
 		if d.queue.Gates = forecasts[i]; !e.o.Host.Resident {
 			d.queue.Pace = forecasts[i].Pace(d.base)
+			if forecasts[i].BreakerOpen() {
+				d.room = 1 // any job but the probe would only be parked again
+			}
 		}
 		queues = append(queues, &d.queue)
 	}

@@ -164,3 +164,8 @@ func (t *task) expiry() gate.Instant {
 	last, _ := lastChance(t.record, &t.env.Job, t.api)
 	return last
 }
+
+func (t *task) expired(now gate.Instant) bool {
+	last := t.expiry()
+	return last != 0 && last <= now
+}

@@ -55,6 +55,9 @@ func (k *Keeper) Finish(ctx context.Context, p *Permit, r *Report) Lesson {
 		c, err := k.amend(ctx, lv, func(c *control.Control, now gate.Instant) {
 			r.pause(c, p, lv, now)
 			r.recount(c, p, lv, now)
+			if !lv.shared {
+				r.makeRoom(c, p, lv, &k.view(shared).control.Rival, now)
+			}
 			r.judge(c, p, lv, now)
 		})
 		if err != nil {
@@ -83,7 +86,7 @@ func (k *Keeper) Refund(ctx context.Context, p *Permit) {
 func (r *Report) teaches(c *control.Control) bool {
 	v := &r.Verdict
 	return v.Outcome != reply.OK || v.HasWait || v.MinWait > 0 || len(v.Counts) > 0 ||
-		c.Throttles > 0 || c.Breaker.Failures > 0 || c.Breaker.Open()
+		c.Throttles > 0 || c.Breaker.Failures > 0 || c.Breaker.Open() || c.Rival.Until != 0
 }
 
 func (r *Report) pause(c *control.Control, p *Permit, lv level, now gate.Instant) {
@@ -113,6 +116,23 @@ func (r *Report) recount(c *control.Control, p *Permit, lv level, now gate.Insta
 		for _, count := range r.Verdict.Counts {
 			if i, ok := counted(limits, &p.Ask, count); ok && (count.Scope == reply.API) == lv.shared {
 				c.Recount(&limits[i], g.Positions[i], count, now)
+			}
+		}
+	}
+}
+
+// makeRoom keeps track of a key's rival, which may be one at the API's gate.
+func (r *Report) makeRoom(c *control.Control, p *Permit, lv level, shared *control.Rival, now gate.Instant) {
+	if shared.Until > now && c.Rival.Until <= now {
+		c.Rival.Notice(now, now)
+	}
+	switch v := &r.Verdict; {
+	case v.Outcome != reply.Throttled:
+		c.Rival.Hear(now)
+	case !v.HasWait:
+		for _, g := range p.Grants {
+			if !g.Shared {
+				c.Rival.Crowded(g.InFlight, lv.inForce(c).Concurrency, now)
 			}
 		}
 	}

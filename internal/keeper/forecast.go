@@ -80,9 +80,14 @@ func (f *Forecast) Book(a *Ask, n int, at gate.Instant) {
 	}
 }
 
+// BreakerOpen reports whether the next call would be a breaker's probe.
+func (f *Forecast) BreakerOpen() bool {
+	return f.own.control.Breaker.Open() || f.shared.control.Breaker.Open()
+}
+
 // Pace is the time between calls that the key's concurrency forces.
 func (f *Forecast) Pace(a *Ask) time.Duration {
-	concurrency := f.own.inForce(f.own.control).Concurrency
+	concurrency := f.own.control.Rival.Share(f.own.inForce(f.own.control).Concurrency, f.taken)
 	if concurrency == 0 {
 		return 0
 	}

@@ -141,7 +141,7 @@ func (lv level) request(a *Ask, v *view, now gate.Instant) gate.Request {
 	terms := lv.inForce(v.control)
 	r := gate.Request{
 		Limits: terms.Limits, Costs: make([]int64, len(terms.Limits)), Urgent: a.Urgent,
-		Margin: terms.Margin, Concurrency: terms.Concurrency, Control: v.text, Report: true,
+		Margin: terms.Margin, Concurrency: v.control.Rival.Concurrency(terms.Concurrency, now), Control: v.text, Report: true,
 	}
 	for i := range r.Limits {
 		r.Costs[i] = a.cost(&r.Limits[i])

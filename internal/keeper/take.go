@@ -41,7 +41,7 @@ type Grant struct {
 	Control   string
 	At        gate.Instant
 	Positions []control.Position
-	// InFlight counts the gate's leases just after the grant. It is only ever shown.
+	// InFlight counts the gate's leases just after the grant.
 	InFlight int `json:"-"`
 }
 
@@ -214,8 +214,9 @@ func (k *Keeper) Valid(p *Permit) bool {
 	now := k.now()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	// It at most doubles or halves, so that one stall does not pad many windows.
-	k.delay = min(max(now.Sub(p.Issued), k.delay/2), 2*max(k.delay, glance), maxDelay)
+	// It at most doubles, so that one stall pads little, and falls slowly, so that
+	// a delay which varies voids few permits.
+	k.delay = min(max(now.Sub(p.Issued), k.delay*7/8), 2*max(k.delay, glance), maxDelay)
 	return p.Issued <= now && now <= p.Expires
 }
 

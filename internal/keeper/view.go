@@ -143,7 +143,7 @@ func (k *Keeper) Reopen(ctx context.Context, a *Ask) error {
 			return err
 		}
 		if _, err := k.amend(ctx, lv, func(c *control.Control, _ gate.Instant) {
-			c.Pauses, c.Throttles, c.Allowances, c.Breaker = nil, 0, nil, control.Breaker{}
+			c.Pauses, c.Throttles, c.Allowances, c.Breaker, c.Rival = nil, 0, nil, control.Breaker{}, control.Rival{}
 		}); err != nil {
 			return err
 		}

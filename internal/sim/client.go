@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -29,8 +30,8 @@ type submission struct {
 	// operator moved the job back from the DLQ.
 	cancelled bool
 	redrives  int
-	// ending is its record when it was seen to have ended, which the table forgets.
-	ending *ledger.Record
+	// ending is its record as it was when it ended, since the table forgets it.
+	ending atomic.Pointer[ledger.Record]
 }
 
 // Jobs makes n jobs for a key of the only API, with the ids prefix-0, prefix-1
@@ -143,13 +144,22 @@ func (s *Stack) record(j *submission) *ledger.Record {
 	if err != nil {
 		panic(err) // the peephole cannot fail, so the engine stored what it cannot read
 	}
+	if ending := j.ending.Load(); r.State == "" && ending != nil {
+		return ending
+	}
 	return r
+}
+
+func (s *Stack) noteEnding(result job.Result) {
+	if j := s.submission(result.ID); j != nil {
+		j.ending.Store(s.record(j))
+	}
 }
 
 // Drain waits until every accepted job has ended and the queue is empty, and
 // reports whether that happened in time.
 func (s *Stack) Drain(within time.Duration) bool {
-	const look = 5 * time.Second
+	look := min(max(within/10, time.Second), 10*time.Minute)
 	for deadline := time.Now().Add(within); !s.drained(); time.Sleep(look) {
 		if time.Now().After(deadline) {
 			return false
@@ -159,17 +169,17 @@ func (s *Stack) Drain(within time.Duration) bool {
 }
 
 func (s *Stack) drained() bool {
+	if s.Jobs.Stats().Held()+s.Stranded.Stats().Held() > 0 {
+		return false
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ; s.settled < len(s.accepted); s.settled++ {
-		j := s.accepted[s.settled]
-		r := s.record(j)
-		if !r.State.Finished() || r.Owes() {
+		if r := s.record(s.accepted[s.settled]); !r.State.Finished() || r.Owes() {
 			return false
 		}
-		j.ending = r
 	}
-	return s.Jobs.Stats().Held()+s.Stranded.Stats().Held() == 0
+	return true
 }
 
 // Parked counts the jobs that are parked in the table.

@@ -67,10 +67,7 @@ func (s *Stack) Judge(within time.Duration) Findings {
 	s.judgeLimits(f, calls)
 	s.judgeCalls(f, calls)
 	for _, j := range s.accepted {
-		r, calls := j.ending, s.API.CallsFor(j.ID)
-		if r == nil {
-			r = s.record(j)
-		}
+		r, calls := s.record(j), s.API.CallsFor(j.ID)
 		s.judgeEnding(f, j, r, calls, letters[j.ID])
 		s.judgeAttempts(f, j, r, calls)
 		s.judgeRepeats(f, j, calls)

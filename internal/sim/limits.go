@@ -23,7 +23,7 @@ func (s *Stack) judgeLimits(f Findings, calls []Call) {
 		if i > 0 {
 			settled, earlier = d.at.Add(s.setup.Timeout), s.deploys[i-1].config
 		}
-		excesses[i] = excess(calls, d.config, earlier, settled)
+		excesses[i] = s.excess(calls, d.config, earlier, settled)
 	}
 	for i, c := range calls {
 		now := sort.Search(len(s.deploys), func(d int) bool { return s.deploys[d].at.After(c.At) }) - 1
@@ -40,7 +40,7 @@ func (s *Stack) judgeLimits(f Findings, calls []Call) {
 // excess says, by index, which calls c does not allow. A window that the
 // earlier configuration also had counts every call; any other limit counts
 // those since the deploy settled.
-func excess(calls []Call, c, earlier *config.Config, settled time.Time) map[int]string {
+func (s *Stack) excess(calls []Call, c, earlier *config.Config, settled time.Time) map[int]string {
 	type scope struct {
 		api, key string
 		shared   bool
@@ -63,7 +63,7 @@ func excess(calls []Call, c, earlier *config.Config, settled time.Time) map[int]
 				continue
 			}
 			if tallies[id] == nil {
-				tallies[id] = &tally{limit: l, jitter: api.Margin}
+				tallies[id] = &tally{limit: l, jitter: api.Margin + s.lead}
 			}
 			if used, ok := tallies[id].spend(call); !ok {
 				over[i] = fmt.Sprintf("%.1f against %s as a %s", used, l, l.Algorithm)
@@ -87,7 +87,8 @@ func hadWindow(c *config.Config, call *Call, l gate.Limit) bool {
 // A tally is what was spent against one limit.
 type tally struct {
 	limit gate.Limit
-	// jitter is how much calls can bunch up on their way.
+	// jitter is how much calls can bunch up on their way, which shows in a bucket
+	// that has too little burst to give up for it.
 	jitter time.Duration
 
 	used  float64

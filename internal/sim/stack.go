@@ -84,6 +84,8 @@ type Stack struct {
 	accepted  []*submission
 	// settled is how many of accepted, from the first, are known to have ended.
 	settled int
+	// lead is the furthest ahead that a slow store or handshake had a permit dated.
+	lead time.Duration
 }
 
 type deploy struct {
@@ -257,9 +259,16 @@ func (s *Stack) options(p *fault.Process, c *config.Config) engine.Options {
 		Upstream:  upstream.New(upstream.Options{Secrets: secrets, Notes: records, Now: p.Now, Connect: s.API.connector(p)}),
 		Announcer: notify.New(c.Targets, notify.Options{Secrets: secrets, Now: p.Now, Transport: connection{s.API, p}}),
 		Host:      engine.InLambda, Stamp: gate.At(p.Now()), FunctionTimeout: s.setup.Timeout,
-		Log:   slog.New(slog.NewJSONHandler(s.Log, nil)),
-		NewID: func() string { return fmt.Sprintf("%016x", uint64(dice.WithInt(ids.Add(1)))) },
+		Events: engine.Events{Called: s.noteLead, Finished: s.noteEnding},
+		Log:    slog.New(slog.NewJSONHandler(s.Log, nil)),
+		NewID:  func() string { return fmt.Sprintf("%016x", uint64(dice.WithInt(ids.Add(1)))) },
 	}
+}
+
+func (s *Stack) noteLead(c engine.Call) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lead = max(s.lead, c.Permit.Lead)
 }
 
 // A peephole is a client that can only read single items.
