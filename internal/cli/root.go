@@ -69,6 +69,7 @@ func rootCommand() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Make calls:", []*cobra.Command{demoCommand(), runCommand(), sendCommand(), serveCommand()}},
+		{"Operate:", []*cobra.Command{statusCommand(), getCommand(), cancelCommand(), pauseCommand(), resumeCommand(), limitCommand(), dlqCommand(), planCommand()}},
 		{"Set up:", []*cobra.Command{initCommand(), checkCommand(), explainCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})

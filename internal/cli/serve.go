@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,8 +18,12 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/httpapi"
+	"github.com/sluice/sluice/internal/operator"
+	"github.com/sluice/sluice/internal/prommetrics"
 	"github.com/sluice/sluice/internal/rules"
 	"github.com/sluice/sluice/internal/server"
+	"github.com/sluice/sluice/internal/statuspage"
+	"github.com/sluice/sluice/internal/yamldoc"
 )
 
 // shutdownGrace outlasts the longest wait for a permit. A call in flight gets
@@ -67,43 +70,41 @@ the next start.`,
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
-	ctx, log := cmd.Context(), slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
 	c, set, err := f.load(cmd)
 	if err != nil {
 		return err
 	}
-	routes := &server.Routes{Token: strings.TrimSpace(cmp.Or(f.token, os.Getenv("SLUICE_TOKEN")))}
-	listener, err := listen(f.listen, routes.Token != "")
+	s := &serving{
+		serveFlags: f, log: slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)),
+		metrics: prommetrics.New(), routes: server.Routes{Token: tokenOr(f.token)}, grace: shutdownGrace,
+	}
+	s.routes.Metrics = s.metrics.Handler()
+	listener, err := listen(f.listen, s.routes.Token != "")
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
 
-	p, err := f.open(ctx, c, log, engine.Events{})
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	p, err := s.open(ctx, c)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
-	grace := shutdownGrace
-	if c != nil {
-		routes.API = httpapi.New(p.Engine, httpapi.Options{Token: routes.Token, Log: log})
-		for _, api := range c.APIs {
-			grace = max(grace, shutdownGrace+api.Timeout)
-		}
+	if err := s.enforce(set, p.shared); err != nil {
+		return err
 	}
-	if set != nil {
-		service, err := f.enforce(ctx, set, p.shared, routes, log)
-		if err != nil {
-			return err
-		}
-		_ = service
-	}
-	if c != nil {
-		defer p.start(ctx)()
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	for _, work := range s.background {
+		running.Go(func() { work(ctx) })
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "listening on http://%s\n", listener.Addr())
-	log.Info("listening", "address", "http://"+listener.Addr().String(), "version", version())
-	return server.Serve(ctx, listener, routes, grace, log)
+	s.log.Info("listening", "address", "http://"+listener.Addr().String(), "version", version())
+	return server.Serve(ctx, listener, &s.routes, s.grace, s.log)
 }
 
 // load reads the configuration and the rules. One of the two may be nil.
@@ -112,7 +113,8 @@ func (f *serveFlags) load(cmd *cobra.Command) (c *config.Config, set *rules.Set,
 		if set, err = rules.Load(f.rules); err != nil {
 			return nil, nil, usageError(err)
 		}
-		if _, err := os.Stat(f.process.config); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
+		text, err := os.ReadFile(f.process.config)
+		if (err == nil && isBlank(text)) || (errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config")) {
 			return nil, set, nil
 		}
 	}
@@ -120,30 +122,74 @@ func (f *serveFlags) load(cmd *cobra.Command) (c *config.Config, set *rules.Set,
 	return c, set, err
 }
 
-// open sets up the engine or, with no configuration, only the shared store: then
-// there is no data folder to lock.
-func (f *serveFlags) open(ctx context.Context, c *config.Config, log *slog.Logger, events engine.Events) (*process, error) {
-	if c != nil {
-		return f.process.open(ctx, c, embedded.Served, log, events)
-	}
-	stores, err := openStores(ctx, f.process.stores, log)
+// isBlank reports whether a configuration holds nothing but, perhaps, an empty "apis".
+func isBlank(text []byte) bool {
+	root, err := yamldoc.Parse("", text)
 	if err != nil {
-		return nil, usageError(err)
+		return false
 	}
-	return &process{shared: stores.gates, closers: []func() error{stores.close}}, nil
+	root.Fields("apis")
+	return len(root.Get("apis").Entries()) == 0 && root.Err() == nil
 }
 
-// enforce puts the rules in force on routes, and follows their files until ctx ends.
-func (f *serveFlags) enforce(ctx context.Context, set *rules.Set, store gate.Store, routes *server.Routes, log *slog.Logger) (*rules.Service, error) {
-	service, err := rules.New(set, rules.Options{Store: store, FailClosed: f.failClosed, Log: log})
+// A serving is a server while it is put together.
+type serving struct {
+	*serveFlags
+	log     *slog.Logger
+	metrics *prommetrics.Metrics
+	routes  server.Routes
+	grace   time.Duration
+	// background is work that goes on until the server stops.
+	background []func(context.Context)
+}
+
+// open sets up the engine or, with no configuration, only the shared store: then
+// there is no data folder to lock.
+func (s *serving) open(ctx context.Context, c *config.Config) (*process, error) {
+	if c == nil {
+		stores, err := openStores(ctx, s.process.stores, s.log)
+		if err != nil {
+			return nil, usageError(err)
+		}
+		return &process{shared: stores.gates, closers: []func() error{stores.close}}, nil
+	}
+	var direct *operator.Direct // set before the first call
+	p, err := s.process.open(ctx, c, embedded.Served, s.log, engine.Events{
+		Refused: s.metrics.Refused, Finished: s.metrics.Finished,
+		Called: func(call engine.Call) {
+			s.metrics.Called(call)
+			direct.Called(call)
+		},
+	})
 	if err != nil {
-		return nil, usageError(err)
+		return nil, err
 	}
-	if routes.Check = service; routes.API != nil {
-		routes.API = service.LimitSenders(routes.API, nil)
+	direct = operator.New(p.Engine, operator.Options{})
+	s.metrics.WatchEngine(c, direct)
+	s.routes.API = httpapi.New(p.Engine, httpapi.Options{Token: s.routes.Token, Log: s.log})
+	s.routes.Admin, s.routes.Page = operator.Handler(direct), statuspage.Handler()
+	s.background = append(s.background, p.Run, direct.Follow)
+	for _, api := range c.APIs {
+		s.grace = max(s.grace, shutdownGrace+api.Timeout)
 	}
-	go service.Watch(ctx)
-	return service, nil
+	return p, nil
+}
+
+// enforce puts the rules, if there are any, in force. They never limit an operator.
+func (s *serving) enforce(set *rules.Set, store gate.Store) error {
+	if set == nil {
+		return nil
+	}
+	service, err := rules.New(set, rules.Options{Store: store, FailClosed: s.failClosed, Log: s.log})
+	if err != nil {
+		return usageError(err)
+	}
+	if s.routes.Check = service; s.routes.API != nil {
+		s.routes.API = service.LimitSenders(s.routes.API, nil)
+	}
+	s.metrics.WatchRules(service.Counts)
+	s.background = append(s.background, service.Watch)
+	return nil
 }
 
 func listen(address string, hasToken bool) (*net.TCPListener, error) {

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/operator"
+)
+
+func limitCommand() *cobra.Command {
+	return parent(&cobra.Command{
+		Use:   "limit",
+		Short: "Override limits with no deploy, or show or clear overrides",
+		Example: `  sluice limit set --stack sluice --api books 30/minute
+  sluice limit show --stack sluice
+  sluice limit clear --stack sluice --api books`,
+	}, limitSetCommand(), limitShowCommand(), limitClearCommand())
+}
+
+// parent makes cmd the parent of others. A misspelled one is an error, where
+// cobra would print help and succeed.
+func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(children...)
+	cmd.FParseErrWhitelist.UnknownFlags = true
+	cmd.Args = func(cmd *cobra.Command, _ []string) error {
+		names := ""
+		for _, child := range children {
+			names += ", " + child.Name()
+		}
+		return errors.New(cmd.Name() + " needs one of" + names[1:])
+	}
+	cmd.Run = func(*cobra.Command, []string) {} // so that Args is asked
+	return cmd
+}
+
+func limitSetCommand() *cobra.Command {
+	var c console
+	var change operator.LimitChange
+	var concurrency int
+	cmd := c.command(&cobra.Command{
+		Use:   "set [LIMIT...]",
+		Short: "Override an API's or a key's limits",
+		Long: `Override limits, written as in sluice.yaml. Each takes the place of the limit with
+the same period, and the others stay: 30/minute leaves 5000/day in force. Without
+--key, the change goes to every key.
+
+It is in force within 30 seconds, what was spent stays spent, and it outlasts
+restarts and deploys until 'sluice limit clear'.`,
+		Example: `  sluice limit set --stack sluice --api books 30/minute
+  sluice limit set --stack sluice --api books --key big-tenant 120/minute 10000/day --concurrency 5
+  sluice limit set --stack sluice --api books --shared 5000/minute
+  sluice limit set --stack sluice --api llm '{rate: 100000/minute, counts: tokens}'`,
+	}, func(ctx context.Context, limits []string) error {
+		if change.Set = limits; c.cmd.Flags().Changed("concurrency") {
+			change.Concurrency = &concurrency
+		} else if len(limits) == 0 {
+			return usageError(errors.New("give a limit, such as 30/minute, or --concurrency"))
+		}
+		return c.limits(ctx, change)
+	})
+	cmd.Flags().IntVar(&concurrency, "concurrency", 0, "most calls at once for each key; 0 for any `number`")
+	cmd.Flags().BoolVar(&change.Shared, "shared", false, "the limits bind all keys together")
+	cmd.Flags().BoolVar(&change.Only, "only", false, "drop the limits that are not given")
+	return cmd
+}
+
+func limitShowCommand() *cobra.Command {
+	var c console
+	return c.command(&cobra.Command{
+		Use:     "show [API]",
+		Aliases: []string{"list"},
+		Short:   "Show the limits in force beside those configured",
+		Example: "  sluice limit show --stack sluice",
+		Args:    cobra.MaximumNArgs(1),
+	}, func(ctx context.Context, args []string) error { return c.limits(ctx, operator.LimitChange{}, args...) })
+}
+
+func limitClearCommand() *cobra.Command {
+	var c console
+	change := operator.LimitChange{Clear: true}
+	cmd := c.command(&cobra.Command{
+		Use:   "clear [API]",
+		Short: "Go back to the configured limits",
+		Long:  "Clear one key's override or, without --key, all of an API's.",
+		Example: `  sluice limit clear --stack sluice --api books
+  sluice limit clear --stack sluice --api books --key big-tenant`,
+		Args: cobra.MaximumNArgs(1),
+	}, func(ctx context.Context, args []string) error { return c.limits(ctx, change, args...) })
+	cmd.Flags().BoolVar(&change.Shared, "shared", false, "only the override on all keys together")
+	return cmd
+}
+
+func (c *console) limits(ctx context.Context, change operator.LimitChange, api ...string) (err error) {
+	if change.Scope, err = c.scope(api...); err != nil {
+		return err
+	}
+	list, err := c.Limits(ctx, change)
+	if err != nil {
+		return err
+	}
+	return c.show(list, func(s *sheet) {
+		s.row("API", "KEY", "IN FORCE", "SOURCE")
+		for _, q := range list.Quotas {
+			key, source := "(each key)", "configured"
+			if q.Shared {
+				key = "(all keys)"
+			} else if q.Key != nil {
+				key = cmp.Or(*q.Key, "(none)")
+			}
+			if q.Overridden {
+				source = "overridden; configured: " + cmp.Or(q.Configured, "none")
+			}
+			s.row(q.API, key, cmp.Or(q.InForce, "none"), source)
+		}
+		s.notes(list.Notes)
+	})
+}

@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/parallel"
+)
+
+// Orders returns what operators have said about an API, as it stands now.
+func (e *Engine) Orders(ctx context.Context, api string) (*ledger.Orders, error) {
+	e.mu.Lock()
+	delete(e.orders, api)
+	e.mu.Unlock()
+	return e.currentOrders(ctx, api)
+}
+
+// ChangeOrders stores a change to an API's orders, which may be applied more
+// than once. Follow it with [Engine.Rouse] if it lets more calls through.
+func (e *Engine) ChangeOrders(ctx context.Context, api string, change func(*ledger.Orders)) error {
+	defer e.forgetOrders()
+	return e.o.Ledger.ChangeOrders(ctx, api, change)
+}
+
+// Rouse has an API's waiting jobs ask the gate again: at once in this process,
+// and on the pump's next run if they are parked.
+func (e *Engine) Rouse(ctx context.Context, api string) error {
+	for _, l := range e.lanesOf(api) {
+		signal(l.news)
+	}
+	return e.WakeLines(ctx, api)
+}
+
+func (e *Engine) lanesOf(api string) []*lane {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(e.lanes)), func(l *lane) bool { return l.id.api != api })
+}
+
+// Holds says why the store of limits cannot hold these terms, if it cannot.
+func (e *Engine) Holds(t control.Terms) error { return e.o.Gates.Check(t.Limits, t.Concurrency) }
+
+// IsGuest reports whether the engine keeps a shared store's limits beside its own.
+func (e *Engine) IsGuest() bool { return e.o.Stamp == 0 }
+
+// Reopen closes the breakers that stop a key's calls. With force it also forgets
+// the pauses that the API asked for, and the counts that it gave.
+func (e *Engine) Reopen(ctx context.Context, api *config.API, key string, force bool) error {
+	a, _, err := e.askFor(ctx, api, key)
+	if err != nil {
+		return err
+	}
+	if force {
+		return e.keeper.Reopen(ctx, a)
+	}
+	return e.keeper.CloseBreakers(ctx, a)
+}
+
+// Records yields every record of an API. It reads all that the ledger holds.
+func (e *Engine) Records(ctx context.Context, api string) iter.Seq2[*ledger.Record, error] {
+	return e.o.Ledger.AllRecords(ctx, api)
+}
+
+// Withdraw cancels jobs of one API as [Engine.Cancel] does, and returns each
+// one's record, or nil after a store's error. Their messages leave the line at
+// once, so that they take no turn and count in no backlog.
+func (e *Engine) Withdraw(ctx context.Context, records []*ledger.Record) ([]*ledger.Record, error) {
+	after := make([]*ledger.Record, len(records))
+	err := parallel.Each(len(records), func(i int) (err error) {
+		if after[i], err = e.Cancel(ctx, records[i]); err != nil || !after[i].Owes() {
+			return err
+		}
+		// If this process could not announce the end, a consumer will.
+		parked, err := e.o.Ledger.ParkedOf(ctx, after[i])
+		if err != nil {
+			return err
+		}
+		return e.release(ctx, parked, func(int) (string, time.Duration) { return group(after[i].Ref), 0 })
+	})
+	cancelled := map[job.Ref]bool{}
+	for _, r := range after {
+		if r != nil && r.State == job.Cancelled {
+			cancelled[r.Ref] = true
+		}
+	}
+	if len(records) > 0 {
+		for _, l := range e.lanesOf(records[0].API) {
+			// Delivered again, each is read afresh and found to have ended.
+			e.hide(e.leave(l, func(t *task) bool { return cancelled[t.record.Ref] }), func(int) time.Duration { return 0 })
+		}
+	}
+	return after, err
+}

@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/queue"
+)
+
+// maxCensus bounds the wake-up entries that a census reads. Lines come before
+// most jobs, since none sleeps for longer than Recheck.
+const maxCensus = 20_000
+
+// A Census says where jobs wait, as far as can be told without opening the queue.
+type Census struct {
+	// Lines have jobs parked, or waiting in this process.
+	Lines map[line.ID]bool
+	// Later counts the jobs that are parked until a time of their own, and Calls
+	// those that this process has in flight.
+	Later, Calls map[Tenant]int
+	Queue, DLQ   queue.Depth
+	// Partial says that there was more than could be read.
+	Partial bool
+}
+
+// Census looks at every API.
+func (e *Engine) Census(ctx context.Context) (*Census, error) {
+	c := &Census{Lines: map[line.ID]bool{}, Later: map[Tenant]int{}, Calls: map[Tenant]int{}}
+	e.countLanes(c)
+	read := 0
+	for due, err := range e.o.Ledger.Due(ctx, math.MaxInt64) {
+		if err != nil {
+			return nil, err
+		}
+		if read++; read > maxCensus {
+			c.Partial = true
+			break
+		}
+		if due.IsLine {
+			c.Lines[due.Line] = true
+		} else if ref, later := due.Later(); later {
+			c.Later[Tenant{ref.API, ref.Key}]++
+		}
+	}
+	var queueErr, dlqErr error
+	c.Queue, queueErr = e.o.Queue.Depth(ctx)
+	c.DLQ, dlqErr = e.o.DLQ.Depth(ctx)
+	return c, errors.Join(queueErr, dlqErr)
+}
+
+func (e *Engine) countLanes(c *Census) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for id, l := range e.lanes {
+		c.Calls[Tenant{id.api, id.key}] += l.calls
+		for _, t := range l.tasks {
+			c.Lines[t.record.Line()] = true
+		}
+	}
+}
+
+// Preview returns a call like the first that is parked in a line, and a fresh
+// copy of its gates on which to try it out.
+func (e *Engine) Preview(ctx context.Context, api *config.API, id line.ID) (*keeper.Ask, *keeper.Forecast, error) {
+	a, _, err := e.askFor(ctx, api, id.Key)
+	if err != nil {
+		return nil, nil, err
+	}
+	if a.Urgent, a.Endpoint = id.Urgent, id.Endpoint; a.Particular() {
+		first, err := e.o.Ledger.ParkedIn(ctx, id, nil, 1)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, p := range first {
+			if env, err := openEnvelope(p.Value); err == nil {
+				a.Method, a.Path, a.Costs = env.Job.Method, env.Job.Path, env.costs(api)
+			}
+		}
+	}
+	forecast, err := e.keeper.Forecast(ctx, a, 0, nil)
+	return a, forecast, err
+}

@@ -1,0 +1,99 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/parallel"
+)
+
+const (
+	// maxCounted bounds the keys of one API whose backlog is read, and maxShown
+	// those whose gate is. Each costs two to four reads.
+	maxCounted = 500
+	maxShown   = 100
+)
+
+// A survey is what is known of all APIs before any key is looked at.
+type survey struct {
+	*engine.Census
+	active []engine.Tenant
+}
+
+func (d *Direct) survey(ctx context.Context) (survey, error) {
+	census, err := d.engine.Census(ctx)
+	s := survey{census, d.history.calledSince(time.Time{})}
+	if err != nil || d.options.Active == nil {
+		return s, err
+	}
+	active, partial, err := d.options.Active(ctx)
+	s.active, s.Partial = append(s.active, active...), s.Partial || partial
+	return s, err
+}
+
+// An entry is a key that may be worth showing.
+type entry struct {
+	key   string
+	lines []line.ID
+	// longest is the line that holds most of the backlog.
+	longest line.ID
+	backlog int
+}
+
+// roster lists an API's keys that are in scope, the likeliest to matter first:
+// those with lines, orders, scheduled jobs, recent use and limits of their own.
+func (s *survey) roster(api *config.API, orders *ledger.Orders, scope Scope) []*entry {
+	lines := map[string][]line.ID{}
+	for id := range s.Lines {
+		if id.API == api.Name {
+			lines[id.Key] = append(lines[id.Key], id)
+		}
+	}
+	keys := slices.Concat([]string{scope.key()}, slices.Sorted(maps.Keys(lines)), slices.Sorted(maps.Keys(orders.Keys)))
+	byKey := func(a, b engine.Tenant) int { return cmp.Compare(a.Key, b.Key) }
+	for _, t := range slices.Concat(slices.SortedFunc(maps.Keys(s.Calls), byKey), slices.SortedFunc(maps.Keys(s.Later), byKey), s.active) {
+		if t.API == api.Name {
+			keys = append(keys, t.Key)
+		}
+	}
+	var entries []*entry
+	listed := map[string]bool{}
+	for _, key := range append(keys, slices.Sorted(maps.Keys(api.Keys))...) {
+		if listed[key] || !scope.covers(api.Name, key) {
+			continue
+		}
+		// A line whose jobs all have their turns is in no index.
+		usual := line.ID{API: api.Name, Key: key}
+		if !s.Lines[usual] {
+			lines[key] = append(lines[key], usual)
+		}
+		listed[key], entries = true, append(entries, &entry{key: key, lines: lines[key], longest: usual})
+	}
+	return entries
+}
+
+// count reads the entries' backlogs, and puts the largest first.
+func (d *Direct) count(ctx context.Context, entries []*entry) error {
+	err := parallel.Each(len(entries), func(i int) error {
+		e, most := entries[i], 0
+		for _, id := range e.lines {
+			n, err := d.engine.Backlog(ctx, id)
+			if err != nil {
+				return err
+			}
+			if e.backlog += n; n > most {
+				e.longest, most = id, n
+			}
+		}
+		return nil
+	})
+	slices.SortStableFunc(entries, func(a, b *entry) int { return cmp.Compare(b.backlog, a.backlog) })
+	return err
+}
