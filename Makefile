@@ -94,7 +94,7 @@ build:
 
 local-up:
 	docker compose up --detach
-	$(DUMMY) $(EMULATORS) go run ./cmd/sluice local up
+	$(DUMMY) $(EMULATORS) go run ./cmd/sluice local up --wait 30s
 
 local-down:
 	docker compose down

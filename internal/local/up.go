@@ -16,16 +16,13 @@ import (
 	"github.com/sluice/sluice/internal/table"
 )
 
-// CreateTable creates the table, and reports false if it was there already.
-func CreateTable(ctx context.Context, db *dynamodb.Client, name string) (created bool, err error) {
-	_, err = db.CreateTable(ctx, table.Definition(name))
-	if _, exists := errors.AsType[*dynamotypes.ResourceInUseException](err); exists {
-		return false, nil
+// CreateTable creates the table, unless it is there.
+func CreateTable(ctx context.Context, db *dynamodb.Client, name string) error {
+	_, err := db.CreateTable(ctx, table.Definition(name))
+	if _, exists := errors.AsType[*dynamotypes.ResourceInUseException](err); err != nil && !exists {
+		return fmt.Errorf("creating table %s: %w", name, err)
 	}
-	if err != nil {
-		return false, fmt.Errorf("creating table %s: %w", name, err)
-	}
-	return true, nil
+	return nil
 }
 
 // Queues are the URLs of a stack's queues.
