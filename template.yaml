@@ -61,14 +61,13 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
   EventBusName:
-    Description: The bus on which events of the JobDetailType become jobs.
+    Description: The bus on which events with the detail-type "Sluice Job" become jobs.
     Type: String
     Default: default
-  JobDetailType:
-    Description: The detail-type of events that carry a job. Give each stack on a bus its own.
-    Type: String
-    Default: Sluice Job
-    MinLength: 1
+  EventSources:
+    Description: The sources whose events this stack takes, separated by commas. Empty means any. Set it where stacks share a bus.
+    Type: CommaDelimitedList
+    Default: ""
   ObjectRetentionDays:
     Description: Days for which large results and uploads stay in the bucket. At least the retention in sluice.yaml.
     Type: Number
@@ -114,6 +113,7 @@ Conditions:
   HasTargetBuses: !Not [!Equals [!Join ["", !Ref TargetBusArns], ""]]
   HasStateMachines: !Not [!Equals [!Join ["", !Ref StateMachineArns], ""]]
   HasKmsKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
+  HasEventSources: !Not [!Equals [!Join ["", !Ref EventSources], ""]]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
   HasShortLimitAlarm: !Equals [!Ref AlarmOnShortLimits, "true"]
   HasDashboard: !Equals [!Ref Dashboard, "true"]
@@ -463,7 +463,8 @@ Resources:
       Description: Hands Sluice the events that carry a job.
       EventBusName: !Ref EventBusName
       EventPattern:
-        detail-type: [!Ref JobDetailType]
+        detail-type: [Sluice Job]
+        source: !If [HasEventSources, !Ref EventSources, !Ref AWS::NoValue]
       Targets:
         - Id: jobs
           Arn: !GetAtt JobQueue.Arn
@@ -597,8 +598,7 @@ Resources:
       EvaluationPeriods: 6
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 1
-      # A new stack has no history, which is not a stall.
-      TreatMissingData: missing
+      TreatMissingData: breaching
 
   ErrorsAlarm:
     Type: AWS::CloudWatch::Alarm

@@ -22,6 +22,7 @@ import (
 type world struct {
 	*rig.Stack
 	t        *testing.T
+	config   string
 	api      *strictapi.API
 	producer *rig.Function
 }
@@ -32,7 +33,7 @@ func newWorld(t *testing.T, api strictapi.Options, o rig.Options) *world {
 	server := httptest.NewServer(w.api)
 	t.Cleanup(server.Close)
 	o.Config = strings.ReplaceAll(o.Config, "API_URL", server.URL)
-	w.Stack = rig.Deploy(t, o)
+	w.Stack, w.config = rig.Deploy(t, o), o.Config
 	w.producer = w.Start(rig.Producer)
 	return w
 }

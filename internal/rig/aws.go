@@ -1,11 +1,5 @@
 //go:build unix
 
-// Package rig runs the stack for tests: moto in place of AWS, with the resources
-// of template.yaml, and the real function binaries on Lambda's runtime interface
-// emulator. Everything listens on loopback and ends with the test.
-//
-// [ReadTemplate] needs only Go. The rest needs moto_server and aws-lambda-rie on
-// PATH, and belongs in tests with the build tag "services".
 package rig
 
 import (
@@ -74,6 +68,3 @@ func (a *AWS) Uses() map[Use]int {
 
 // CutOffTable drops the functions' requests to DynamoDB, or stops doing so.
 func (a *AWS) CutOffTable(down bool) { a.proxy.tableDown.Store(down) }
-
-// Dropped counts the requests that [AWS.CutOffTable] has dropped.
-func (a *AWS) Dropped() int { return int(a.proxy.dropped.Load()) }

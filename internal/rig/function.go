@@ -19,8 +19,8 @@ import (
 // maxLogged bounds the output of one function that a failed test shows.
 const maxLogged = 8 << 10
 
-// Build compiles a main package for this machine as the Makefile does for
-// Lambda, and returns the binary. pkg is relative to [Root].
+// Build compiles a main package for this machine and returns the binary. pkg is
+// relative to [Root].
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	// A lasting place lets go build skip the link when nothing has changed.

@@ -25,7 +25,6 @@ type proxy struct {
 
 	table     sync.Mutex
 	tableDown atomic.Bool
-	dropped   atomic.Int64
 
 	mu   sync.Mutex
 	uses map[Use]int
@@ -49,7 +48,6 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	if service == "dynamodb" {
 		if p.tableDown.Load() && role != tester {
-			p.dropped.Add(1)
 			panic(http.ErrAbortHandler) // closes the connection
 		}
 		p.table.Lock()

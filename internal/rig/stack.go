@@ -43,19 +43,25 @@ type Stack struct {
 	taskDir string
 }
 
+// Bare starts moto and creates nothing on it, for a test that makes resources of its own.
+func Bare(t testing.TB, o Options) *Stack {
+	t.Helper()
+	s := &Stack{AWS: StartAWS(t), t: t, env: o.Env, taskDir: t.TempDir()}
+	s.Template = readTemplate(t, o.Parameters, s.URL)
+	s.Configure(o.Config)
+	if o.Rules != "" {
+		must(t, os.WriteFile(filepath.Join(s.taskDir, "senders.yaml"), []byte(o.Rules), 0o600))
+	}
+	return s
+}
+
 // Deploy starts moto and creates the stack's resources. When the test ends, it
 // fails if a function did anything that its role in the template does not allow.
 func Deploy(t testing.TB, o Options) *Stack {
 	t.Helper()
-	s := &Stack{AWS: StartAWS(t), t: t, env: o.Env, taskDir: t.TempDir()}
-	s.Template = readTemplate(t, o.Parameters, s.URL)
+	s := Bare(t, o)
 	s.Outputs = s.Template.Outputs()
 	s.Jobs, s.DLQ = s.Queue("QueueUrl"), s.Queue("DeadLetterQueueUrl")
-	for name, text := range map[string]string{"sluice.yaml": o.Config, "senders.yaml": o.Rules} {
-		if text != "" {
-			must(t, os.WriteFile(filepath.Join(s.taskDir, name), []byte(text), 0o600))
-		}
-	}
 	s.createStores()
 	s.createQueues()
 	t.Cleanup(func() {
@@ -67,6 +73,14 @@ func Deploy(t testing.TB, o Options) *Stack {
 	})
 	return s
 }
+
+// Configure replaces sluice.yaml for the functions' processes that start from now on.
+func (s *Stack) Configure(text string) {
+	must(s.t, os.WriteFile(filepath.Join(s.taskDir, "sluice.yaml"), []byte(text), 0o600))
+}
+
+// SetEnv adds NAME=value pairs for the functions that are started from now on.
+func (s *Stack) SetEnv(pairs ...string) { s.env = append(s.env, pairs...) }
 
 // Queue returns the queue whose URL is the named output.
 func (s *Stack) Queue(output string) *sqsqueue.Queue {

@@ -1,3 +1,9 @@
+// Package rig runs the stack for tests: moto in place of AWS, with the resources
+// of template.yaml, and the real function binaries on Lambda's runtime interface
+// emulator. Everything listens on loopback and ends with the test.
+//
+// [ReadTemplate] needs only Go. The rest needs moto_server and aws-lambda-rie on
+// PATH, and belongs in tests with the build tag "services".
 package rig
 
 import (

@@ -1,0 +1,65 @@
+//go:build services
+
+package e2e
+
+import (
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/strictapi"
+)
+
+// BenchmarkColdStart times a new process from its first event, an empty batch, to
+// its answer. It then gives the process ten jobs, and reads its peak memory.
+func BenchmarkColdStart(b *testing.B) {
+	api := strictapi.New(strictapi.Options{})
+	server := httptest.NewServer(api)
+	defer server.Close()
+	s := rig.Deploy(b, rig.Options{Config: strings.ReplaceAll(roomyConfig, "API_URL", server.URL)})
+	for _, c := range []struct{ name, pkg string }{{"empty", "e2e/testdata/empty"}, {"consumer", "functions/consumer"}} {
+		binary := rig.Build(b, c.pkg)
+		b.Run(c.name, func(b *testing.B) {
+			var starts []time.Duration
+			peak, before := 0, len(api.Report().Calls)
+			for b.Loop() {
+				f := s.StartBinary(rig.Consumer, binary)
+				begin := time.Now()
+				f.Send(b, `{"Records": []}`)
+				starts = append(starts, time.Since(begin))
+				f.Send(b, tenJobs())
+				peak = max(peak, peakKilobytes(b, f.PID()))
+				f.Kill()
+			}
+			if calls := len(api.Report().Calls) - before; c.name == "consumer" && calls != 10*len(starts) {
+				b.Fatalf("%d calls were made, want %d", calls, 10*len(starts))
+			}
+			slices.Sort(starts)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(starts[len(starts)/2].Seconds()*1000, "median-start-ms")
+			b.ReportMetric(float64(peak)/1024, "peak-MB")
+		})
+	}
+}
+
+func tenJobs() string {
+	var records []string
+	for i := range 10 {
+		records = append(records, fmt.Sprintf(`{"messageId": "%d-%d", "body": "{\"path\": \"/\"}"}`, time.Now().UnixNano(), i))
+	}
+	return `{"Records": [` + strings.Join(records, ",") + `]}`
+}
+
+func peakKilobytes(b *testing.B, pid int) (peak int) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	must(b, err)
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	_, err = fmt.Sscan(rest, &peak)
+	must(b, err)
+	return peak
+}
