@@ -185,7 +185,8 @@ func (s *server) turnOf(r *http.Request, record *ledger.Record) *job.Waiting {
 	if err != nil {
 		return own.Waiting
 	}
-	turn, err := s.engine.Estimate(ctx, record.Line(), ahead+1)
+	// The job may have reached its line by now. If not, this is one turn early.
+	turn, err := s.engine.Estimate(ctx, record.Line(), max(1, ahead))
 	if err != nil || (own.Waiting != nil && own.Waiting.Until.After(turn.Until)) {
 		return own.Waiting
 	}

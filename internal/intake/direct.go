@@ -3,7 +3,6 @@ package intake
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"net/http"
 	"net/url"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/sluice/sluice/internal/job"
 )
-
-func newID() string { return strings.ToLower(rand.Text()) }
 
 // operations are the direct invokes that submit nothing, and the routes that
 // answer them. A route that ends in a slash takes an id.
@@ -68,6 +65,9 @@ func (in *Intake) direct(ctx context.Context, it item) ([]byte, error) {
 	} else if err != nil {
 		return nil, functionError(http.StatusBadRequest, err.Error())
 	}
+	if err := in.answerLatecomers(ctx, jobs); err != nil {
+		return nil, err
+	}
 	encoded := make([][]byte, len(jobs))
 	for i := range jobs {
 		encoded[i] = jobs[i].AppendJSON(nil)
@@ -76,11 +76,7 @@ func (in *Intake) direct(ctx context.Context, it item) ([]byte, error) {
 	if gjson.Parse(it.content).IsArray() {
 		body = append(append([]byte("["), body...), ']')
 	}
-	answer, err := in.request(ctx, http.MethodPost, "/v1/jobs", body)
-	for i := 0; err == nil && i < len(jobs); i++ {
-		err = in.answerLatecomer(ctx, &jobs[i])
-	}
-	return answer, err
+	return in.request(ctx, http.MethodPost, "/v1/jobs", body)
 }
 
 // request returns the body of the API's answer. A permit's 429 is an answer like

@@ -112,30 +112,25 @@ func (in *Intake) batch(ctx context.Context, records []gjson.Result) ([]byte, er
 // accept queues the jobs of each item, or sends it to the DLQ. It returns an
 // error for each item of which it could do neither.
 func (in *Intake) accept(ctx context.Context, items []item) []error {
-	jobs, errs := make([][]job.Job, len(items)), make([]error, len(items))
-	for i := range items {
-		jobs[i], errs[i] = items[i].jobs(in.engine.Config())
-		for k := range jobs[i] {
-			if j := &jobs[i][k]; j.ID == "" { // a hand-made event, which must not be queued twice below
-				j.ID = newID()
-			}
+	jobs, faults, errs := make([][]job.Job, len(items)), make([]error, len(items)), make([]error, len(items))
+	_ = parallel.Each(len(items), func(i int) error {
+		jobs[i], faults[i] = items[i].jobs(in.engine.Config())
+		if errs[i] = in.answerLatecomers(ctx, jobs[i]); errs[i] != nil {
+			jobs[i] = nil
 		}
-	}
+		return nil
+	})
 	// Together they keep their order and share requests. Apart, each gets its own verdict.
 	_, together := in.engine.Submit(ctx, slices.Concat(jobs...), engine.Submission{})
 	_ = parallel.Each(len(items), func(i int) error {
-		it, fault := &items[i], errs[i]
-		if fault == nil && together != nil {
+		if together != nil && len(jobs[i]) > 0 {
 			_, errs[i] = in.engine.Submit(ctx, jobs[i], engine.Submission{})
 			if rejection, ok := errors.AsType[*engine.Rejection](errs[i]); ok {
-				fault = rejection
+				faults[i] = rejection
 			}
 		}
-		if fault != nil {
-			errs[i] = in.reject(ctx, it, jobs[i], fault)
-		}
-		for k := 0; fault == nil && errs[i] == nil && k < len(jobs[i]); k++ {
-			errs[i] = in.answerLatecomer(ctx, &jobs[i][k])
+		if faults[i] != nil {
+			errs[i] = in.reject(ctx, &items[i], jobs[i], faults[i])
 		}
 		return nil
 	})

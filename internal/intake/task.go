@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/queue"
 )
 
@@ -53,22 +54,37 @@ func codeOf(why error) string {
 
 var errOtherTask = errors.New("a job with this id is under way, and will not answer this task")
 
-// answerLatecomer sees to a task whose job was known already, and so keeps
-// another token or none. The task gets the result if there is one, and else fails.
-func (in *Intake) answerLatecomer(ctx context.Context, j *job.Job) error {
-	if j.TaskToken == "" || in.announcer == nil {
-		return nil
+// answerLatecomers sees to each task whose job is known already, and so has
+// another token or none. The task gets the result if there is one, and else
+// fails. Its job is left with the token that is on record.
+func (in *Intake) answerLatecomers(ctx context.Context, jobs []job.Job) error {
+	for i := range jobs {
+		j := &jobs[i]
+		if j.TaskToken == "" || in.announcer == nil {
+			continue
+		}
+		r, err := in.engine.Find(ctx, j.Ref())
+		switch {
+		case errors.Is(err, engine.ErrNotFound):
+		case err != nil:
+			return err
+		case r.TaskToken != j.TaskToken && r.Digest == j.Digest(): // other content is a conflict
+			if err := in.answerWith(ctx, j.TaskToken, r); err != nil {
+				return err
+			}
+			j.TaskToken = r.TaskToken
+		}
 	}
-	r, err := in.engine.Find(ctx, j.Ref())
-	if err != nil || r.TaskToken == j.TaskToken {
-		return err
-	}
+	return nil
+}
+
+func (in *Intake) answerWith(ctx context.Context, token string, r *ledger.Record) error {
 	if !r.State.Finished() {
-		return failTask(ctx, in.announcer, j.TaskToken, errOtherTask)
+		return failTask(ctx, in.announcer, token, errOtherTask)
 	}
 	result, err := in.engine.Result(ctx, r)
 	if err != nil {
 		return err
 	}
-	return in.announcer.Announce(ctx, nil, j.TaskToken, result, digest(j.TaskToken), "")
+	return in.announcer.Announce(ctx, nil, token, result, digest(token), "")
 }

@@ -26,7 +26,7 @@ const (
 type item struct {
 	// what names it in a reason.
 	what string
-	// id is the same for each delivery. It is empty if the source gives none.
+	// id is the same for each delivery. It is empty for what is in no wrapper.
 	id string
 	// views are what routes see, the most particular first.
 	views []string
@@ -119,16 +119,14 @@ func fromRecord(record gjson.Result, depth int) []item {
 	default:
 		it.what = "the " + cmp.Or(source, "unknown") + " record"
 	}
-	if it.id == "" {
-		it.id = digest(record.Raw)
-	}
+	it.id = idOr(it.id, record.Raw)
 	return []item{it}
 }
 
 func fromEventBridge(event gjson.Result) item {
 	kind := event.Get("detail-type").Str
 	return item{
-		what: "the event " + quote(kind) + " from " + quote(event.Get("source").Str), id: event.Get("id").Str,
+		what: "the event " + quote(kind) + " from " + quote(event.Get("source").Str), id: idOr(event.Get("id").Str, event.Raw),
 		views: []string{event.Raw}, content: event.Get("detail").Raw, addressed: kind == jobDetailType, letter: event.Raw,
 	}
 }
@@ -152,12 +150,9 @@ func fromSQS(record gjson.Result, depth int) []item {
 func carried(wrapper, field string, depth int, it item) []item {
 	message := gjson.Get(wrapper, field).String()
 	if items, wrapped := unwrap(message, depth+1); wrapped {
-		for i := range items {
-			items[i].id = cmp.Or(items[i].id, it.id)
-		}
 		return items
 	}
-	it.content, it.views = message, []string{wrapper}
+	it.id, it.content, it.views = idOr(it.id, wrapper), message, []string{wrapper}
 	if json.Valid([]byte(message)) {
 		it.views = []string{message, replace(wrapper, field, message)}
 	}
@@ -179,6 +174,14 @@ func replace(object, path, value string) string {
 }
 
 func quote(s string) string { return string(job.AppendString(nil, s)) }
+
+// idOr gives a hand-made event the id that AWS's own always have.
+func idOr(id, event string) string {
+	if id == "" {
+		return digest(event)
+	}
+	return id
+}
 
 // digest makes an id of what tells an event from every other.
 func digest(parts ...string) string {

@@ -1,0 +1,207 @@
+package httpapi_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httpapi"
+	"github.com/sluice/sluice/internal/httpapi/apitest"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/strictapi"
+)
+
+// A desk asks one site for permits.
+type desk struct {
+	*apitest.Site
+	t *testing.T
+}
+
+func atDesk(t *testing.T, settings string, provider strictapi.Options, test func(desk)) {
+	synctest.Test(t, func(t *testing.T) {
+		config := "apis:\n  books: {url: 'https://books.test', " + settings + "}\n"
+		test(desk{apitest.New(t, apitest.Options{Config: config, Provider: provider}), t})
+	})
+}
+
+// take returns the permit's location.
+func (d desk) take(ask string) string {
+	d.t.Helper()
+	w := d.Do("POST", "/v1/permits", ask)
+	expect(d.t, w, 201)
+	return w.Header().Get("Location")
+}
+
+// denied returns the wait in seconds.
+func (d desk) denied(ask, reason string) float64 {
+	d.t.Helper()
+	w := d.Do("POST", "/v1/permits", ask)
+	problem := expect(d.t, w, 429)
+	header, _ := strconv.ParseFloat(w.Header().Get("Retry-After"), 64)
+	wait := problem.Get("wait_s").Num
+	if !strings.Contains(problem.Get("detail").Str, reason) || wait <= 0 || header < wait || header >= wait+1 {
+		d.t.Errorf("Retry-After %v and %s, want a wait for %q", header, problem, reason)
+	}
+	return wait
+}
+
+func (d desk) handBack(permit, report string) (outcome string) {
+	d.t.Helper()
+	return expect(d.t, d.Do("DELETE", permit, report), 200).Get("outcome").Str
+}
+
+func TestPermitsShareTheQuotaWithJobs(t *testing.T) {
+	atDesk(t, "limits: [2/10s]", strictapi.Options{}, func(d desk) {
+		expect(d.t, d.Do("POST", "/v1/calls", `{"path": "/"}`), 200)
+		permit := expect(d.t, d.Do("POST", "/v1/permits", `{"start_within_s": 3}`), 201)
+		if left := time.Until(permit.Get("start_by").Time()); left < 3*time.Second || left.Seconds() != permit.Get("start_within_s").Num {
+			d.t.Errorf("%s leaves %s", permit, left)
+		}
+		if wait := d.denied(`{"wait_s": 5}`, "2/10s"); wait < 10 || wait > 12 {
+			d.t.Errorf("the wait is %v", wait)
+		}
+		start := time.Now()
+		d.take(`{"wait_s": 20}`)
+		if d.take(`{"wait_s": 20}`); time.Since(start) < 13*time.Second {
+			d.t.Errorf("after %s the slot was given again, though its call may have started 3s late", time.Since(start))
+		}
+	})
+}
+
+func TestAnyWorkerTakesAPermitBackOnce(t *testing.T) {
+	atDesk(t, "limits: [2/minute], concurrency: 1", strictapi.Options{}, func(d desk) {
+		e, err := engine.New(d.Parts)
+		if err != nil {
+			d.t.Fatal(err)
+		}
+		other := desk{&apitest.Site{Handler: httpapi.New(e, httpapi.Options{})}, d.t}
+		unused := d.take("")
+		d.denied("", "1 at once")
+		other.handBack(unused, `{"unused": true}`)
+		d.handBack(unused, `{"unused": true}`)
+
+		used := d.take("")
+		other.handBack(used, `{"status": 200}`)
+		other.handBack(used, `{"unused": true}`)
+		other.handBack(used, `{"status": 429, "headers": {"Retry-After": "3600"}}`)
+		other.handBack(other.take(""), "")
+		other.denied("", "2/minute")
+	})
+}
+
+func TestALostPermitFreesItsLease(t *testing.T) {
+	atDesk(t, "limits: [100/minute], concurrency: 1", strictapi.Options{}, func(d desk) {
+		permit := expect(d.t, d.Do("POST", "/v1/permits", `{"timeout_s": 40}`), 201)
+		time.Sleep(40 * time.Second)
+		d.denied("", "at once")
+		time.Sleep(time.Until(permit.Get("expires_at").Time()) + time.Second)
+		d.take("")
+	})
+}
+
+func TestRepliesPauseAndOpenTheBreaker(t *testing.T) {
+	atDesk(t, "limits: [100/minute], breaker: {failures: 2, open: 5m}", strictapi.Options{}, func(d desk) {
+		if outcome := d.handBack(d.take(""), `{"status": "429", "headers": {"retry-after": [30]}}`); outcome != "throttled" {
+			d.t.Errorf("outcome %q", outcome)
+		}
+		if wait := d.denied("", "pause"); wait < 30 {
+			d.t.Errorf("the pause is %vs", wait)
+		}
+		expect(d.t, d.Do("POST", "/v1/calls", `{"path": "/"}`), 202)
+		time.Sleep(time.Minute)
+
+		d.handBack(d.take(""), `{"status": 503}`)
+		d.handBack(d.take(""), `{"no_reply": true}`)
+		time.Sleep(time.Duration(d.denied("", "breaker")+1) * time.Second)
+		probe := d.take("")
+		d.denied("", "probe")
+		d.handBack(probe, `{"status": 200}`)
+		d.take("")
+	})
+}
+
+func TestPermitCostsAndPaths(t *testing.T) {
+	const limits = "limits: [{rate: 1000/minute, counts: tokens, actual: usage.total}, {rate: 1/minute, match: {path: /images/*}}]"
+	atDesk(t, limits, strictapi.Options{}, func(d desk) {
+		for ask, field := range map[string]string{`{"path": "/a"}`: "cost", `{"cost": {"tokens": 1}}`: "path", `{"path": "/a", "cost": {"tokens": 1001}}`: "cost"} {
+			if got := expect(d.t, d.Do("POST", "/v1/permits", ask), 400); got.Get("field").Str != field {
+				d.t.Errorf("%s: %s", ask, got)
+			}
+		}
+		const large, image = `{"path": "/a", "cost": {"tokens": 800}}`, `{"path": "/images/1", "cost": {"tokens": 1}}`
+		first := d.take(large)
+		d.denied(large, "1000")
+		d.handBack(first, `{"status": 200, "body": "{\"usage\": {\"total\": 50}}"}`)
+		d.handBack(d.take(large), `{"status": 200, "cost": {"tokens": 50}}`)
+		d.take(large)
+		d.take(image)
+		d.denied(image, "/images/")
+	})
+}
+
+func TestAnOperatorsPauseHoldsPermits(t *testing.T) {
+	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
+		if err := d.Parts.Ledger.ChangeOrders(d.t.Context(), "books", func(o *ledger.Orders) { o.Paused = true }); err != nil {
+			d.t.Fatal(err)
+		}
+		d.denied(`{"priority": "high"}`, "operator")
+	})
+}
+
+// A greedy holder competes with a backlog. It asks as a simple client would: with
+// no wait of its own, and again after Retry-After.
+func TestPermitsAndABacklogBothGetOn(t *testing.T) {
+	for settings, provider := range map[string]strictapi.Options{
+		"limits: [10/10s]":                      {Limits: []strictapi.Limit{{Calls: 10, Per: 10 * time.Second}}},
+		"limits: [1000/second], concurrency: 1": {Concurrency: 1, Latency: time.Second},
+	} {
+		t.Run(settings, func(t *testing.T) {
+			atDesk(t, settings, provider, func(d desk) {
+				d.Run()
+				expect(d.t, d.Do("POST", "/v1/jobs", "["+strings.Repeat(`{"path": "/job"},`, 299)+`{"path": "/job"}]`), 202)
+				synctest.Wait()
+				for end := time.Now().Add(200 * time.Second); time.Now().Before(end); {
+					w := d.Do("POST", "/v1/permits", "")
+					if w.Code != http.StatusCreated {
+						wait, _ := strconv.Atoi(w.Header().Get("Retry-After"))
+						time.Sleep(time.Duration(max(wait, 1)) * time.Second)
+						continue
+					}
+					reply := httptest.NewRecorder()
+					d.Provider.ServeHTTP(reply, httptest.NewRequest("GET", "/permit", nil))
+					d.handBack(w.Header().Get("Location"), fmt.Sprintf(`{"status": %d}`, reply.Code))
+				}
+				report, calls := d.Provider.Report(), map[string]int{}
+				for _, c := range report.Calls {
+					calls[c.Path]++
+				}
+				d.t.Log(calls)
+				if report.Refused > 0 || calls["/permit"] < 5 || calls["/permit"] > calls["/job"]+1 || len(report.Calls) < 160 {
+					d.t.Errorf("calls %v, of which %d were over the limit", calls, report.Refused)
+				}
+			})
+		})
+	}
+}
+
+func TestAPermitOfFormat1IsTakenBack(t *testing.T) {
+	note, err := os.ReadFile("testdata/permit-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
+		if _, err := d.Parts.Ledger.SwapNote(d.t.Context(), "permit/sample", nil, note, time.Time{}); err != nil {
+			d.t.Fatal(err)
+		}
+		d.take(`{"key": "tenant-7"}`)
+		d.handBack("/v1/permits/sample", `{"status": 429, "headers": {"Retry-After": "30"}}`)
+		d.denied(`{"key": "tenant-7"}`, "pause")
+	})
+}
