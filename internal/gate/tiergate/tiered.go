@@ -20,6 +20,9 @@ const (
 	maxPurses = 10_000
 	// maxRounds bounds the tries of one change when other workers keep making theirs.
 	maxRounds = 8
+	// frontTimeout is the most that a caller is kept past its deadline, if the
+	// front store falls silent too.
+	frontTimeout = time.Second
 )
 
 var errContended = errors.New("other workers keep changing the key in the back store")
@@ -106,7 +109,7 @@ func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.I
 		cover, err := p.cover(ctx, &long, d.At)
 		if err != nil || cover.Verdict != gate.Granted {
 			refund := gate.Settlement{Grant: r, At: d.At, Unsent: true}
-			if err := errors.Join(err, s.front.Settle(ctx, key, refund, now)); err != nil {
+			if err := errors.Join(err, s.settleFront(ctx, key, refund, now)); err != nil {
 				return gate.Decision{}, err
 			}
 			if d.State != nil {
@@ -148,7 +151,15 @@ func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now
 	if changes != nil {
 		err = p.correct(ctx, &end, changes, max(now, end.At))
 	}
-	return errors.Join(err, s.front.Settle(ctx, key, end, now))
+	return errors.Join(err, s.settleFront(ctx, key, end, now))
+}
+
+// settleFront outlives ctx, which a silent back store may have used up. Otherwise
+// each try during that outage would spend the front store's quota, and hold a lease.
+func (s *Store) settleFront(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), frontTimeout)
+	defer cancel()
+	return s.front.Settle(ctx, key, end, now)
 }
 
 // Amend implements [gate.Store].

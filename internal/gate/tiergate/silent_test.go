@@ -1,0 +1,37 @@
+package tiergate
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/backend/backendtest"
+	"github.com/sluice/sluice/internal/gate"
+)
+
+func TestASilentBackStoreCostsTheFrontNeitherQuotaNorLeases(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		front, back, r := backendtest.New(), backendtest.New(), daily(t, 2)
+		r.Lease, r.LeaseFor, r.Concurrency = "first", time.Hour, 1
+		store := tiered(t, front, back)
+		timesOut := func(call func(context.Context) error) {
+			t.Helper()
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			if err := call(ctx); !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatalf("got %v", err)
+			}
+		}
+		refund := gate.Settlement{Grant: r, At: take(t, store, r, 0).At, Unsent: true}
+		back.Hung.Store(true)
+		timesOut(func(ctx context.Context) error { return store.Settle(ctx, key, refund, start) })
+		r.Lease = "second"
+		timesOut(func(ctx context.Context) error { _, err := store.Take(ctx, key, r, start); return err })
+		back.Hung.Store(false)
+		expect(t, "spent in front", used(t, front, r, 0), 0)
+		r.Lease = "third"
+		expect(t, "granted afterwards", grants(t, store, r, 0, 1), 1)
+	})
+}
