@@ -73,7 +73,7 @@ func build(c Config) (*Limiter, error) {
 		}
 		l.share.lines = l.lines // its permits wake this limiter's waiters
 	}
-	return l, l.client.Check(limits, c.Concurrency)
+	return l, l.client.Adopt(limits, c.Concurrency)
 }
 
 // Allow asks for a permit now, and spends nothing unless it is granted. A refusal

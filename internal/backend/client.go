@@ -77,9 +77,24 @@ func (c *Client) Now() gate.Instant { return c.clock.now() }
 // Shared reports whether other processes may use the same keys.
 func (c *Client) Shared() bool { return c.memory == nil }
 
-// Check says why the store cannot hold these limits, if it cannot.
-func (c *Client) Check(limits []gate.Limit, concurrency int) error {
+// Adopt readies prepared limits for the store, in place and before their first
+// use, or says why it cannot hold them.
+func (c *Client) Adopt(limits []gate.Limit, concurrency int) error {
+	if c.memory != nil {
+		gate.MakeExact(limits)
+	}
 	return c.options.Store.Check(limits, concurrency)
+}
+
+// Peek is [gate.Peeker.Peek], for any store.
+func (c *Client) Peek(key string, r gate.Request) (d gate.Decision) {
+	if c.memory != nil {
+		return c.memory.Peek(compact(key), r, c.Now())
+	}
+	if store, ok := c.options.Store.(gate.Peeker); ok {
+		d = store.Peek(c.name(key), r, c.Now())
+	}
+	return d
 }
 
 // Control is a guess at the key's control that saves a Stale round trip.

@@ -72,6 +72,8 @@ type Limit struct {
 	// Meter says where the limit's spending is kept. [Prepare] derives it from
 	// the limit's shape but not its amount, so a raised limit keeps its history.
 	Meter MeterID
+
+	exact bool // see [MakeExact]
 }
 
 // Prepare checks limits and returns a copy that is ready for a [Request].

@@ -17,6 +17,7 @@ type Meter struct {
 	// Full is when a token or leaky bucket is full again.
 	Full Instant
 	// Buckets is a window's spending by expiry, earliest first, and Held its sum.
+	// An exact token bucket keeps its remainder in Held; see [MakeExact].
 	Buckets []Bucket
 	Held    int64
 }
@@ -45,6 +46,9 @@ func (m *Meter) Used(l *Limit, now Instant) int64 {
 	if m.Full <= now {
 		return 0
 	}
+	if l.exact {
+		return m.exactUsed(l, now)
+	}
 	// Half a unit of grace covers the rounding in Refill, never a whole one.
 	units := float64(m.Full-now) / l.interval()
 	return int64(units + 1 - min(0.5, (units+1)/l.interval()))
@@ -55,6 +59,9 @@ func (m *Meter) wait(l *Limit, r *Request, cost int64, now Instant) time.Duratio
 	if l.Algorithm.Refills() {
 		if m.Full <= now {
 			return 0
+		}
+		if l.exact {
+			return m.exactWait(l, l.Quota(r.Urgent)-cost, r.Margin+r.Lead, now)
 		}
 		return max(0, m.Full.Sub(now)-l.Tolerance(cost, r.Urgent, r.Margin+r.Lead))
 	}
@@ -77,6 +84,8 @@ func (m *Meter) standing(l *Limit, urgent bool, now Instant) (int64, time.Durati
 		return 0, m.Full.Sub(now)
 	case l.Algorithm == LeakyBucket:
 		return 1, 0
+	case l.exact && used > 0:
+		return max(0, l.Quota(urgent)-used), m.exactWait(l, min(used, l.Quota(urgent))-1, 0, now)
 	case l.Algorithm == TokenBucket && used > 0:
 		return max(0, l.Quota(urgent)-used), max(0, m.Full.Sub(now)-l.Refill(min(used, l.Quota(urgent))-1))
 	case len(buckets) > 0:
@@ -89,6 +98,10 @@ func (m *Meter) standing(l *Limit, urgent bool, now Instant) (int64, time.Durati
 // which that stops mattering.
 func (m *Meter) charge(l *Limit, r *Request, cost int64, now Instant) Instant {
 	m.Spent += cost
+	if l.exact {
+		m.exactCharge(l, cost, now)
+		return m.Full
+	}
 	if l.Algorithm.Refills() {
 		m.Full = max(m.Full, now).Add(l.Refill(cost))
 		return m.Full
@@ -116,6 +129,10 @@ func (m *Meter) Add(until Instant, amount int64) {
 // credit gives back what a settlement frees of limit i.
 func (m *Meter) credit(s *Settlement, i int, now Instant) {
 	l := &s.Grant.Limits[i]
+	if l.exact {
+		m.exactCredit(l, -s.Correction(i), s.lost(now))
+		return
+	}
 	if l.Algorithm.Refills() {
 		m.Full = m.Full.Add(-s.Rewind(i, now))
 		return

@@ -31,6 +31,12 @@ type Store interface {
 	Check(limits []Limit, concurrency int) error
 }
 
+// A Peeker can say, with no I/O and no spending, how it would probably answer a
+// request. The Verdict is zero if it cannot tell.
+type Peeker interface {
+	Peek(key string, r Request, now Instant) Decision
+}
+
 // A Request asks for a slot under every one of a key's limits.
 type Request struct {
 	Limits []Limit
@@ -130,14 +136,18 @@ func (s *Settlement) Correction(i int) int64 {
 	return 0
 }
 
-// Rewind is how much sooner a credit makes limit i's bucket full again. The
-// bucket may have filled since an unsent grant, and that much is lost anyway.
+// Rewind is how much sooner a credit makes limit i's bucket full again.
 func (s *Settlement) Rewind(i int, now Instant) time.Duration {
-	rewind := s.Grant.Limits[i].Refill(-s.Correction(i))
-	if s.Unsent {
-		rewind -= max(0, now.Sub(s.At))
+	return max(0, s.Grant.Limits[i].Refill(-s.Correction(i))-s.lost(now))
+}
+
+// lost is the refill that an unsent grant cannot give back: the bucket may have
+// filled since, and would have overflowed without it.
+func (s *Settlement) lost(now Instant) time.Duration {
+	if !s.Unsent {
+		return 0
 	}
-	return max(0, rewind)
+	return max(0, now.Sub(s.At))
 }
 
 // An Amendment changes a key's control From one value To another, and keeps

@@ -45,12 +45,13 @@ func NewGuard(o Options) *Guard {
 	return &Guard{client: backend.NewClient(o.Options), failClosed: o.FailClosed, maxWait: o.MaxWait}
 }
 
-// Holds says why the store cannot hold the rule's limits, if it cannot.
-func (g *Guard) Holds(r *Rule) error {
+// Adopt readies a rule for this guard before its first use, or says why the store
+// cannot hold its limits.
+func (g *Guard) Adopt(r *Rule) error {
 	if len(r.strict.Limits) == 0 {
 		return nil
 	}
-	return errors.Join(g.client.Check(r.strict.Limits, 0), g.client.Check(r.strike.Limits, 0))
+	return errors.Join(g.client.Adopt(r.strict.Limits, 0), g.client.Adopt(r.strike.Limits, 0))
 }
 
 // A Check is one rule applied to one client. Checks with the same Scope and
@@ -132,8 +133,9 @@ func (g *Guard) try(ctx context.Context, checks []Check) (refusal *Check) {
 	}
 	var spent *Check // the quota rule that has room again first
 	quotaLeft := false
+	first := g.likelyRefusal(checks)
 	for i := 0; i < len(checks) && refusal == nil; i++ {
-		c := &checks[i]
+		c := &checks[(first+i)%len(checks)]
 		g.take(ctx, c)
 		switch policy := &c.Rule.policy; {
 		case policy.Shadow || c.outcome == free:
@@ -152,6 +154,42 @@ func (g *Guard) try(ctx context.Context, checks []Check) (refusal *Check) {
 		g.giveBack(ctx, checks)
 	}
 	return refusal
+}
+
+// likelyRefusal indexes the check to ask first. If a flood spent under the other
+// rules and gave that back, it would reach the store twice with each request, and
+// drain their token buckets, which cannot give back all.
+func (g *Guard) likelyRefusal(checks []Check) int {
+	if len(checks) > 1 {
+		for i := range checks {
+			if g.looksOver(&checks[i]) {
+				return i
+			}
+		}
+	}
+	return 0
+}
+
+func (g *Guard) looksOver(c *Check) bool {
+	policy := &c.Rule.policy
+	if policy.Shadow || policy.Quota {
+		return false // neither refuses by itself
+	}
+	if len(policy.Limits) == 0 {
+		return policy.Closed > 0
+	}
+	peek := func(control string) gate.Decision {
+		c.control = control
+		c.penalized = g.penaltyLeft(c) > 0
+		r := c.request()
+		r.Urgent = !c.penalized // a soft limit's excess
+		return g.client.Peek(c.key, r)
+	}
+	d := peek("")
+	if d.Verdict == gate.Stale {
+		d = peek(d.Control)
+	}
+	return d.Verdict == gate.Full
 }
 
 func (g *Guard) giveBack(ctx context.Context, checks []Check) {

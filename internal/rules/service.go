@@ -70,7 +70,7 @@ func (s *Service) adopt(set *Set) error {
 		}
 	}
 	for _, r := range set.rules {
-		if err := s.guard.Holds(r.Rule); err != nil {
+		if err := s.guard.Adopt(r.Rule); err != nil {
 			r.place.Errorf("%v", err)
 			return r.place.Err()
 		}

@@ -60,7 +60,7 @@ func (m *Middleware) add(r Rule, onPenalty func(PenaltyEvent)) error {
 		return err
 	}
 	m.rules = append(m.rules, rule{prepared, r.Match, slices.Clone(r.Key)})
-	return m.guard.Holds(prepared)
+	return m.guard.Adopt(prepared)
 }
 
 // Wrap returns a handler that passes to next the requests that the rules allow.

@@ -108,6 +108,15 @@ func (s *Store) Take(_ context.Context, key string, r gate.Request, now gate.Ins
 	return d, nil
 }
 
+// Peek implements [gate.Peeker].
+func (s *Store) Peek(key string, r gate.Request, now gate.Instant) (d gate.Decision) {
+	if e := s.lock(key, false, now); e != nil {
+		defer e.Unlock()
+		d = e.Decide(&r, now)
+	}
+	return d
+}
+
 // Settle implements [gate.Store].
 func (s *Store) Settle(_ context.Context, key string, end gate.Settlement, now gate.Instant) error {
 	if e := s.lock(key, false, now); e != nil {

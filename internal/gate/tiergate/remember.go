@@ -75,6 +75,14 @@ func (m *memory) Take(ctx context.Context, key string, r gate.Request, now gate.
 	return d, err
 }
 
+// Peek implements [gate.Peeker], by the key's last refusal, however old.
+func (m *memory) Peek(key string, r gate.Request, now gate.Instant) (d gate.Decision) {
+	if known, _ := m.shard(key).recall(key); known != nil {
+		d = known.state.Decide(&r, known.at+now-known.asked)
+	}
+	return d
+}
+
 func (m *memory) Settle(ctx context.Context, key string, s gate.Settlement, now gate.Instant) error {
 	if s.Unsent || s.Actual != nil {
 		defer m.shard(key).forget(key)

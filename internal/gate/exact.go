@@ -1,0 +1,81 @@
+package gate
+
+import (
+	"math"
+	"math/bits"
+	"time"
+)
+
+// A token bucket usually rounds each charge up to a microsecond, so that a shared
+// store can apply it by adding one number. At 300,000 calls a second that loses a
+// sixth of the rate. An exact bucket carries the remainder to the next charge: it
+// is truly full Held/Amount of a microsecond before [Meter.Full].
+
+// MakeExact makes the token buckets among limits exact. Only a store that keeps a
+// [State] as it is, and changes it by its methods, can hold such a limit.
+func MakeExact(limits []Limit) {
+	for i := range limits {
+		limits[i].exact = limits[i].Algorithm == TokenBucket
+	}
+}
+
+// mulDiv divides a×b+extra by c. The quotient stops at most.
+func mulDiv(a, b, extra, c, most int64) (quotient, remainder int64) {
+	high, low := bits.Mul64(uint64(a), uint64(b))
+	low, carry := bits.Add64(low, uint64(extra), 0)
+	if high += carry; high >= uint64(c) {
+		return most, 0
+	}
+	q, r := bits.Div64(high, low, uint64(c))
+	return int64(min(q, uint64(most))), int64(r)
+}
+
+// exactRefill is [Limit.Refill] as whole microseconds, and parts of one in Amount.
+func (l *Limit) exactRefill(cost int64) (whole time.Duration, parts int64) {
+	micros, parts := mulDiv(cost, l.Period.Microseconds(), 0, l.Amount, MaxPeriod.Microseconds())
+	return time.Duration(micros) * time.Microsecond, parts
+}
+
+// early is the carried remainder, which may date from a higher amount.
+func (m *Meter) early(l *Limit) int64 { return min(m.Held, l.Amount-1) }
+
+// exactUsed counts a unit that is partly back as used. The bucket must not be full.
+func (m *Meter) exactUsed(l *Limit, now Instant) int64 {
+	period := l.Period.Microseconds()
+	used, _ := mulDiv(int64(m.Full-now)-1, l.Amount, l.Amount-m.early(l)+period-1, period, math.MaxInt64)
+	return used
+}
+
+// exactWait is the time until at most used units are in use, less margin's worth.
+func (m *Meter) exactWait(l *Limit, used int64, margin time.Duration, now Instant) time.Duration {
+	tolerance, parts := l.exactRefill(used)
+	if parts+m.early(l) >= l.Amount {
+		tolerance += time.Microsecond
+	}
+	return max(0, m.Full.Sub(now)-max(0, tolerance-margin))
+}
+
+func (m *Meter) exactCharge(l *Limit, cost int64, now Instant) {
+	if m.Full <= now {
+		m.Full, m.Held = now, 0
+	}
+	whole, parts := l.exactRefill(cost)
+	m.shift(l, whole, parts)
+}
+
+// exactCredit gives back cost, less what has flowed back over lost anyway.
+func (m *Meter) exactCredit(l *Limit, cost int64, lost time.Duration) {
+	if whole, parts := l.exactRefill(cost); whole >= lost {
+		m.shift(l, lost-whole, -parts)
+	}
+}
+
+// shift makes the bucket full later by whole and parts.
+func (m *Meter) shift(l *Limit, whole time.Duration, parts int64) {
+	m.Full, m.Held = m.Full.Add(whole), m.early(l)-parts
+	if m.Held < 0 {
+		m.Full, m.Held = m.Full+1, m.Held+l.Amount
+	} else if m.Held >= l.Amount {
+		m.Full, m.Held = m.Full-1, m.Held-l.Amount
+	}
+}
