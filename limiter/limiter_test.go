@@ -387,3 +387,38 @@ func TestACallersDeadlineIsNoOutage(t *testing.T) {
 		}
 	})
 }
+
+func TestWaitGivesUpAtOnceBehindAnotherWaiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := newLimiter(t, limiter.Config{Limits: limiter.MustParse("1/minute")}), time.Now()
+		expect(t, l, "k", 0)
+		go func() { _, _ = l.Wait(t.Context(), "k") }()
+		synctest.Wait()
+		short, cancel := context.WithTimeout(t.Context(), 59*time.Second)
+		defer cancel()
+		p, err := l.Wait(short, "k")
+		if !errors.Is(err, context.DeadlineExceeded) || p.Refusal != limiter.OverLimit || p.RetryAfter != time.Minute || time.Since(start) != 0 {
+			t.Errorf("got %v and %+v, after %s", err, p, time.Since(start))
+		}
+	})
+}
+
+func TestAFastBucketInMemoryGrantsItsWholeRate(t *testing.T) {
+	const burst, span = 1000, 5 * time.Millisecond
+	for _, rate := range []int64{30_000, 100_000, 300_000, 5_000_000} {
+		synctest.Test(t, func(t *testing.T) {
+			l := newLimiter(t, limiter.Config{Limits: []limiter.Limit{{Amount: rate, Period: time.Second, Algorithm: limiter.TokenBucket, Burst: burst}}})
+			var granted int64
+			for start := time.Now(); time.Since(start) <= span; {
+				if p, _ := l.Allow(t.Context(), "k"); p.Granted {
+					granted++
+				} else {
+					time.Sleep(100 * time.Microsecond)
+				}
+			}
+			if want := burst + rate/int64(time.Second/span); granted != want {
+				t.Errorf("%d a second: %d granted, want %d", rate, granted, want)
+			}
+		})
+	}
+}

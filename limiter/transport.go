@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/reply"
@@ -20,7 +21,12 @@ import (
 // still be at work, so that permit is held until its [Config.Lease] runs out.
 //
 // A reply that asks for a wait, or says that no quota is left, pauses the key for
-// every process that shares the store.
+// every process that shares the store. Where [Transport.Replies] says that it means
+// one endpoint, this Transport pauses only that path; where it means every key, this
+// Transport pauses the whole host too. It never has more requests awaiting a reply
+// than the provider last said were left.
+//
+// A Transport must not be copied after its first use.
 type Transport struct {
 	// Limiter is required.
 	Limiter *Limiter
@@ -37,6 +43,8 @@ type Transport struct {
 	// the pause, before the caller gets the refusal. A request is not sent again
 	// if its body cannot be read twice, or if the pause outlasts its deadline.
 	Resends int
+
+	heeded heeded
 }
 
 // RoundTrip implements [http.RoundTripper].
@@ -45,7 +53,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		closeBody(req)
 		return nil, errors.New("limiter: the Transport has no Limiter")
 	}
-	key := strings.ToLower(req.URL.Host)
+	key := hostOf(req)
 	if t.Key != nil {
 		key = t.Key(req)
 	}
@@ -69,14 +77,20 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // send makes one call, and says whether it was throttled and is worth resending.
 func (t *Transport) send(req *http.Request, key string, costs []Cost, resends int) (_ *http.Response, resend bool, _ error) {
-	ctx := req.Context()
-	permit, err := t.Limiter.Wait(ctx, key, costs...)
+	ctx, in := req.Context(), scopesOf(hostOf(req), key, req.URL.Path)
+	permit, call, err := t.admit(ctx, in, key, costs)
 	if err != nil {
 		closeBody(req)
 		return nil, false, err
 	}
 	wire := watchWire(ctx, func() error { return t.Limiter.waitWithoutLease(ctx, key, costs) })
 	hold := newHold(wire, permit)
+	var (
+		verdict reply.Verdict
+		pause   time.Duration
+	)
+	heed := sync.OnceFunc(func() { t.heeded.end(in, call, verdict, pause) })
+	defer heed() // even if Base fails, or panics
 	resp, err := t.base().RoundTrip(req.WithContext(wire.ctx))
 	if err != nil {
 		hold.fail(err)
@@ -84,14 +98,36 @@ func (t *Transport) send(req *http.Request, key string, costs []Cost, resends in
 	}
 
 	resp.Request = req // whose context outlives the body, as callers expect
-	verdict := t.Replies.read(resp)
-	pause := pauseFor(verdict, resends)
+	verdict = t.Replies.read(resp)
+	pause = pauseFor(verdict, resends)
 	// Pause before releasing, or a waiter would take the lease and be refused too.
-	paused := t.Limiter.Pause(context.WithoutCancel(ctx), key, pause) == nil
+	heed()
+	if verdict.Scope != reply.Endpoint {
+		_ = t.Limiter.Pause(context.WithoutCancel(ctx), key, pause) // if this fails, only other processes miss it
+	}
 	hold.until(resp)
-	deadline, hasDeadline := ctx.Deadline()
-	return resp, verdict.Outcome == reply.Throttled && paused && (!hasDeadline || time.Until(deadline) > pause), nil
+	return resp, verdict.Outcome == reply.Throttled && !outlasts(ctx, pause), nil
 }
+
+// admit waits until both the limiter and the provider's last word allow a call. It
+// holds no permit while it waits for the provider, since other paths could use it.
+func (t *Transport) admit(ctx context.Context, in scopes, key string, costs []Cost) (Permit, uint64, error) {
+	for {
+		if err := t.heeded.await(ctx, in); err != nil {
+			return Permit{}, 0, err
+		}
+		permit, err := t.Limiter.Wait(ctx, key, costs...)
+		if err != nil {
+			return permit, 0, err
+		}
+		if call, ok := t.heeded.begin(in); ok {
+			return permit, call, nil
+		}
+		_ = permit.Refund(ctx)
+	}
+}
+
+func hostOf(req *http.Request) string { return strings.ToLower(req.URL.Host) }
 
 func (t *Transport) base() http.RoundTripper {
 	if t.Base == nil {
@@ -115,7 +151,7 @@ func (l *Limiter) waitWithoutLease(ctx context.Context, key string, costs []Cost
 		return err
 	}
 	r.Lease, r.Concurrency = "", 0
-	_, err = l.poll(ctx, key, &r, nil)
+	_, err = l.poll(ctx, key, &r, new(line))
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
@@ -36,25 +37,34 @@ func (l *Limiter) wait(ctx context.Context, key string, r *gate.Request) (p Perm
 	}
 	line := l.lines.join(key)
 	defer l.lines.leave(key, line)
+	if ahead := line.ahead.Load(); ahead != nil && outlasts(ctx, time.Until(ahead.until)) {
+		p = Permit{Refusal: ahead.refusal, RetryAfter: time.Until(ahead.until)}
+		return p, outlasted(p.Refusal, p.RetryAfter)
+	}
 	select {
 	case line.front <- struct{}{}:
-		defer func() { <-line.front }()
+		defer func() { line.ahead.Store(nil); <-line.front }()
 	case <-ctx.Done():
 		return p, ctx.Err()
 	}
-	return l.poll(ctx, key, r, line.freed)
+	return l.poll(ctx, key, r, line)
 }
 
 // poll asks until r is granted. It asks before it first sleeps, since a permit
 // may have been released before there was a line to wake.
-func (l *Limiter) poll(ctx context.Context, key string, r *gate.Request, freed <-chan struct{}) (Permit, error) {
+func (l *Limiter) poll(ctx context.Context, key string, r *gate.Request, line *line) (Permit, error) {
 	for {
 		var p Permit
 		if err := l.take(ctx, &p, key, r); err != nil || p.Granted {
 			return p, err
 		}
-		if deadline, ok := ctx.Deadline(); ok && p.Refusal != Busy && time.Until(deadline) < p.RetryAfter {
-			return p, fmt.Errorf("limiter: %s for another %s: %w", p.Refusal, p.RetryAfter.Round(time.Millisecond), context.DeadlineExceeded)
+		if p.Refusal != Busy { // whose RetryAfter is only a guess
+			if outlasts(ctx, p.RetryAfter) {
+				return p, outlasted(p.Refusal, p.RetryAfter)
+			}
+			line.ahead.Store(&delay{p.Refusal, time.Now().Add(p.RetryAfter)})
+		} else {
+			line.ahead.Store(nil)
 		}
 		sleep := min(p.RetryAfter, lookAgain)
 		if p.Degraded {
@@ -62,11 +72,20 @@ func (l *Limiter) poll(ctx context.Context, key string, r *gate.Request, freed <
 		}
 		select {
 		case <-time.After(sleep):
-		case <-freed:
+		case <-line.freed:
 		case <-ctx.Done():
 			return p, ctx.Err()
 		}
 	}
+}
+
+func outlasts(ctx context.Context, wait time.Duration) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && time.Until(deadline) < wait
+}
+
+func outlasted(why Refusal, wait time.Duration) error {
+	return fmt.Errorf("limiter: %s for another %s: %w", why, wait.Round(time.Millisecond), context.DeadlineExceeded)
 }
 
 // lines holds a line for each key that has waiters.
@@ -79,6 +98,13 @@ type line struct {
 	waiters int
 	front   chan struct{} // full while someone is first; senders queue in order
 	freed   chan struct{} // tells the first that a permit was handed back
+	// ahead is what the first is waiting out, and so the least that the others wait.
+	ahead atomic.Pointer[delay]
+}
+
+type delay struct {
+	refusal Refusal
+	until   time.Time
 }
 
 func (ls *lines) formed(key string) bool {
