@@ -137,7 +137,7 @@ func (e *Engine) serve(l *lane) {
 				e.join(t)
 			}
 		default:
-			e.await(l, t, no)
+			e.await(l, t, calls, no)
 		}
 	}
 }
@@ -200,9 +200,9 @@ func (e *Engine) dispatch(l *lane, t *task, p *keeper.Permit, release func()) {
 
 // await sends away the tasks for which the refusal lasts too long. If there are
 // none, it sleeps until it is worth asking again.
-func (e *Engine) await(l *lane, head *task, no *keeper.Refusal) {
+func (e *Engine) await(l *lane, head *task, calls int, no *keeper.Refusal) {
 	now, host := e.now(), &e.o.Host
-	if left := e.leave(l, func(t *task) bool { return !host.worthWaiting(t, no, now) }); len(left) > 0 {
+	if left := e.leave(l, func(t *task) bool { return !host.worthWaiting(t, calls, no, now) }); len(left) > 0 {
 		e.turnAway(left, no)
 		return
 	}
@@ -216,13 +216,14 @@ func (e *Engine) await(l *lane, head *task, no *keeper.Refusal) {
 	sleep(head.ctx, max(wait, time.Millisecond), l.news)
 }
 
-func (h *Host) worthWaiting(t *task, no *keeper.Refusal, now gate.Instant) bool {
+// worthWaiting reports whether t should stay in a lane that has calls in flight.
+func (h *Host) worthWaiting(t *task, calls int, no *keeper.Refusal, now gate.Instant) bool {
 	switch {
 	case no.Cause == keeper.Held:
 		return false
 	case h.Resident:
 		return no.Brief() || no.Until.Sub(now) <= h.Sleep+time.Second
-	case !t.booked:
+	case !t.booked, t.overdue() && (calls == 0 || !no.Brief()):
 		return false
 	case no.Brief():
 		return now.Sub(t.since) < max(2*h.Sleep, no.Latency) && t.inTime(now.Add(maxPoll))

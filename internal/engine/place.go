@@ -71,6 +71,8 @@ func (e *Engine) arrive(tasks []*task) {
 		e.park(tasks[room:])
 	case l.Idle(e.now()):
 		e.join(tasks...)
+	case tasks[0].overdue():
+		e.park(tasks)
 	default:
 		e.book(l, tasks)
 	}
@@ -81,7 +83,7 @@ func (e *Engine) turnAway(tasks []*task, no *keeper.Refusal) {
 	for _, tasks := range byLine(tasks) {
 		// Keys that run into each other at the API's gate leave it to the pump,
 		// which sees them all, to share it out.
-		if e.o.Host.Resident || no.Cause == keeper.Held || (no.Shared && tasks[0].booked) {
+		if e.o.Host.Resident || no.Cause == keeper.Held || tasks[0].overdue() || (no.Shared && tasks[0].booked) {
 			e.park(tasks)
 		} else if l, err := e.o.Ledger.Line(tasks[0].work, tasks[0].record.Line()); err != nil {
 			e.setBack(err, tasks...)

@@ -24,6 +24,9 @@ const (
 	// maxDraw bounds what one run takes from one line, by count and by bytes.
 	maxDraw      = 40_000
 	maxDrawBytes = 32 << 20
+	// staggerEach is how much each job of a line's first page puts off the next
+	// line, which spreads 200 busy keys over a minute.
+	staggerEach = 19 * time.Millisecond
 )
 
 // A draw is the pump's work on one line in one run.
@@ -66,12 +69,26 @@ func (e *Engine) pumpLines(ctx context.Context, ids []line.ID) error {
 			rivals = append(rivals, []*draw{d})
 		}
 	}
+	starts := e.stagger(rivals)
 	_ = parallel.Each(len(rivals), func(i int) error {
-		e.planDraws(ctx, rivals[i])
+		e.planDraws(ctx, rivals[i], starts[i])
 		return nil
 	})
 	errs = append(errs, parallel.Each(len(draws), func(i int) error { return e.closeDraw(ctx, draws[i]) }))
 	return errors.Join(errs...)
+}
+
+// stagger says how long each group of lines waits for its first turn. Hundreds
+// of keys that spent their windows in the same seconds would swamp the
+// consumers, then and in every window after. A line that is running has booked
+// past the longest such wait, and so loses nothing.
+func (e *Engine) stagger(rivals [][]*draw) []time.Duration {
+	starts, jobs := make([]time.Duration, len(rivals)), 0
+	for i := 0; i < len(rivals) && !e.o.Host.Resident; i++ {
+		starts[i] = time.Duration(jobs) * staggerEach % (e.o.Host.Horizon / 2)
+		jobs += len(rivals[i][0].jobs)
+	}
+	return starts
 }
 
 func (d *draw) competesWith(other *draw) bool {
@@ -141,7 +158,7 @@ func (d *draw) askOf(p ledger.Parked) *keeper.Ask {
 }
 
 // planDraws books turns for lines that compete, on one forecast for each key.
-func (e *Engine) planDraws(ctx context.Context, draws []*draw) {
+func (e *Engine) planDraws(ctx context.Context, draws []*draw, wait time.Duration) {
 	var sibling *keeper.Forecast
 	forecasts := make([]*keeper.Forecast, len(draws))
 	forecast := func(i int) error {
@@ -167,6 +184,9 @@ func (e *Engine) planDraws(ctx context.Context, draws []*draw) {
 			if forecasts[i].BreakerOpen() {
 				d.room = 1 // any job but the probe would only be parked again
 			}
+		}
+		if !d.line.ID.Urgent {
+			d.queue.Start = e.now().Add(wait)
 		}
 		queues = append(queues, &d.queue)
 	}

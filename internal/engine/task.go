@@ -17,6 +17,8 @@ const (
 	// maxHidings is how often a message is hidden before it is parked instead,
 	// which starts its count of receives again.
 	maxHidings = 8
+	// maxQueueing is the longest that a ready message waits while consumers keep up.
+	maxQueueing = 3 * time.Second
 	// maxSetback caps the wait of a message whose store keeps failing.
 	maxSetback = 15 * time.Minute
 )
@@ -48,6 +50,10 @@ func (t *task) before(other *task) bool {
 	}
 	return t.record.Position() < other.record.Position()
 }
+
+// overdue reports whether the consumers are behind with the queue. Then turns
+// would not be kept, and a consumer that sleeps holds up other keys.
+func (t *task) overdue() bool { return t.message.Waited > maxQueueing }
 
 // inTime reports whether the call could still start at an instant.
 func (t *task) inTime(at gate.Instant) bool { return t.lastStart == 0 || at <= t.lastStart }

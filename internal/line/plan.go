@@ -20,8 +20,9 @@ type Queue struct {
 	// Line is updated by [Plan].
 	Line  Line
 	Gates Gates
-	// Pace is the least time between two turns.
-	Pace time.Duration
+	// Pace is the least time between two turns, and no new one is before Start.
+	Pace  time.Duration
+	Start gate.Instant
 	// Job returns the i-th job, or nil after the last.
 	Job func(i int) *keeper.Ask
 
@@ -94,7 +95,7 @@ func (q *Queue) step(round int, now, horizon gate.Instant) bool {
 }
 
 func (q *Queue) advance(now gate.Instant) {
-	if q.Next = max(now, q.draft.end); len(q.replay) > 0 {
+	if q.Next = max(now, q.Start, q.draft.end); len(q.replay) > 0 {
 		q.Next = q.replay[0].at
 	}
 }

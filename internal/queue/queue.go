@@ -15,6 +15,9 @@ type Message struct {
 	Attributes  map[string]string
 	// Receives counts deliveries, this one included.
 	Receives int
+	// Waited, if the queue knows, is how long a first delivery was ready before
+	// anyone received it.
+	Waited time.Duration
 }
 
 // An Outgoing is a message to send.

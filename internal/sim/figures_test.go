@@ -1,10 +1,8 @@
 package sim
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -81,7 +79,7 @@ func TestFigures(t *testing.T) {
 	bills := &sheet{head: "Simulated month of 5,000 jobs a day | DynamoDB | SQS | Lambda | Together | Logs | Receives"}
 	bills.add(t, "One request a job, spread over the day", func(t *testing.T) string { return monthlyBill(t, 1, 2) })
 	bills.add(t, "All at once each day, and so parked", func(t *testing.T) string { return monthlyBill(t, 5000, 2.5) })
-	crowd := &sheet{head: "Simulated wait of one job for a new key | While they arrive: median | Longest | Once they are parked"}
+	crowd := &sheet{head: "Simulated wait of one job for a new key | While they arrive: median | Longest | Once they are parked: median | Longest"}
 	crowd.add(t, "Beside 200 keys with 1,000 jobs each", func(t *testing.T) string { return newcomersWait(t, 200, 1000) })
 	t.Cleanup(func() {
 		backlogs.print()
@@ -140,12 +138,6 @@ func (b backlog) report(r rig) string {
 	if speed < b.speed || (b.receives > 0 && receives > b.receives) || (b.writes > 0 && each(writes("gate")) > b.writes) || (b.speed > 0 && dead > 0) {
 		r.t.Errorf("a goal is missed: speed %v, receives %v, gate writes %v, none dead", b.speed, b.receives, b.writes)
 	}
-	if testing.Verbose() {
-		for _, l := range slices.SortedFunc(maps.Keys(used), func(a, b dynamomodel.Line) int { return cmp.Compare(a.Prefix+a.Op, b.Prefix+b.Op) }) {
-			r.t.Logf("%v: %+v", l, used[l])
-		}
-		r.t.Logf("%+v", r.consumer.Stats())
-	}
 	pace := fmt.Sprintf("%.1f%%", 100*speed)
 	if dead > 0 {
 		pace = "–" // it did not do the work
@@ -178,35 +170,44 @@ func monthlyBill(t *testing.T, atOnce int, goal float64) (row string) {
 	return row
 }
 
-// newcomersWait has each key's own client submit at once, and sends a job for a
-// new key every second until all are in line.
+// newcomersWait has each key's own client submit at once. Beside them it sends
+// one job a second, each for a new key, until a minute after all are in line.
 func newcomersWait(t *testing.T, keys, each int) (row string) {
 	simulate(t, Setup{YAML: reference}, func(r rig) {
-		for k := range keys {
-			key := fmt.Sprint("key", k)
-			r.After(time.Duration(k)*time.Millisecond, func() {
-				if err := r.Submit(Jobs(key, key, each)...); err != nil {
+		submit := func(after time.Duration, key string, n int) {
+			r.After(after, func() {
+				if err := r.Submit(Jobs(key, key, n)...); err != nil {
 					t.Error(err)
 				}
 			})
 		}
-		wait := func(key string) time.Duration {
-			sent := time.Since(r.began)
-			for r.submit(Jobs(key, key, 1)...); len(r.API.CallsFor(key+"-0")) == 0; {
-				time.Sleep(100 * time.Millisecond)
-			}
-			return r.called(key+"-0") - sent
+		for k := range keys {
+			submit(time.Duration(k)*time.Millisecond, fmt.Sprint("key", k), each)
 		}
-		var waits []time.Duration
-		for i := 0; r.Jobs.Stats().Received < keys*each || r.Jobs.Stats().Visible > 100; i++ {
-			waits = append(waits, wait(fmt.Sprint("early", i)))
+		var sent []time.Duration
+		newcomer := func() {
 			time.Sleep(time.Second)
+			submit(0, fmt.Sprint("new", len(sent)), 1)
+			sent = append(sent, time.Since(r.began))
 		}
-		t.Logf("after %v, %d jobs are parked and %d have been called", time.Since(r.began), r.Parked(), len(r.API.Calls()))
-		parked := wait("late")
-		between(r, "the wait once the others are parked", parked, 0, 5*time.Second)
-		slices.Sort(waits)
-		row = fmt.Sprintf("%.2f s | %.2f s | %.2f s", waits[len(waits)/2].Seconds(), slices.Max(waits).Seconds(), parked.Seconds())
+		for r.Jobs.Stats().Received < keys*each || r.Jobs.Stats().Visible > 0 {
+			newcomer()
+		}
+		arriving := len(sent)
+		for range 60 {
+			newcomer()
+		}
+		time.Sleep(5 * time.Second)
+		for i := range sent {
+			sent[i] = r.called(fmt.Sprint("new", i, "-0")) - sent[i]
+		}
+		between(r, "the longest wait once the others are parked", slices.Max(sent[arriving:]), 0, 5*time.Second)
+		row = medianAndLongest(sent[:arriving]) + " | " + medianAndLongest(sent[arriving:])
 	})
 	return row
+}
+
+func medianAndLongest(waits []time.Duration) string {
+	slices.Sort(waits)
+	return fmt.Sprintf("%.1f s | %.1f s", waits[len(waits)/2].Seconds(), waits[len(waits)-1].Seconds())
 }

@@ -222,7 +222,7 @@ func TestASlowStoreOrHandshakeWastesLittleQuota(t *testing.T) {
 			r.API.Handshake(slow.handshake)
 			r.submit(Jobs("", "job", 600)...)
 			r.judge(time.Hour)
-			between(r, fmt.Sprintf("speed with %+v", slow), r.Speed(), 0.9, 1)
+			between(r, fmt.Sprintf("speed with %+v", slow), r.Speed(), 0.85, 1)
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/aws/aws-lambda-go/events"
@@ -14,7 +15,11 @@ import (
 )
 
 const (
-	receiveCount = string(types.MessageSystemAttributeNameApproximateReceiveCount)
+	receiveCount    = string(types.MessageSystemAttributeNameApproximateReceiveCount)
+	sentAt          = string(types.MessageSystemAttributeNameSentTimestamp)
+	firstReceivedAt = string(types.MessageSystemAttributeNameApproximateFirstReceiveTimestamp)
+	// attrDelay is a message's delay in seconds, which SQS does not tell its receiver.
+	attrDelay = "sluice-delay"
 	// attrAltered marks a body that SQS would not have taken as it was.
 	attrAltered = "sluice-body-altered"
 )
@@ -30,6 +35,7 @@ func Handler(consume func(context.Context, []queue.Message) []string) func(conte
 			for name, attribute := range r.MessageAttributes {
 				messages[i].Attributes[name] = aws.ToString(attribute.StringValue)
 			}
+			messages[i].Waited = waited(&messages[i], r.Attributes)
 		}
 		response := events.SQSEventResponse{BatchItemFailures: []events.SQSBatchItemFailure{}}
 		for _, id := range consume(ctx, messages) {
@@ -42,6 +48,16 @@ func Handler(consume func(context.Context, []queue.Message) []string) func(conte
 func messageOf(id, receipt, body string, system map[string]string) queue.Message {
 	receives, _ := strconv.Atoi(system[receiveCount]) // a hand-made event may have none
 	return queue.Message{ID: id, Receipt: receipt, Body: []byte(body), Attributes: map[string]string{}, Receives: max(1, receives)}
+}
+
+func waited(m *queue.Message, system map[string]string) time.Duration {
+	sent, err := strconv.ParseInt(system[sentAt], 10, 64)
+	if err != nil || m.Receives > 1 {
+		return 0
+	}
+	received, _ := strconv.ParseInt(system[firstReceivedAt], 10, 64) // zero, as is the delay, if there is none
+	delay, _ := strconv.Atoi(m.Attributes[attrDelay])
+	return max(0, time.Duration(received-sent)*time.Millisecond-time.Duration(delay)*time.Second)
 }
 
 // entryOf returns m as SQS takes it, and its size. Sluice's own messages always
@@ -59,6 +75,9 @@ func entryOf(m queue.Outgoing) (types.SendMessageBatchRequestEntry, int) {
 	}
 	for name, value := range m.Attributes {
 		set(name, value)
+	}
+	if entry.DelaySeconds > 0 {
+		set(attrDelay, strconv.Itoa(int(entry.DelaySeconds)))
 	}
 	body := strings.Map(legal, string(m.Body))
 	if body == "" {
