@@ -33,7 +33,7 @@ lint-template:
 	python3 -c 'from cfnlint.runner import main; main()' $(call sources,template.yaml)
 
 lint-python:
-	ruff check --no-cache $(call sources,*.py)
+	ruff check --no-cache --select E4,E7,E9,F,W,I,B,UP,ANN --ignore ANN401 $(call sources,*.py)
 	for folder in $(sort $(dir $(call sources,*.py))); do \
 		mypy --strict --ignore-missing-imports --cache-dir /dev/null $$folder || exit; \
 	done
@@ -47,6 +47,7 @@ SCRIPTS = $(filter-out ./.ci/%,$(call sources,*.js) $(call sources,*.mjs))
 lint-js: .ci/node_modules
 	.ci/node_modules/.bin/eslint --config .ci/eslint.config.mjs $(SCRIPTS)
 	.ci/node_modules/.bin/tsc --project .ci/tsconfig.json
+	.ci/node_modules/.bin/tsc --project .ci/tsconfig.browser.json
 
 lint-shell:
 	shellcheck .ci/run $(call sources,*.sh)
@@ -62,10 +63,13 @@ bench-code:
 bench-peers:
 	cd bench && go test -tags services -timeout 1h -run '^$$' -bench . ./...
 
-# The simulator's entry points.
 bench-sim:
+	go test ./internal/sim -timeout 2h -v -run Figures -figures
 
+# A failure prints its seed, and the command that replays it.
+SEEDS = 5000
 soak:
+	go test ./internal/sim -timeout 0 -run RandomRuns -seeds $(SEEDS)
 
 # `sam build` calls these. Each function gets the configuration, once it has passed its check.
 
