@@ -75,6 +75,15 @@ apis:
 		}
 		return succeeded == len(healthy) && failed == 3
 	})
+	peak := func(metric string) (most float64) {
+		for _, line := range logged(metric, consumers...) {
+			most = max(most, line.Get(metric).Num)
+		}
+		return most
+	}
+	if day, window, open := peak("LongLimitUsed"), peak("ShortLimitUsed"), peak("Concurrency"); day < 0.77 || day > 1 || window != 100 || open < 1 || open > 3 {
+		t.Errorf("the metrics peak at %v%% of the day, %v%% of the window and %v calls at once, want 39 of 5000, 100%% and up to 3", day, window, open)
+	}
 	if lines := logged("outcome", consumers...); len(lines) != len(healthy)+3 {
 		t.Errorf("%d calls were logged, want %d", len(lines), len(healthy)+3)
 	}
