@@ -16,6 +16,9 @@ type Breaker struct {
 	Failures int    `json:"f,omitempty"`
 	Sole     string `json:"w,omitempty"`
 	Cause    string `json:"c,omitempty"`
+	// Latest is the lease of the last failure counted. Without it, two that are
+	// counted at once would write the same text, and pass for one.
+	Latest string `json:"a,omitempty"`
 	// Until is set while the breaker is open: after it, one probe may go.
 	Until gate.Instant `json:"u,omitempty"`
 	// Probe is the lease of the probe in flight; Prober is the last to fail one.
@@ -70,7 +73,7 @@ func (b *Breaker) Fail(f Failure, now gate.Instant) {
 		} else if b.Sole != f.Caller {
 			b.Sole = ""
 		}
-		b.Failures = min(b.Failures+1, f.Threshold)
+		b.Failures, b.Latest = min(b.Failures+1, f.Threshold), f.Lease
 		if b.Failures == f.Threshold && (b.Sole == "" || f.Threshold == 1) {
 			b.Cause, b.Until = f.Cause, now.Add(f.OpenFor)
 		}
