@@ -57,7 +57,7 @@ func (e *Engine) start(ctx, work context.Context, messages []queue.Message, done
 	ready := make([]*task, len(messages))
 	_ = parallel.Each(len(messages), func(i int) error {
 		var once sync.Once
-		t := &task{ctx: ctx, work: work, message: messages[i], since: e.now()}
+		t := &task{ctx: ctx, work: queue.WithMessage(work, messages[i].ID), message: messages[i], since: e.now()}
 		t.done = func(acknowledge bool) { once.Do(func() { done(i, acknowledge) }) }
 		e.guard(t, func() {
 			if e.read(t) && e.fit(t, budget) && e.screen(t) {

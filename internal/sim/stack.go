@@ -101,6 +101,7 @@ type work func(ctx context.Context, e *engine.Engine, cold bool) error
 // Start deploys a stack. Call [Stack.Stop] before the bubble ends.
 func Start(setup Setup) (*Stack, error) {
 	setup.Timeout = cmp.Or(setup.Timeout, time.Minute)
+	setup.Errand = queue.MessageIn
 	w := fault.NewWorld(setup.Config)
 	s := &Stack{
 		World: w, Log: new(Log), setup: setup, queues: sqsmodel.New(w), life: w.Steady("operator"),

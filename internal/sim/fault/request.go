@@ -69,7 +69,11 @@ func Do[T any](ctx context.Context, p *Process, r Request, apply func(Dice) (*T,
 	if err := p.Err(ctx); err != nil {
 		return nil, r.To.Fail(r.Op, err)
 	}
-	dice := p.world.begin(p.dice.With(r.Op).With(r.Key))
+	dice := p.dice.With(r.Op).With(r.Key)
+	if errand := p.world.cfg.Errand; errand != nil {
+		dice = dice.With(errand(ctx))
+	}
+	dice = p.world.begin(dice)
 	for n := 1; ; n++ {
 		var out *T
 		dice = dice.WithInt(int64(n))

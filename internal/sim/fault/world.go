@@ -11,6 +11,7 @@
 package fault
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -72,6 +73,9 @@ type Config struct {
 	MaxSkew time.Duration
 	// MaxStall bounds a Stall, 5 s by default.
 	MaxStall time.Duration
+	// Errand, if set, names the work that a request is part of, so that like
+	// requests which a process makes side by side are no ties.
+	Errand func(context.Context) string
 }
 
 // World is one simulation's chance. It is safe for concurrent use.
