@@ -105,6 +105,9 @@ func (s *Store) commit() error {
 		if err := s.flush(); err != nil {
 			// Memory is now ahead of the file, so nothing more may be acted on.
 			s.failure = fmt.Errorf("writing %s: %w", s.db.Path(), err)
+			if s.onFailure != nil {
+				s.onFailure()
+			}
 		}
 	}
 	c.err = s.failure

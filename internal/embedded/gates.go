@@ -8,6 +8,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/sluice/sluice/internal/control"
 	"github.com/sluice/sluice/internal/gate"
 )
 
@@ -72,6 +73,20 @@ func (g *Gates) sweep(now gate.Instant) {
 	}
 }
 
+// ProbeAt lets each open breaker send its probe from now on, and reports whether
+// any is open. Call it before the gates are in use.
+func (g *Gates) ProbeAt(now gate.Instant) (open bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for key, state := range g.states {
+		if c, err := control.Decode(state.Control); err == nil && c.Breaker.Open() {
+			c.Breaker.Probe, c.Breaker.Until = "", now
+			state.Control, g.changed[key], open = c.Encode(), struct{}{}, true
+		}
+	}
+	return open
+}
+
 // with runs use on key's state, and keeps the state if that wrote to it.
 func (g *Gates) with(key string, use func(*gate.State)) {
 	g.mu.Lock()
@@ -110,12 +125,12 @@ func (g *Gates) Load(_ context.Context, key string, _ gate.Instant) (state gate.
 }
 
 // Amend implements [gate.Store].
-func (g *Gates) Amend(ctx context.Context, key string, a gate.Amendment, _ gate.Instant) (control string, _ error) {
+func (g *Gates) Amend(ctx context.Context, key string, a gate.Amendment, _ gate.Instant) (text string, _ error) {
 	g.with(key, func(s *gate.State) {
 		s.Amend(a)
-		control = s.Control
+		text = s.Control
 	})
-	return control, g.store.durable()(ctx)
+	return text, g.store.durable()(ctx)
 }
 
 // Replace implements [gate.Store].

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
-	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -23,8 +22,6 @@ import (
 const (
 	fileName = "sluice.db"
 	format   = 1
-	// lockRetry is how long one try to lock the file lasts.
-	lockRetry = 200 * time.Millisecond
 )
 
 var (
@@ -44,6 +41,8 @@ type Store struct {
 	writes  int
 	failure error // once set, nothing more is read or written
 	shelves []*Shelf
+	// onFailure, if set, is told of a commit that has failed.
+	onFailure func()
 
 	committer
 	stop, stopSweeping context.CancelFunc
@@ -57,16 +56,7 @@ func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
 		return nil, err
 	}
 	path := filepath.Join(dir, fileName)
-	options := &bbolt.Options{Timeout: lockRetry, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true}
-	db, err := bbolt.Open(path, 0o600, options)
-	if errors.Is(err, bolterrors.ErrTimeout) && waiting != nil {
-		waiting()
-	}
-	for errors.Is(err, bolterrors.ErrTimeout) {
-		if err = ctx.Err(); err == nil {
-			db, err = bbolt.Open(path, 0o600, options)
-		}
-	}
+	db, err := openFile(ctx, path, waiting)
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
@@ -101,6 +91,16 @@ func (s *Store) begin() (err error) {
 	}
 	s.gates, err = loadGates(s)
 	return err
+}
+
+// OnFailure has stop called once the file cannot be written, as when the disk is
+// full. The store is of no more use then, and Close says why. stop must not block.
+func (s *Store) OnFailure(stop func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.onFailure = stop; s.failure != nil {
+		stop()
+	}
 }
 
 // Close commits what is left and closes the file.

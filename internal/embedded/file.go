@@ -1,0 +1,80 @@
+package embedded
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+// lockRetry is how long one try to lock the file lasts.
+const lockRetry = 200 * time.Millisecond
+
+var errDamagedFile = errors.New("the file is damaged: restore it, or move it away to start afresh, which forgets the jobs, what was spent and any rotated token")
+
+// openFile waits for the file's lock, calling waiting once if it has to.
+func openFile(ctx context.Context, path string, waiting func()) (*bbolt.DB, error) {
+	options := &bbolt.Options{Timeout: lockRetry, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true}
+	for ; ctx.Err() == nil; waiting = nil {
+		err := inspect(path)
+		if err == nil {
+			var db *bbolt.DB
+			if db, err = bbolt.Open(path, 0o600, options); err == nil {
+				return db, nil
+			}
+		}
+		if !errors.Is(err, bolterrors.ErrTimeout) {
+			return nil, err
+		}
+		if waiting != nil {
+			waiting()
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// inspect looks for the damage that a bad copy or a failing disk leaves. Opening
+// such a file to write would panic in a goroutine of bbolt's, beyond recovery.
+func inspect(path string) (err error) {
+	info, err := os.Stat(path)
+	if err != nil || info.Size() == 0 {
+		return nil //nolint:nilerr // opening it makes the file, or says why it cannot
+	}
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockRetry, ReadOnly: true})
+	if errors.Is(err, bolterrors.ErrInvalid) || errors.Is(err, bolterrors.ErrChecksum) {
+		return errDamagedFile
+	} else if err != nil {
+		return err
+	}
+	defer db.Close()
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w (%v)", errDamagedFile, cause)
+		}
+	}()
+	return db.View(func(tx *bbolt.Tx) error {
+		// Whoever had the lock may have made the file longer meanwhile.
+		if info, err := os.Stat(path); err == nil && info.Size() < tx.Size() {
+			return errDamagedFile
+		}
+		return tx.ForEach(func(_ []byte, b *bbolt.Bucket) error { return inOrder(b) })
+	})
+}
+
+func inOrder(b *bbolt.Bucket) error {
+	var last []byte
+	return b.ForEach(func(key, _ []byte) error {
+		if bytes.Compare(last, key) >= 0 {
+			return errDamagedFile
+		}
+		last = key
+		return nil
+	})
+}
