@@ -69,7 +69,7 @@ func (a *API) admitKey(j *job.Job) error {
 			return refuse("key", "goes in the header %s, so it cannot start or end with a space or hold a control character", a.KeyHeader)
 		}
 	}
-	if a.Auth.perKey() || anyPerKey(a.Headers) {
+	if slices.ContainsFunc(a.SecretTexts(), secret.PerKey) {
 		if err := secret.CheckKey(j.Key); err != nil {
 			return refuse("key", "%v", err)
 		}

@@ -74,6 +74,7 @@ func (c *Config) readAPI(n yamldoc.Node) *API {
 	if !l.get("url").Written() {
 		n.Get("url").Errorf("is required, such as %s", exampleURL(n.Get("preset").Text()))
 	}
+	refuseBlank(l.get("on_unknown"), "retry or dead")
 	choice, _ := l.get("on_unknown").Choice("retry", "dead")
 	a.DeadOnUnknown = choice == 1
 	own := readReplies(l.user.Get("replies"))

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -105,26 +106,22 @@ func (a *Auth) header() string {
 	return ""
 }
 
-func (a *Auth) perKey() bool {
-	switch {
-	case a.Basic != nil:
-		return perKey(a.Basic.Username, a.Basic.Password)
-	case a.APIKey != nil:
-		return perKey(a.APIKey.Value)
-	case a.OAuth2 != nil:
-		o := a.OAuth2
-		return perKey(o.TokenURL, o.ClientID, o.ClientSecret, o.RefreshToken) || anyPerKey(o.Params)
+// SecretTexts returns every text that goes into a call's headers or credentials,
+// and so may hold a secret reference.
+func (a *API) SecretTexts() []string {
+	texts := append(slices.Collect(maps.Values(a.Headers)), a.Auth.Bearer)
+	if b := a.Auth.Basic; b != nil {
+		texts = append(texts, b.Username, b.Password)
 	}
-	return perKey(a.Bearer)
-}
-
-func anyPerKey(values map[string]string) bool {
-	for _, value := range values {
-		if perKey(value) {
-			return true
-		}
+	if k := a.Auth.APIKey; k != nil {
+		texts = append(texts, k.Value)
 	}
-	return false
+	if o := a.Auth.OAuth2; o != nil {
+		texts = append(texts, o.TokenURL, o.ClientID, o.ClientSecret, o.RefreshToken)
+		texts = slices.AppendSeq(append(texts, o.Scopes...), maps.Values(o.Params))
+	}
+	slices.Sort(texts)
+	return slices.Compact(texts)
 }
 
 // connectionHeaders are net/http's to set.

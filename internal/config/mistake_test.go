@@ -160,3 +160,12 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestABlankValueDropsNoSafeguard(t *testing.T) {
+	for _, field := range []string{"limits", "concurrency", "on_unknown"} {
+		_, err := Parse("sluice.yaml", []byte("apis:\n  xero:\n    preset: xero\n    "+field+":\n"))
+		if want := "sluice.yaml:4:5: apis.xero." + field + ": is empty"; err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

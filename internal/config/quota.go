@@ -11,6 +11,7 @@ import (
 // readQuotas reads the limits, the named keys, and how their costs are found.
 func (a *API) readQuotas(l layers) {
 	before := l.user.Mistakes()
+	refuseBlank(l.get("limits"), "a list such as [60/minute], or leave the field out")
 	entries := readLimits(l.get("limits"))
 	a.PerKey = Quota{Limits: prepare(entries, false), Concurrency: readConcurrency(l.get("concurrency"))}
 	a.Shared = prepare(entries, true)
@@ -41,8 +42,15 @@ func (a *API) readQuotas(l layers) {
 	}
 }
 
+// refuseBlank is for a field whose value, if it were lost, would take a safeguard with it.
+func refuseBlank(n yamldoc.Node, what string) {
+	if n.Written() && !n.IsSet() {
+		n.Errorf("is empty: write %s", what)
+	}
+}
+
 func readConcurrency(n yamldoc.Node) int {
-	if n.IsOff() {
+	if refuseBlank(n, "a number, or off"); n.IsOff() {
 		return 0
 	}
 	return int(n.Int(1, maxCount))
@@ -56,7 +64,7 @@ func (a *API) readKey(n yamldoc.Node) []limitEntry {
 	if n.Get("limits").IsSet() {
 		quota.Limits = prepare(entries, false)
 	}
-	if n.Get("concurrency").IsSet() {
+	if n.Get("concurrency").Written() {
 		quota.Concurrency = readConcurrency(n.Get("concurrency"))
 	}
 	for _, e := range entries {

@@ -246,18 +246,7 @@ func (k *Keeper) addToken(ctx context.Context, set *Set) error {
 
 // forget has every secret that api uses for key read again.
 func (k *Keeper) forget(api *config.API, key string) {
-	texts := append(slices.Collect(maps.Values(api.Headers)), api.Auth.Bearer)
-	if b := api.Auth.Basic; b != nil {
-		texts = append(texts, b.Username, b.Password)
-	}
-	if a := api.Auth.APIKey; a != nil {
-		texts = append(texts, a.Value)
-	}
-	if o := api.Auth.OAuth2; o != nil {
-		texts = append(texts, o.TokenURL, o.ClientID, o.ClientSecret, o.RefreshToken)
-		texts = slices.AppendSeq(append(texts, o.Scopes...), maps.Values(o.Params))
-	}
-	for _, text := range texts {
+	for _, text := range api.SecretTexts() {
 		k.secrets.Forget(text, key)
 	}
 }
