@@ -18,3 +18,4 @@ replies:
       reason: a rate limit is used up
   waits:
     - {json: "error.details[].retryDelay"}
+    - {json: "[].error.details[].retryDelay"} # a streaming method wraps its error in an array

@@ -23,6 +23,9 @@ func (r *Rules) Read(resp Response, now time.Time) Verdict {
 	v.Reason = strings.TrimSpace(strconv.Itoa(resp.Status) + " " + http.StatusText(resp.Status))
 	c := r.firstCase(&resp)
 	c.apply(&v)
+	if resp.Status/100 == 3 && v.Outcome == Fail && c.Reason == "" && resp.Header.Get("Location") != "" {
+		v.Reason += ": a redirect is followed only to a place under the API's url, with no secret in its address"
+	}
 
 	base := sentAt(&resp, now)
 	readings := r.readCounters(&resp, base)
