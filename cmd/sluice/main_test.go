@@ -157,3 +157,23 @@ func TestAnInterruptedRunFinishesItsCallAndASecondRunWaitsForIt(t *testing.T) {
 		t.Errorf("%d calls, want 5", len(calls))
 	}
 }
+
+func TestAClosedPipeCutsOffNoCall(t *testing.T) {
+	t.Parallel()
+	api, url, _, _ := stallingAPI(t, strictapi.Options{Latency: 20 * time.Millisecond}, 0)
+	dir := project(t, url, "concurrency: 3, on_unknown: dead", 20)
+	unread, stdout, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stdout.Close()
+	unread.Close()
+	first := sluice(t, dir, "run", "jobs.jsonl")
+	first.Stdout = stdout
+	if err := first.Run(); first.ProcessState.ExitCode() != 1 {
+		t.Errorf("the first run ended with %v, want exit status 1", err)
+	}
+	if err := sluice(t, dir, "run", "jobs.jsonl").Run(); err != nil || len(api.Report().Calls) != 20 {
+		t.Errorf("the second run: %v after %d calls in all, want 20", err, len(api.Report().Calls))
+	}
+}

@@ -64,7 +64,7 @@ func (f *checkFlags) check(cmd *cobra.Command, files []string) error {
 	}
 	describe(out, f.config, c)
 	for _, path := range files {
-		file, err := f.file.read(cmd.InOrStdin(), path, admitter(c))
+		file, err := f.file.readUntil(cmd.Context(), cmd.InOrStdin(), path, admitter(c))
 		if err != nil {
 			return errors.Join(rulesErr, err)
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -62,8 +63,10 @@ func valueTemplate(flag, text string) (json.RawMessage, error) {
 type jobFile struct {
 	name string
 	// size counts the jobs, each id once.
-	size  int
-	spool *os.File
+	size int
+	// urgent says that some have high priority.
+	urgent bool
+	spool  *os.File
 	// origin tells this file's jobs from identical ones in other files.
 	origin string
 }
@@ -98,7 +101,7 @@ func (f *fileFlags) read(stdin io.Reader, path string, admit func(*job.Job) erro
 		file.name, file.origin, in = path, identify(opened), opened
 	}
 	if file.spool, err = os.CreateTemp("", "sluice-jobs-"); err != nil {
-		return nil, err
+		return nil, usageError(fmt.Errorf("jobs are checked in a temporary file, so set TMPDIR to a folder that can be written: %w", err))
 	}
 	_ = os.Remove(file.spool.Name()) // at once where the system allows, so that a kill leaves nothing
 	if err := file.fill(jobfile.Read(file.name, in, options), admit); err != nil {
@@ -108,16 +111,56 @@ func (f *fileFlags) read(stdin io.Reader, path string, admit func(*job.Job) erro
 	return file, nil
 }
 
+// readUntil is read that gives up when ctx ends, since a pipe or a terminal may
+// never be closed.
+func (f *fileFlags) readUntil(ctx context.Context, stdin io.Reader, path string, admit func(*job.Job) error) (*jobFile, error) {
+	type ending struct {
+		file *jobFile
+		err  error
+	}
+	ended := make(chan ending)
+	go func() {
+		file, err := f.read(stdin, path, admit)
+		select {
+		case ended <- ending{file, err}:
+		case <-ctx.Done():
+			if err == nil {
+				file.Close()
+			}
+		}
+	}()
+	select {
+	case end := <-ended:
+		return end.file, end.err
+	case <-ctx.Done():
+		return nil, &exitError{exitInterrupted, errors.New("interrupted while reading the jobs; nothing was sent")}
+	}
+}
+
 // identify names a regular file, wherever the command is run from. A pipe has no name.
 func identify(file *os.File) string {
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	path, err := filepath.Abs(file.Name())
+	return resolve(file.Name())
+}
+
+// resolve returns an absolute path without links, as far as it can.
+func resolve(name string) string {
+	path, err := filepath.Abs(name)
 	if resolved, linkErr := filepath.EvalSymlinks(path); err == nil && linkErr == nil {
 		return resolved
 	}
 	return path
+}
+
+// settleIn names a file by its place in the folder that holds data, if it is in
+// there, so that the two can be moved together. The data folder must exist.
+func (f *jobFile) settleIn(data string) {
+	home := filepath.Dir(resolve(data))
+	if path, err := filepath.Rel(home, f.origin); err == nil && filepath.IsLocal(path) {
+		f.origin = filepath.ToSlash(path)
+	}
 }
 
 func (f *jobFile) fill(entries iter.Seq2[jobfile.Entry, error], admit func(*job.Job) error) error {
@@ -153,13 +196,13 @@ func (f *jobFile) fill(entries iter.Seq2[jobfile.Entry, error], admit func(*job.
 		line = append(j.AppendJSON(line[:0]), '\n')
 		content.Write(line)
 		fmt.Fprintf(spool, "%d %s", entry.Line, line) // Flush reports an error
-		f.size++
+		f.size, f.urgent = f.size+1, f.urgent || j.Urgent
 	}
 	if len(mistakes) > 0 {
 		return usageError(errors.Join(append(mistakes, errors.New("nothing was sent"))...))
 	}
 	if f.origin == "" {
-		f.origin = string(content.Sum(nil))
+		f.origin = hex.EncodeToString(content.Sum(nil))
 	}
 	return spool.Flush()
 }
@@ -208,6 +251,29 @@ func (f *jobFile) batches(maxJobs, maxBytes int) iter.Seq2[batch, error] {
 		}
 		if len(b.jobs) > 0 {
 			yield(b, nil)
+		}
+	}
+}
+
+// urgentFirst is batches with the jobs of high priority first. Calls begin while
+// the file is submitted, and would otherwise spend the quota before these came.
+func (f *jobFile) urgentFirst(maxJobs, maxBytes int) iter.Seq2[batch, error] {
+	if !f.urgent {
+		return f.batches(maxJobs, maxBytes)
+	}
+	return func(yield func(batch, error) bool) {
+		for _, urgent := range []bool{true, false} {
+			for b, err := range f.batches(maxJobs, maxBytes) {
+				var part batch
+				for i := range b.jobs {
+					if b.jobs[i].Urgent == urgent {
+						part.jobs, part.lines = append(part.jobs, b.jobs[i]), append(part.lines, b.lines[i])
+					}
+				}
+				if (err != nil || len(part.jobs) > 0) && !yield(part, err) {
+					return
+				}
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 )
@@ -13,13 +14,15 @@ import (
 // otherwise warn once for each job.
 const repeatAfter = 10 * time.Second
 
-// plainLog returns a logger that prints warnings as sentences, for people.
-func plainLog(w io.Writer) *slog.Logger {
-	return slog.New(&plainHandler{w: w, printed: map[string]time.Time{}})
+// plainLog returns a logger that prints warnings as sentences, for people. It
+// leaves out the given messages.
+func plainLog(w io.Writer, except ...string) *slog.Logger {
+	return slog.New(&plainHandler{w: w, except: except, printed: map[string]time.Time{}})
 }
 
 type plainHandler struct {
 	w       io.Writer
+	except  []string
 	mu      sync.Mutex
 	printed map[string]time.Time
 }
@@ -33,7 +36,7 @@ func (h *plainHandler) WithGroup(string) slog.Handler      { return h }
 func (h *plainHandler) Handle(_ context.Context, r slog.Record) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if r.Time.Sub(h.printed[r.Message]) < repeatAfter {
+	if r.Time.Sub(h.printed[r.Message]) < repeatAfter || slices.Contains(h.except, r.Message) {
 		return nil
 	}
 	h.printed[r.Message] = r.Time

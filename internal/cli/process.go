@@ -51,6 +51,8 @@ func (f *processFlags) dataDir() string {
 type process struct {
 	*engine.Engine
 	options engine.Options
+	store   *embedded.Store
+	secrets *secret.Resolver
 	// shared is what --store names, or nil.
 	shared  gate.Store
 	closers []func() error
@@ -82,9 +84,9 @@ func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, b
 		log.Warn("another sluice process is using " + f.dataDir() + "; waiting for it to finish")
 	})
 	if err != nil {
-		return err
+		return fmt.Errorf("the data folder (--data): %w", err)
 	}
-	p.closers = append(p.closers, store.Close)
+	p.store, p.closers = store, append(p.closers, store.Close)
 	o, err := store.Options(backlog)
 	if err != nil {
 		return err
@@ -98,10 +100,10 @@ func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, b
 		o.Ledger.Notes = shared.notes // so that rotating tokens are shared too
 	}
 
-	secrets := secret.NewResolver(awssecret.Sources(loadAWS), time.Now)
+	p.secrets = secret.NewResolver(awssecret.Sources(loadAWS), time.Now)
 	o.Config, o.Log, o.Events, o.Parallel = c, log, events, f.parallel
-	o.Announcer = notify.New(c.Targets, notify.Options{Secrets: secrets, AWS: awsnotify.New(loadAWS)})
-	o.Upstream = upstream.New(upstream.Options{Secrets: secrets, Notes: o.Ledger})
+	o.Announcer = notify.New(c.Targets, notify.Options{Secrets: p.secrets, AWS: awsnotify.New(loadAWS)})
+	o.Upstream = upstream.New(upstream.Options{Secrets: p.secrets, Notes: o.Ledger})
 	p.closers = append(p.closers, func() error {
 		o.Upstream.Close()
 		return nil

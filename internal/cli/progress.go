@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +29,8 @@ type progress struct {
 	bar         *progressbar.ProgressBar
 	// sharesScreen says that results would land on the bar.
 	sharesScreen bool
+	// onWriteErr, if set, is called once a result cannot be printed.
+	onWriteErr func()
 
 	total, done int
 	byState     map[job.State]int
@@ -54,9 +57,12 @@ func newProgress(out, errOut io.Writer, total int) *progress {
 	return p
 }
 
+// oneLine escapes what JSON allows in a string, but some readers take for a line's end.
+var oneLine = strings.NewReplacer("\u0085", `\u0085`, "\u2028", `\u2028`, "\u2029", `\u2029`)
+
 // result prints a finished job.
 func (p *progress) result(r job.Result) {
-	line := append(r.JSON(), '\n')
+	line := oneLine.Replace(string(r.JSON())) + "\n"
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.sharesScreen {
@@ -64,8 +70,11 @@ func (p *progress) result(r job.Result) {
 	}
 	p.done++
 	p.byState[r.State]++
-	if _, err := p.out.Write(line); err != nil && p.writeErr == nil {
+	if _, err := io.WriteString(p.out, line); err != nil && p.writeErr == nil {
 		p.writeErr = fmt.Errorf("printing results: %w", err)
+		if p.onWriteErr != nil {
+			p.onWriteErr()
+		}
 	}
 }
 

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -68,8 +71,11 @@ func admitter(c *config.Config) func(*job.Job) error {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, c *config.Config, path string) (err error) {
-	ctx := cmd.Context()
-	file, err := f.file.read(cmd.InOrStdin(), path, admitter(c))
+	// halt stops the run as Ctrl-C does, when going on is of no use.
+	ctx, halt := context.WithCancel(cmd.Context())
+	defer halt()
+	asked := newDemand(c)
+	file, err := f.file.readUntil(ctx, cmd.InOrStdin(), path, asked.admit)
 	if err != nil {
 		return err
 	}
@@ -80,72 +86,93 @@ func (f *runFlags) run(cmd *cobra.Command, c *config.Config, path string) (err e
 	}
 
 	shown := newProgress(cmd.OutOrStdout(), cmd.ErrOrStderr(), file.size)
-	w := newWatch(shown, file.size)
-	p, err := f.process.open(ctx, c, embedded.Scratch, plainLog(shown), w.events())
+	w := newWatch(shown, file)
+	// A run has no DLQ to speak of, and the watch tells of its dead.
+	p, err := f.process.open(ctx, asked.lasting(), embedded.Scratch, plainLog(shown, "sent to the DLQ"), w.events())
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
+	file.settleIn(f.process.dataDir())
+	shown.onWriteErr = halt
+	p.store.OnFailure(halt)
+	defer surviveClosedPipe()()
+
+	if err := asked.checkSecrets(ctx, p.secrets); err != nil {
+		return err
+	}
+	if err := f.call(ctx, p, file, w); err != nil && ctx.Err() == nil {
+		return err
+	}
+	if err = shown.finish(); err != nil && cmd.Context().Err() == nil {
+		return &exitError{exitFailed, err}
+	}
+	return err
+}
+
+// surviveClosedPipe makes a write to a closed standard output fail, as it does
+// after "| head", instead of killing the process with calls in flight.
+func surviveClosedPipe() (undo func()) {
+	unread := make(chan os.Signal, 1)
+	signal.Notify(unread, syscall.SIGPIPE)
+	return func() { signal.Stop(unread) }
+}
+
+// call returns once every job has finished, or ctx and the calls in flight have ended.
+func (f *runFlags) call(ctx context.Context, p *process, file *jobFile, w *watch) error {
 	submission := engine.Submission{RetryDead: f.retryDead}
 	if err := vetFile(ctx, p, file, submission); err != nil {
 		return err
 	}
-
-	stop := p.start(ctx)
-	defer stop()
+	if err := retryAtOnce(ctx, p, file); err != nil {
+		return err
+	}
+	defer p.start(ctx)()
 	if err := submitFile(ctx, p, file, submission, w); err != nil && ctx.Err() == nil {
 		return err
 	}
 	if w.follow(ctx, p.Engine); ctx.Err() != nil {
-		fmt.Fprintln(shown, "Stopping once the calls in flight have ended; Ctrl-C again stops at once.")
-	} else if len(c.Targets) > 0 {
-		awaitAnnouncements(ctx, p, shown)
-	}
-	stop()
-	return shown.finish()
-}
-
-// vetFile finds a job whose id an earlier run gave to other content.
-func vetFile(ctx context.Context, p *process, file *jobFile, s engine.Submission) error {
-	for b, err := range file.batches(submitJobs, submitBytes) {
-		if err == nil {
-			err = p.Vet(ctx, b.jobs, s)
-		}
-		if rejection, ok := errors.AsType[*engine.Rejection](err); ok {
-			return usageError(fmt.Errorf("%w\nnothing was sent: give the job another id or, if it is dead, pass --retry-dead", file.at(b.lines[rejection.Index], err)))
-		} else if err != nil {
-			return err
-		}
+		fmt.Fprintln(w.shown, "Stopping once the calls in flight have ended; Ctrl-C again stops at once.")
+	} else if len(p.Config().Targets) > 0 {
+		awaitAnnouncements(ctx, p, w.shown)
 	}
 	return nil
 }
 
 // submitFile queues the jobs that are left to do, and prints the others' results.
 func submitFile(ctx context.Context, p *process, file *jobFile, s engine.Submission, w *watch) error {
-	earlier := 0
-	for b, err := range file.batches(submitJobs, submitBytes) {
+	earlier, cutOff := 0, 0
+	for b, err := range file.urgentFirst(submitJobs, submitBytes) {
 		if err != nil {
 			return err
 		}
-		w.expect(b.jobs)
+		w.expect(b)
 		receipts, err := p.Submit(ctx, b.jobs, s)
 		if err != nil {
 			return err
 		}
 		for _, receipt := range receipts {
-			if !receipt.State.Finished() {
+			if receipt.State == job.Queued {
 				continue
 			}
 			r, err := p.Find(ctx, receipt.Ref)
 			if err != nil {
 				return err
 			}
-			w.finished(r.Result())
-			earlier++
+			if receipt.State.Finished() {
+				w.finished(r.Result())
+				earlier++
+			} else {
+				w.hold("the calls that were cut off to time out", r.Until.Time())
+				cutOff++
+			}
 		}
 	}
 	if earlier > 0 {
 		fmt.Fprintf(w.shown, "%s had finished in an earlier run, and will not be called again\n", count(earlier, "job"))
+	}
+	if cutOff > 0 {
+		fmt.Fprintf(w.shown, "%s had been cut off in mid-call, and must wait out the timeout, since the API may still be at work\n", count(cutOff, "job"))
 	}
 	return nil
 }

@@ -82,6 +82,7 @@ func TestExplain(t *testing.T) {
 	const exhausted = "HTTP/2 403\r\nx-ratelimit-remaining: 0\r\nx-ratelimit-reset: 1768480200\r\n\r\n{}"
 	for _, c := range []struct{ preset, response, want string }{
 		{"github", exhausted, `{"outcome":"throttled","wait_s":1800,`},
+		{"google", "HTTP/2 429\n\n" + `[{"error": {"details": [{"retryDelay": "1.5s"}]}}]`, `{"outcome":"throttled","wait_s":1.5,`},
 		{"", "HTTP/1.1 429 Too Many Requests\n", `{"outcome":"throttled","wait_s":null,`},
 		{"", "\ufeffHTTP/1.1 503 Busy\nRetry-After: 9999999999\n\n", `{"outcome":"retry","wait_s":`},
 		{"", "HTTP/1.1 200 OK\n\n\xff\xd8\xff", `{"outcome":"ok","wait_s":null,`},

@@ -2,13 +2,16 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/reply"
 )
 
 const (
@@ -20,32 +23,72 @@ const (
 // A watch follows a run's jobs through the engine's events.
 type watch struct {
 	shown *progress
+	file  string
 	done  chan struct{}
 
-	mu      sync.Mutex
-	pending map[fingerprint]struct{}
+	mu sync.Mutex
+	// pending has the line of each unfinished job, and failing those to be tried again.
+	pending map[fingerprint]int32
+	failing map[fingerprint]struct{}
 	backlog map[engine.Tenant]int
 	left    int
+	dead    int
+	// told holds the reasons for failed calls that have been printed.
+	told map[string]bool
 	// waiting is the refusal that lasts longest, and busy when concurrency last refused.
 	waiting keeper.Refusal
 	busy    keeper.Refusal
 	busyAt  time.Time
+	// held is the longest wait that is a job's own.
+	held      string
+	heldUntil time.Time
 }
 
-func newWatch(shown *progress, jobs int) *watch {
-	return &watch{shown: shown, done: make(chan struct{}), pending: map[fingerprint]struct{}{}, backlog: map[engine.Tenant]int{}, left: jobs}
+func newWatch(shown *progress, file *jobFile) *watch {
+	return &watch{
+		shown: shown, file: file.name, done: make(chan struct{}), left: file.size, told: map[string]bool{},
+		pending: map[fingerprint]int32{}, failing: map[fingerprint]struct{}{}, backlog: map[engine.Tenant]int{},
+	}
 }
 
 func (w *watch) events() engine.Events {
-	return engine.Events{Finished: w.finished, Refused: w.refused}
+	return engine.Events{Called: w.called, Finished: w.finished, Refused: w.refused}
 }
 
-func (w *watch) expect(jobs []job.Job) {
+func (w *watch) expect(b batch) {
+	for i := range b.jobs {
+		w.hold("a job's not_before", b.jobs[i].NotBefore)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for i := range jobs {
-		w.pending[fingerprintRef(jobs[i].Ref())] = struct{}{}
-		w.backlog[engine.Tenant{API: jobs[i].API, Key: jobs[i].Key}]++
+	for i := range b.jobs {
+		j := &b.jobs[i]
+		w.pending[fingerprintRef(j.Ref())] = int32(min(b.lines[i], math.MaxInt32))
+		w.backlog[engine.Tenant{API: j.API, Key: j.Key}]++
+	}
+}
+
+// hold notes that some job cannot go before an instant, whatever the limits allow.
+func (w *watch) hold(reason string, until time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if until.After(w.heldUntil) {
+		w.held, w.heldUntil = reason, until
+	}
+}
+
+// called prints, once, each reason for which a call failed that may be made again.
+func (w *watch) called(c engine.Call) {
+	if v := &c.Verdict; v.Outcome != reply.Retry && (v.Outcome != reply.Fail || v.Fault == reply.JobFault) {
+		return
+	}
+	ref := fingerprintRef(c.Ref)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.failing[ref] = struct{}{}
+	if reason := c.Verdict.Reason; !w.told[reason] && len(w.told) < maxMistakes {
+		w.told[reason] = true
+		fmt.Fprintf(w.shown, "%s:%d: a call failed: %s\n", w.file, w.pending[ref], reason)
 	}
 }
 
@@ -54,14 +97,21 @@ func (w *watch) finished(r job.Result) {
 	ref, tenant := fingerprintRef(job.Ref{API: r.API, Key: r.Key, ID: r.ID}), engine.Tenant{API: r.API, Key: r.Key}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, pending := w.pending[ref]; !pending {
+	line, pending := w.pending[ref]
+	if !pending {
 		return
 	}
 	delete(w.pending, ref)
+	delete(w.failing, ref)
 	if w.backlog[tenant]--; w.backlog[tenant] == 0 {
 		delete(w.backlog, tenant)
 	}
 	w.shown.result(r)
+	if r.Error != nil {
+		if w.dead++; w.dead <= maxMistakes {
+			fmt.Fprintf(w.shown, "%s:%d: job %q is dead: %s\n", w.file, line, r.ID, r.Error.Message)
+		}
+	}
 	if w.left--; w.left == 0 {
 		close(w.done)
 	}
@@ -95,9 +145,12 @@ func (w *watch) follow(ctx context.Context, e *engine.Engine) {
 		if time.Now().After(estimateAt) {
 			estimateAt = time.Now().Add(estimateEvery)
 			w.mu.Lock()
-			backlog := maps.Clone(w.backlog)
+			backlog, held := maps.Clone(w.backlog), w.heldUntil
 			w.mu.Unlock()
 			finish, _ = e.ExpectedFinish(ctx, backlog) // the engine reports a failing store
+			if held.After(finish) {
+				finish = held
+			}
 		}
 		if left := time.Until(finish); left > 0 {
 			if news != "" {
@@ -115,8 +168,14 @@ func (w *watch) waitingFor() (news, detail string) {
 	if wait := time.Until(w.waiting.Until.Time()); wait > 0 {
 		return "waiting for " + w.waiting.Reason, " (" + roughly(wait) + ")"
 	}
+	if len(w.failing) == w.left && w.left > 0 {
+		return "waiting to try again", ""
+	}
 	if time.Since(w.busyAt) < time.Second {
 		return "waiting for " + w.busy.Reason, ""
+	}
+	if wait := time.Until(w.heldUntil); wait > 0 {
+		return "waiting for " + w.held, " (" + roughly(wait) + ")"
 	}
 	return "", ""
 }
