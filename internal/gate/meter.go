@@ -9,17 +9,18 @@ import (
 // A MeterID names a meter within its key.
 type MeterID uint32
 
-// A Meter is what was spent against one limit.
+// A Meter is what was spent against one limit. The fields that a decision writes
+// come first, so that they share a cache line in the memory store.
 type Meter struct {
-	ID MeterID
 	// Spent is the total ever charged. Refunds do not lower it.
 	Spent int64
 	// Full is when a token or leaky bucket is full again.
 	Full Instant
-	// Buckets is a window's spending by expiry, earliest first, and Held its sum.
-	// An exact token bucket keeps its remainder in Held; see [MakeExact].
+	// Held is the sum of Buckets, or an exact token bucket's remainder; see [MakeExact].
+	Held int64
+	// Buckets is a window's spending by expiry, earliest first.
 	Buckets []Bucket
-	Held    int64
+	ID      MeterID
 }
 
 // A Bucket is an amount that counts against a window Until an instant.
