@@ -1,7 +1,7 @@
 """Keep your own calls within Sluice's limits: ask for a permit, call, hand it back."""
 
 import json
-import sys
+import logging
 import time
 import urllib.error
 import urllib.request
@@ -85,6 +85,6 @@ def with_permit(invoke: Invoke, ask: Json, call: Callable[[], R], patience: floa
 def _hand_back(invoke: Invoke, report: Json) -> str:
     try:
         return str(invoke({"hand_back": report}).get("outcome", ""))
-    except Exception as error:  # the call is made, and the permit expires by itself
-        print(f"could not hand back a permit: {error}", file=sys.stderr)
+    except Exception:  # the call is made, and the permit expires by itself
+        logging.getLogger(__name__).exception("could not hand back a permit")
         return ""

@@ -235,7 +235,7 @@ func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *keeper.Ask) (*
 	if err != nil {
 		return nil, nil, err
 	}
-	p, no, err := e.takeFor(ctx, a)
+	p, no, err := e.takeAsFreed(ctx, w, a)
 	if p == nil {
 		return nil, no, err
 	}
@@ -248,6 +248,20 @@ func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *keeper.Ask) (*
 	}
 	e.keeper.Refund(context.WithoutCancel(ctx), p)
 	return nil, ahead, err
+}
+
+// takeAsFreed waits at a full limit and asks the gate as soon as it wakes. Any
+// other read at that moment would lose the slot to the waiting jobs.
+func (e *Engine) takeAsFreed(ctx context.Context, w *permitWait, a *keeper.Ask) (*keeper.Permit, *keeper.Refusal, error) {
+	for {
+		p, no, err := e.takeFor(ctx, a)
+		if no == nil || no.Cause != keeper.LimitFull || !e.awaitPermit(ctx, w, no) {
+			return p, no, err
+		}
+		if _, held, err := e.askFor(ctx, w.api, a.Key); held != nil || err != nil {
+			return nil, held, err
+		}
+	}
 }
 
 // awaitPermit sleeps until another try is worth making, and reports whether one is.

@@ -136,7 +136,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestTooLargeIsRefusedUnread(t *testing.T) {
-	r, w := httptest.NewRequest("POST", "/v1/jobs", iotest.ErrReader(io.ErrClosedPipe)), httptest.NewRecorder()
+	r, w := httptest.NewRequest(http.MethodPost, "/v1/jobs", iotest.ErrReader(io.ErrClosedPipe)), httptest.NewRecorder()
 	r.ContentLength = job.MaxEncoded + 1
 	apitest.New(t, apitest.Options{}).ServeHTTP(w, r)
 	expect(t, w, 413)

@@ -117,6 +117,9 @@ func (it *item) read(cfg *config.Config) ([]job.Job, error) {
 	if resemblesJob(it.content) || (it.addressed && len(cfg.Routes) == 0) {
 		return jobs, fault
 	}
+	if it.addressed {
+		return nil, fmt.Errorf("%w; read as a job: %w", errUnmatched, fault)
+	}
 	return nil, errUnmatched
 }
 
