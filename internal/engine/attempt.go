@@ -181,6 +181,7 @@ func (e *Engine) report(t *task, p *keeper.Permit, o *outcome) {
 	if e.o.Events.Called != nil {
 		e.o.Events.Called(Call{
 			Ref: r.Ref, Permit: p, Verdict: o.verdict, Status: o.reply.Status, Latency: o.latency, Waited: r.Started.Sub(r.Accepted),
+			Renewed: o.reply.Renewed,
 		})
 	}
 }

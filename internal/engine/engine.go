@@ -80,6 +80,8 @@ type Call struct {
 	Verdict reply.Verdict
 	Status  int
 	Latency time.Duration
+	// Renewed says that a token had expired, and the job goes again at no cost.
+	Renewed bool
 	// Waited is the time from the job's acceptance to the call.
 	Waited time.Duration
 }
