@@ -51,6 +51,7 @@ func (e *Engine) checkSize(j *job.Job) error {
 // wrap returns the envelope for the job that r records, storing a large body first.
 func (e *Engine) wrap(ctx context.Context, j *job.Job, api *config.API, r *ledger.Record, trace string) (envelope, error) {
 	env := envelope{Accepted: r.Accepted, Digest: r.Digest, Again: r.Rev != int64(r.Accepted), Trace: trace, Job: *j}
+	env.Job.TaskToken = r.TaskToken // not part of the digest, so a second submitter's may differ
 	if !e.offloads(j) {
 		return env, nil
 	}

@@ -41,7 +41,7 @@ func (e *Engine) CallNow(ctx context.Context, j *job.Job, s Submission) (*ledger
 		again = p != nil && e.attempt(t, p, func() {})
 	}
 	if settled {
-		return t.record, nil
+		return t.record, e.o.Ledger.Records.Sync(work) // it may have been parked
 	}
 	message := queue.Outgoing{Body: t.parkedMessage(false), Group: group(j.Ref())}
 	if err := e.o.Queue.Send(work, []queue.Outgoing{message}); err != nil {
