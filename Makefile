@@ -4,7 +4,7 @@ SHELL := /bin/sh
 .DEFAULT_GOAL := test
 
 # The project's own files that match a pattern. SAM builds in a copy without .git.
-sources = $(shell find . \( -name .git -o -name .aws-sam -o -name node_modules -o -name dist \) -prune -o -type f -name '$(1)' -print | sort)
+sources = $(shell find . \( -name .git -o -name .aws-sam -o -name node_modules -o -path ./dist \) -prune -o -type f -name '$(1)' -print | sort)
 
 MODULES = $(dir $(call sources,go.mod))
 
@@ -17,6 +17,24 @@ test:
 # One package at a time, since these tests run in real time and share the CPU.
 test-services:
 	go test -tags services -p 1 -timeout 20m $(sort $(dir $(shell grep -lE '^//go:build.*services' $(filter-out ./bench/%,$(call sources,*_test.go)))))
+
+# Installs the command both ways, and uses it outside the checkout.
+.PHONY: test-install
+test-install:
+	.ci/check-install.sh
+
+# Checks a deployed stack with your AWS credentials; see docs/deploy.md.
+.PHONY: smoke
+smoke:
+	go run ./internal/smoke -stack '$(STACK)' -path '$(GET)' -api '$(API)' -key '$(KEY)'
+
+# Release
+
+VERSION = $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+
+.PHONY: dist
+dist:
+	go run ./internal/dist -version '$(VERSION)'
 
 # Lint
 

@@ -70,7 +70,7 @@ func rootCommand() *cobra.Command {
 	}{
 		{"Make calls:", []*cobra.Command{demoCommand(), runCommand(), sendCommand(), serveCommand()}},
 		{"Operate:", []*cobra.Command{statusCommand(), getCommand(), cancelCommand(), pauseCommand(), resumeCommand(), limitCommand(), dlqCommand(), planCommand()}},
-		{"Set up:", []*cobra.Command{initCommand(), checkCommand(), explainCommand()}},
+		{"Set up:", []*cobra.Command{initCommand(), checkCommand(), explainCommand(), localCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})
 		for _, cmd := range g.commands {
