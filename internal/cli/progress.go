@@ -91,7 +91,7 @@ func (p *progress) show(news, detail string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.bar != nil {
-		p.bar.Describe(fitLine(p.errOut, news+detail, p.total))
+		p.bar.Describe(fitLine(p.errOut, news, detail, p.total))
 		_ = p.bar.Set(min(p.done, p.total)) // a terminal that has gone away is no reason to stop
 		return
 	}
@@ -102,9 +102,9 @@ func (p *progress) show(news, detail string) {
 	}
 }
 
-// fitLine cuts text to what is left of the terminal's line beside the bar, since
+// fitLine cuts news to what is left of the terminal's line beside the bar, since
 // a line that wraps cannot be redrawn.
-func fitLine(terminal io.Writer, text string, total int) string {
+func fitLine(terminal io.Writer, news, detail string, total int) string {
 	width := 80
 	if file, ok := terminal.(*os.File); ok {
 		if columns, _, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
@@ -112,10 +112,14 @@ func fitLine(terminal io.Writer, text string, total int) string {
 		}
 	}
 	room := max(0, width-len(fmt.Sprintf("100%% |123456789012| (%d/%d)    ", total, total)))
-	if runes := []rune(text); len(runes) > room {
-		return string(runes[:room])
+	if len(news+detail) > room {
+		news = strings.Replace(news, "the limit of ", "", 1)
 	}
-	return text
+	if len(detail) > room {
+		detail = ""
+	}
+	runes := []rune(news)
+	return string(runes[:min(len(runes), room-len(detail))]) + detail
 }
 
 func (p *progress) clear() {

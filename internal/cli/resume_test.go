@@ -145,3 +145,10 @@ func TestADeadJobIsNamedByItsLineAndPrintedOnOne(t *testing.T) {
 		t.Errorf("want the line separator escaped, and no word of a DLQ:\n%s%s", end.out, end.errOut)
 	}
 }
+
+func TestANarrowLineKeepsTheExpectedFinish(t *testing.T) {
+	const want = "waiting for 10/3s (1.3s); done in 12s"
+	if got := fitLine(io.Discard, "waiting for the limit of 10/3s", " (1.3s); done in 12s", 49); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

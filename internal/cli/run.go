@@ -21,6 +21,8 @@ const (
 	// Jobs are submitted, and so committed, this many at a time.
 	submitJobs  = 500
 	submitBytes = 8 << 20
+	// manyJobs take long enough to queue that it is worth saying so.
+	manyJobs = 20_000
 	// announcePatience is how long a finished run stays to announce its results.
 	announcePatience = 20 * time.Second
 )
@@ -121,6 +123,9 @@ func surviveClosedPipe() (undo func()) {
 // call returns once every job has finished, or ctx and the calls in flight have ended.
 func (f *runFlags) call(ctx context.Context, p *process, file *jobFile, w *watch) error {
 	submission := engine.Submission{RetryDead: f.retryDead}
+	if file.size >= manyJobs {
+		fmt.Fprintf(w.shown, "Queueing %s; calls begin meanwhile\n", count(file.size, "job"))
+	}
 	if err := vetFile(ctx, p, file, submission); err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (w *watch) hold(reason string, until time.Time) {
 
 // called prints, once, each reason for which a call failed that may be made again.
 func (w *watch) called(c engine.Call) {
-	if v := &c.Verdict; v.Outcome != reply.Retry && (v.Outcome != reply.Fail || v.Fault == reply.JobFault) {
+	if v := &c.Verdict; c.Renewed || (v.Outcome != reply.Retry && (v.Outcome != reply.Fail || v.Fault == reply.JobFault)) {
 		return
 	}
 	ref := fingerprintRef(c.Ref)

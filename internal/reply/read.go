@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -159,10 +158,7 @@ func ReadError(err error, sent bool) Verdict {
 		}
 		err = withURL.Err
 	}
-	cause := fmt.Sprint(err)
-	if netErr, ok := errors.AsType[net.Error](err); errors.Is(err, context.DeadlineExceeded) || (ok && netErr.Timeout()) {
-		cause = "timed out"
-	}
+	cause := strings.ReplaceAll(fmt.Sprint(err), context.DeadlineExceeded.Error(), "timed out")
 	if sent {
 		return Verdict{Outcome: Retry, Fault: Outage, Unknown: true, Reason: "no reply after the request was sent: " + cause}
 	}

@@ -3,6 +3,7 @@ package reply
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -164,6 +165,7 @@ func TestReadError(t *testing.T) {
 		{wrap(errors.New("connection refused")), false, "the request was not sent: connection refused"},
 		{wrap(wrap(io.EOF)), true, "no reply after the request was sent: EOF"},
 		{wrap(context.DeadlineExceeded), true, "no reply after the request was sent: timed out"},
+		{fmt.Errorf("cannot get a token: %w", context.DeadlineExceeded), false, "the request was not sent: cannot get a token: timed out"},
 	} {
 		want := Verdict{Outcome: Retry, Fault: Outage, Unknown: c.sent, Reason: c.reason}
 		if got := ReadError(c.err, c.sent); !reflect.DeepEqual(got, want) {
