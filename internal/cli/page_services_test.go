@@ -99,7 +99,7 @@ func TestThePageShowsAndSteers(t *testing.T) {
 	messages := chromedp.Console(b.ctx)
 	go func() {
 		for m, err := range messages {
-			if err == nil && len(complaints) < cap(complaints) {
+			if err == nil && m.Type != "debug" && len(complaints) < cap(complaints) {
 				complaints <- m.String()
 			}
 		}

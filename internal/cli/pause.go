@@ -31,7 +31,7 @@ func resumeCommand() *cobra.Command {
 		Use:   "resume [API]",
 		Short: "Let calls go again, after a pause or an open breaker",
 		Long: `Lift pauses, close the circuit breaker and wake the waiting jobs. Resuming an API
-resumes each of its keys. On a stack, parked jobs move within a minute.
+resumes each of its keys. On a stack, parked jobs move within 70 seconds.
 
 A pause that the API itself asked for, with Retry-After or its own count of what
 is left, stays unless you pass --force.`,

@@ -1,14 +1,12 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 
@@ -29,9 +27,9 @@ const (
 )
 
 type sendFlags struct {
-	file                 fileFlags
-	server, token, stack string
-	wait, retryDead      bool
+	targetFlags
+	file            fileFlags
+	wait, retryDead bool
 }
 
 func sendCommand() *cobra.Command {
@@ -54,25 +52,19 @@ bad input (and then nothing was sent), 130 if interrupted.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.send(cmd, args[0]) },
 	}
 	f.file.add(cmd)
+	f.add(cmd)
+	cmd.Flag("server").Usage += ", or a stack's Function URL"
 	flags := cmd.Flags()
-	flags.StringVar(&f.stack, "stack", "", "`name` of a deployed stack")
-	flags.StringVar(&f.server, "server", "", "`URL` of a 'sluice serve', or a stack's Function URL")
-	flags.StringVar(&f.token, "token", "", "the server's bearer `token` (default $SLUICE_TOKEN)")
 	flags.BoolVar(&f.wait, "wait", false, "wait for the jobs, and print their results")
 	flags.BoolVar(&f.retryDead, "retry-dead", false, "try the file's dead jobs again, with their content as it is now")
 	cmd.MarkFlagsOneRequired("stack", "server")
-	cmd.MarkFlagsMutuallyExclusive("stack", "server")
-	cmd.MarkFlagsMutuallyExclusive("stack", "token")
 	return cmd
 }
 
 func (f *sendFlags) connect(ctx context.Context) (*remote.Client, error) {
-	address, o := f.server, remote.Options{}
-	if address != "" && !strings.Contains(address, "://") {
-		address = "http://" + address // as --listen takes it
-	}
+	address, o := f.address(), remote.Options{}
 	if f.stack == "" && !strings.Contains(address, ".lambda-url.") {
-		o.Token = strings.TrimSpace(cmp.Or(f.token, os.Getenv("SLUICE_TOKEN")))
+		o.Token = tokenOr(f.token)
 	} else {
 		cloud, err := loadAWS(ctx)
 		if err != nil {

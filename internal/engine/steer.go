@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"maps"
 	"slices"
@@ -9,8 +10,10 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/parallel"
 )
 
@@ -29,13 +32,33 @@ func (e *Engine) ChangeOrders(ctx context.Context, api string, change func(*ledg
 	return e.o.Ledger.ChangeOrders(ctx, api, change)
 }
 
-// Rouse has an API's waiting jobs ask the gate again: at once in this process,
-// and on the pump's next run if they are parked.
+// Rouse has an API's waiting jobs ask the gate again: at once in a resident
+// process, and otherwise on the pump's first run after every consumer has seen
+// the orders. Any sooner, a consumer could park them again in a line that the
+// pump, having booked their turns, has put back to sleep.
 func (e *Engine) Rouse(ctx context.Context, api string) error {
-	for _, l := range e.lanesOf(api) {
-		signal(l.news)
+	if e.o.Host.Resident {
+		for _, l := range e.lanesOf(api) {
+			signal(l.news)
+		}
+		return e.WakeLines(ctx, api)
 	}
-	return e.WakeLines(ctx, api)
+	lines, err := e.ParkedLines(ctx)
+	lines = slices.DeleteFunc(lines, func(id line.ID) bool { return id.API != api })
+	at := e.now().Add(ordersMaxAge)
+	return errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.wakeAt(ctx, lines[i], at) }))
+}
+
+func (e *Engine) wakeAt(ctx context.Context, id line.ID, at gate.Instant) error {
+	l, err := e.o.Ledger.Line(ctx, id)
+	for range maxRounds {
+		if err != nil || !l.Parked() || l.Wake == at {
+			return err
+		}
+		l.Wake = at
+		l, _, err = e.o.Ledger.SaveLine(ctx, l)
+	}
+	return errContended
 }
 
 func (e *Engine) lanesOf(api string) []*lane {
