@@ -177,6 +177,20 @@ func TestAnOverrideIsInForceInTimeAndWakesParkedJobs(t *testing.T) {
 	})
 }
 
+func TestAResumeJustBeforeThePumpRunsIsNotLost(t *testing.T) {
+	simulate(t, "limits: [2/hour]", func(d *desk) {
+		must(d.Pause(d.ctx, Scope{}))
+		must(0, d.stack.Pump()) // a process's first run looks at every line
+		d.submit("", 4)
+		d.wait(2 * time.Second)
+		must(d.Resume(d.ctx, Resumption{}))
+		d.wait(time.Second) // for the index to catch up
+		must(0, d.stack.Pump())
+		d.wait(75 * time.Second)
+		d.called(2)
+	})
+}
+
 func TestResumeClosesTheBreakerButHeedsTheAPIUnlessForced(t *testing.T) {
 	simulate(t, "limits: [60/minute], concurrency: 1, breaker: {failures: 3, open: 10h}", func(d *desk) {
 		d.answer.Store(http.StatusServiceUnavailable)
