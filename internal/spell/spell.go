@@ -7,17 +7,22 @@ import "strings"
 const maxWord = 64
 
 // Nearest returns the known word that is closest to word, ignoring letter
-// case. Ties go to the earlier one. It returns "" only if known is empty.
+// case and separators. Ties go to the earlier one. It returns "" only if known
+// is empty.
 func Nearest(word string, known []string) string {
-	word = strings.ToLower(word[:min(len(word), maxWord)])
+	word = plain(word[:min(len(word), maxWord)])
 	nearest, least := "", 0
 	for i, candidate := range known {
-		if score := unlikeness(word, strings.ToLower(candidate)); i == 0 || score < least {
+		if score := unlikeness(word, plain(candidate)); i == 0 || score < least {
 			nearest, least = candidate, score
 		}
 	}
 	return nearest
 }
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+func plain(word string) string { return separators.Replace(strings.ToLower(word)) }
 
 // unlikeness counts two for each edit. A word that holds the other, as
 // "retry_policy" holds "retry", ranks between one typo and two.

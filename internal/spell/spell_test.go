@@ -23,3 +23,11 @@ func TestOneTypo(t *testing.T) {
 		}
 	}
 }
+
+func TestNearestIgnoresSeparators(t *testing.T) {
+	for _, word := range []string{"requestsperunit", "requestsPerUnit", "requests-per-unit"} {
+		if got := Nearest(word, []string{"unit", "requests_per_unit"}); got != "requests_per_unit" {
+			t.Errorf("%s: got %s", word, got)
+		}
+	}
+}
