@@ -35,9 +35,11 @@ func (k *Keeper) Forecast(ctx context.Context, a *Ask, maxAge time.Duration, sib
 	case len(a.Shared.Limits) == 0 && a.Key == "":
 		f.shared = shadow{shared, shared.unused(f.taken)}
 	default:
-		f.shared, err = k.shadow(ctx, shared, maxAge)
+		if f.shared, err = k.shadow(ctx, shared, maxAge); err != nil {
+			return nil, err
+		}
 	}
-	return f, err
+	return f, nil
 }
 
 func (k *Keeper) shadow(ctx context.Context, lv level, maxAge time.Duration) (shadow, error) {
