@@ -1,0 +1,205 @@
+package control
+
+import (
+	"os"
+	"reflect"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/reply"
+)
+
+const (
+	sec = time.Second
+	// t0 is any instant but zero, which means "never".
+	t0 = gate.Instant(1_800_000_000_000_000)
+)
+
+func terms(t *testing.T, limits ...gate.Limit) Terms {
+	t.Helper()
+	prepared, err := gate.Prepare(limits...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Terms{Limits: prepared}
+}
+
+func perMinute(n int64) gate.Limit { return gate.Limit{Amount: n, Period: time.Minute} }
+
+func TestAControlKeepsItsFormat(t *testing.T) {
+	sample, err := os.ReadFile("testdata/control-1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pacific, _ := time.LoadLocation("America/Los_Angeles")
+	want := Control{
+		Format: 1, Stamp: 1, Pauses: []Pause{{"images", 2}}, Throttles: 3, Allowances: []Allowance{{Meter: 4, Ceiling: 5, Until: 6, Spent: 7}},
+		Breaker: Breaker{Failures: 5, Sole: "job", Cause: "503", Until: 8, Probe: "lease", Prober: "prober", Healed: 9},
+		Rival:   Rival{Until: 10, Heard: 11, Yielded: 1},
+		Terms: terms(t,
+			gate.Limit{Amount: 60, Period: time.Minute, Reserve: 6},
+			gate.Limit{Amount: 900, Period: time.Minute, Algorithm: gate.TokenBucket, Burst: 1000, Counts: "tokens", Match: "POST /chat"},
+			gate.Limit{Amount: 5000, Period: 31 * 24 * time.Hour, Algorithm: gate.FixedWindow, Monthly: true, Zone: pacific}),
+	}
+	want.Terms.Concurrency, want.Terms.Margin = 3, 250*time.Millisecond
+	if got := want.Encode(); got != strings.TrimSpace(string(sample)) {
+		t.Errorf("written as %s", got)
+	}
+	if got, err := Decode(string(sample)); err != nil || !reflect.DeepEqual(*got, want) {
+		t.Errorf("read as %+v, %v", got, err)
+	}
+	if _, err := Decode(`{"v":2}`); err == nil {
+		t.Error("a later format was read")
+	}
+}
+
+func TestPauses(t *testing.T) {
+	throttle := func(wait time.Duration) reply.Verdict {
+		return reply.Verdict{Outcome: reply.Throttled, Wait: wait, HasWait: true}
+	}
+	vague := reply.Verdict{Outcome: reply.Throttled}
+	var c Control
+	for _, step := range []struct {
+		why      string
+		at       time.Duration
+		verdict  reply.Verdict
+		endpoint string
+		until    time.Duration
+	}{
+		{"a wait of zero is no busy loop", 0, throttle(0), "", minPause},
+		{"a stated wait", sec, throttle(60 * sec), "", 61 * sec},
+		{"a shorter one changes nothing", 2 * sec, throttle(sec), "", 61 * sec},
+		{"nor does a success", 3 * sec, reply.Verdict{Outcome: reply.OK}, "", 61 * sec},
+		{"no wait is named", 100 * sec, vague, "", 101 * sec},
+		{"calls in flight together are one refusal", 100 * sec, vague, "", 101 * sec},
+		{"the next backs off further", 110 * sec, vague, "", 112 * sec},
+		{"and further", 120 * sec, vague, "", 124 * sec},
+		{"an endpoint's pause is its own", 121 * sec, throttle(time.Hour), "images", 124 * sec},
+		{"a wait of years is cut", 200 * sec, throttle(9000 * time.Hour), "", 200*sec + maxPause},
+	} {
+		c.Heed(&step.verdict, step.endpoint, 0, t0.Add(step.at))
+		if got := c.PausedUntil("").Sub(t0); got != step.until {
+			t.Errorf("%s: paused until %v, want %v", step.why, got, step.until)
+		}
+	}
+}
+
+func TestPausesOfManyEndpointsStayBounded(t *testing.T) {
+	var c Control
+	for i := range 100 {
+		endpoint, wait := strconv.Itoa(i), time.Duration(200-i)*sec
+		c.Heed(&reply.Verdict{Outcome: reply.Throttled, Wait: wait, HasWait: true}, endpoint, 0, t0)
+		if c.PausedUntil(endpoint) < t0.Add(wait) || len(c.Pauses) > maxPauses+1 {
+			t.Fatalf("after %d endpoints: %v", i+1, c.Pauses)
+		}
+	}
+}
+
+func TestTheBreaker(t *testing.T) {
+	var b Breaker
+	fail := func(lease, caller string) func() {
+		return func() { b.Fail(Failure{Lease: lease, Caller: caller, Threshold: 3, OpenFor: time.Minute}, t0) }
+	}
+	succeed := func(lease string) func() { return func() { b.Succeed(lease, t0) } }
+	probe := func() { b.StartProbe("probe", t0.Add(sec)) }
+	for _, step := range []struct {
+		why  string
+		do   []func()
+		open bool
+	}{
+		{"a success ends a run", []func(){fail("1", "a"), fail("2", "b"), succeed("3"), fail("4", "a"), fail("5", "a")}, false},
+		{"one caller cannot open it", []func(){fail("6", "a"), fail("7", "a")}, false},
+		{"a second can", []func(){fail("8", "b")}, true},
+		{"an older call does not close it", []func(){probe, succeed("9")}, true},
+		{"nor does a failed probe", []func(){fail("probe", "c"), succeed("probe")}, true},
+		{"nor one that was withdrawn", []func(){probe, func() { b.Withdraw("probe", t0) }, succeed("probe")}, true},
+		{"a probe that succeeds does", []func(){probe, succeed("probe")}, false},
+	} {
+		for _, do := range step.do {
+			do()
+		}
+		if b.Open() != step.open {
+			t.Errorf("%s: %+v", step.why, b)
+		}
+	}
+}
+
+func TestAllowances(t *testing.T) {
+	c := Control{Terms: terms(t, perMinute(60))}
+	l := &c.Terms.Limits[0]
+	for _, step := range []struct {
+		why                string
+		at                 Position
+		remaining, ceiling int64
+	}{
+		{"a higher count lifts nothing", Position{Spent: 1, Left: 59}, 500, 0},
+		{"a lower one caps what we spend", Position{Spent: 2, Left: 58}, 20, 22},
+		{"the same news is charged once", Position{Spent: 3, Left: 57}, 19, 22},
+		{"calls in flight may not be counted yet", Position{Spent: 6, Left: 54, Doubt: 2}, 10, 14},
+		{"a reply that was overtaken is old news", Position{Spent: 4, Left: 56}, 18, 14},
+		{"a new window ends it", Position{Spent: 7, Left: 53}, 59, 0},
+	} {
+		c.Recount(l, step.at, reply.Count{Remaining: step.remaining}, t0)
+		if got, _ := c.Allowance(l.Meter, t0); got.Ceiling != step.ceiling {
+			t.Errorf("%s: the ceiling is %d, want %d", step.why, got.Ceiling, step.ceiling)
+		}
+	}
+	c.Recount(l, Position{Spent: 8, Left: 52}, reply.Count{Reset: 5 * sec, HasReset: true}, t0)
+	for at, want := range map[time.Duration]bool{5*sec - time.Microsecond: true, 5 * sec: false} {
+		if _, live := c.Allowance(l.Meter, t0.Add(at)); live != want {
+			t.Errorf("at %v the allowance is live: %v", at, live)
+		}
+	}
+}
+
+func TestARivalIsScoutedAndLeftRoom(t *testing.T) {
+	var r Rival
+	for _, step := range []struct {
+		why  string
+		at   time.Duration
+		do   func(gate.Instant)
+		want int
+	}{
+		{"a throttle with room to spare is no trace", 0, func(now gate.Instant) { r.Crowded(4, 5, now) }, 5},
+		{"one with none is", 0, func(now gate.Instant) { r.Crowded(5, 5, now) }, 4},
+		{"the same crowd counts once", 0, func(now gate.Instant) { r.Crowded(5, 5, now) }, 4},
+		{"half is kept", 0, func(now gate.Instant) { r.Crowded(4, 5, now); r.Crowded(3, 5, now) }, 3},
+		{"one call goes first after a quiet spell", newsLife + sec, func(gate.Instant) {}, 1},
+		{"and the rest once it is accepted", newsLife + sec, r.Hear, 3},
+		{"a rival is forgotten", rivalMemory, func(gate.Instant) {}, 5},
+	} {
+		step.do(t0.Add(step.at))
+		if got := r.Concurrency(5, t0.Add(step.at)); got != step.want {
+			t.Errorf("%s: %d at once, want %d", step.why, got, step.want)
+		}
+	}
+}
+
+func TestSpendingCarriesOverToNewLimits(t *testing.T) {
+	old := terms(t, perMinute(60))
+	for _, next := range []gate.Limit{
+		perMinute(20), {Amount: 100, Period: time.Hour}, {Amount: 60, Period: time.Minute, Algorithm: gate.FixedWindow},
+		{Amount: 60, Period: 24 * time.Hour, Algorithm: gate.TokenBucket},
+	} {
+		var s gate.State
+		s.Spend(&gate.Request{Limits: old.Limits, Cost: 15}, t0)
+		after := terms(t, next)
+		Carry(&s, old, after, t0.Add(sec))
+		if used := s.Meter(after.Limits[0].Meter).Used(&after.Limits[0], t0.Add(sec)); used != 15 {
+			t.Errorf("%s as a %s has %d used, want 15", next, next.Algorithm, used)
+		}
+	}
+}
+
+func TestStricterTermsKeepBoth(t *testing.T) {
+	a, b := terms(t, perMinute(60)), terms(t, perMinute(30), gate.Limit{Amount: 100, Period: time.Hour})
+	a.Concurrency = 3
+	for _, got := range []Terms{a.Stricter(b), b.Stricter(a)} {
+		if got.String() != "30/minute, 100/hour, 3 at once" {
+			t.Errorf("got %s", got)
+		}
+	}
+}

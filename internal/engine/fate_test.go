@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/reply"
+	"github.com/sluice/sluice/internal/upstream"
+)
+
+var threeAttempts = config.API{
+	Retry:   config.Retry{Attempts: 3, Backoff: time.Second, MaxBackoff: time.Minute},
+	Breaker: config.Breaker{Failures: 5, Open: 5 * time.Minute},
+}
+
+// fateOf is a record's state, or a dead one's code, and its attempts.
+func fateOf(r *ledger.Record) string {
+	if r.State == job.Dead {
+		return fmt.Sprint(r.Error.Code, " ", r.Attempts)
+	}
+	return fmt.Sprint(r.State, " ", r.Attempts)
+}
+
+func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
+	outage := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}
+	lost := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage, Unknown: true}
+	open, alone := keeper.Lesson{OpenUntil: someInstant.Add(time.Minute)}, keeper.Lesson{OpenUntil: someInstant.Add(time.Minute), Alone: true}
+	answered := upstream.Reply{Response: reply.Response{Status: 500}}
+	for name, c := range map[string]struct {
+		attempt       int
+		deadOnUnknown bool
+		outcome
+		want string
+	}{
+		"a success":                {1, false, outcome{verdict: reply.Verdict{Outcome: reply.OK}}, "succeeded 1"},
+		"a throttle":               {3, false, outcome{verdict: reply.Verdict{Outcome: reply.Throttled}}, "queued 2"},
+		"an expired token":         {3, false, outcome{verdict: reply.Verdict{Outcome: reply.Fail}, reply: upstream.Reply{Renewed: true}}, "queued 2"},
+		"a redirect":               {3, false, outcome{reply: upstream.Reply{Redirect: &upstream.Hop{}}}, "queued 2"},
+		"its own fault":            {1, false, outcome{verdict: reply.Verdict{Outcome: reply.Fail, Fault: reply.JobFault}}, "rejected 1"},
+		"a failure":                {2, false, outcome{verdict: outage}, "queued 2"},
+		"the last failure":         {3, false, outcome{verdict: outage}, "attempts_exhausted 3"},
+		"the last, in an outage":   {3, false, outcome{verdict: outage, lesson: open}, "queued 2"},
+		"a failed probe":           {1, false, outcome{verdict: outage, lesson: open, probe: true}, "queued 0"},
+		"the only job that probes": {3, false, outcome{verdict: outage, reply: answered, lesson: alone, probe: true}, "attempts_exhausted 3"},
+		"that, with no answer":     {3, false, outcome{verdict: outage, lesson: alone, probe: true}, "queued 2"},
+		"a lost reply":             {1, false, outcome{verdict: lost}, "queued 1"},
+		"the last lost reply":      {3, false, outcome{verdict: lost}, "outcome_unknown 3"},
+		"on_unknown: dead":         {1, true, outcome{verdict: lost}, "outcome_unknown 1"},
+	} {
+		api := threeAttempts
+		api.DeadOnUnknown = c.deadOnUnknown
+		r := afterCall(ledger.Record{State: job.Running, Attempts: c.attempt}, &api, &c.outcome, someInstant)
+		if got := fateOf(r); got != c.want || r.OwesLetter != (r.State == job.Dead) {
+			t.Errorf("%s: %s, owing a letter: %v; want %s", name, got, r.OwesLetter, c.want)
+		}
+	}
+}
+
+func TestRedirectsEnd(t *testing.T) {
+	r, calls := &ledger.Record{}, 0
+	for ; !r.State.Finished(); calls++ {
+		r = redirected(*claimed(*r, &keeper.Permit{}, someInstant), &upstream.Hop{}, someInstant)
+	}
+	if got := fateOf(r); got != "too_many_redirects 1" || calls != maxRedirects+1 {
+		t.Errorf("%s after %d calls", got, calls)
+	}
+}
+
+func TestACrashCountsAsAnAttemptWithAnUnknownOutcome(t *testing.T) {
+	for attempts, want := range map[int]string{2: "queued 2", 3: "outcome_unknown 3"} {
+		r := abandoned(ledger.Record{State: job.Running, Attempts: attempts, Started: 7}, &threeAttempts, someInstant)
+		if got := fateOf(r); got != want || r.FirstUnknown != 7 {
+			t.Errorf("got %s, unknown since %d; want %s", got, r.FirstUnknown, want)
+		}
+	}
+}
+
+func TestLastChance(t *testing.T) {
+	api := config.API{Margin: time.Second, Idempotency: config.Idempotency{Remembered: 6 * time.Minute}}
+	soon, forgotten := someInstant.Add(time.Minute), someInstant.Add(6*time.Minute-time.Second)
+	for name, c := range map[string]struct {
+		job           job.Job
+		unknown, want gate.Instant
+	}{
+		"none":                      {job.Job{Method: "POST"}, 0, 0},
+		"until the key is gone":     {job.Job{Method: "POST"}, someInstant, forgotten},
+		"a read may always be sent": {job.Job{Method: "GET"}, someInstant, 0},
+		"or it expires before":      {job.Job{Method: "POST", ExpiresAt: soon.Time()}, someInstant, soon},
+	} {
+		if got, _ := lastChance(&ledger.Record{FirstUnknown: c.unknown}, &c.job, &api); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestBackoffDoublesUpToItsCap(t *testing.T) {
+	for attempts, want := range map[int][2]time.Duration{1: {1000, 1500}, 2: {2000, 3000}, 5: {16_000, 24_000}, 1000: {40_000, 60_000}} {
+		for jitter, ms := range want {
+			if got := backoff(threeAttempts.Retry, attempts, float64(jitter)); got != ms*time.Millisecond {
+				t.Errorf("after %d attempts, with jitter %d: %v, want %d ms", attempts, jitter, got, ms)
+			}
+		}
+	}
+}

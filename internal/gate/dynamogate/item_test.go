@@ -1,0 +1,89 @@
+package dynamogate
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/table"
+)
+
+// plain turns an attribute into what encoding/json reads its JSON as.
+func plain(v types.AttributeValue) any {
+	switch v := v.(type) {
+	case *types.AttributeValueMemberM:
+		m := map[string]any{}
+		for name, value := range v.Value {
+			m[name] = plain(value)
+		}
+		return m
+	case *types.AttributeValueMemberN:
+		return float64(table.Int(v))
+	}
+	return table.Text(v)
+}
+
+func attribute(v any) types.AttributeValue {
+	switch v := v.(type) {
+	case map[string]any:
+		m := table.Item{}
+		for name, value := range v {
+			m[name] = attribute(value)
+		}
+		return table.M(m)
+	case float64:
+		return table.N(int64(v))
+	}
+	return table.S(v.(string))
+}
+
+func TestTheItemKeepsItsFormat(t *testing.T) {
+	limits, err := gate.Prepare(
+		gate.Limit{Amount: 60, Period: time.Minute},
+		gate.Limit{Amount: 600, Period: time.Minute, Algorithm: gate.TokenBucket, Counts: "tokens"},
+	)
+	if err != nil {
+		t.Fatal(err)
+	}
+	world, model := newModel(t)
+	store, now := New(model.Client(world.Steady("worker")), "sluice"), gate.At(time.Date(2040, 1, 2, 0, 0, 0, 0, time.UTC))
+	r := gate.Request{Limits: limits, Costs: []int64{1, 100}, Control: "text", LeaseFor: 10 * time.Second}
+	for _, r.Lease = range []string{"open", "refunded"} {
+		now = now.Add(time.Second)
+		if _, err := store.Take(t.Context(), "key:books/a", r, now); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := store.Settle(t.Context(), "key:books/a", gate.Settlement{Grant: r, At: now, Unsent: true, Latency: time.Second}, now); err != nil {
+		t.Fatal(err)
+	}
+	written := plain(table.M(model.Item("gate#key:books/a", "gate")))
+
+	var sample any
+	text, err := os.ReadFile("testdata/item-1.json")
+	if err := errors.Join(err, json.Unmarshal(text, &sample)); err != nil || !reflect.DeepEqual(written, sample) {
+		text, _ = json.MarshalIndent(written, "", "  ")
+		t.Fatalf("the item is not the sample (%v):\n%s", err, text)
+	}
+	it, err := decode(table.Map(attribute(sample)), now)
+	if err != nil {
+		t.Fatal(err)
+	}
+	calls, tokens := it.state.Meter(limits[0].Meter).Used(&limits[0], now), it.state.Meter(limits[1].Meter).Used(&limits[1], now)
+	if calls != 1 || tokens != 90 || !it.state.Holds("open") || it.state.Control != "text" || it.state.Latency != time.Second {
+		t.Errorf("the sample reads as %d calls, %d tokens and %+v", calls, tokens, it.state)
+	}
+}
+
+func TestAnItemOfALaterFormatIsRefused(t *testing.T) {
+	if _, err := decode(table.Item{table.Format: table.N(format + 1)}, 0); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("got %v, want to be told to upgrade", err)
+	}
+}

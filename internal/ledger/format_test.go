@@ -1,0 +1,73 @@
+package ledger
+
+import (
+	"bytes"
+	"os"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/control"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/shelf"
+)
+
+func TestValuesKeepTheirFormats(t *testing.T) {
+	none := []gate.Limit{}
+	for name, want := range map[string]value{
+		"record-1.json": &Record{
+			State: job.Dead, Digest: "abc", Accepted: 1, Place: 2, Endpoint: "images", Urgent: true, Attempts: 3, Round: 4,
+			Claim: "lease", Started: 5, Until: 6, FirstFailure: 7, FirstUnknown: 8,
+			Redirect: &Redirect{Method: "POST", URL: "https://api.example.com/new", KeepBody: true, Hops: 1},
+			Reply: Reply{
+				Status: 422, Headers: map[string]string{"A": "b"}, Body: []byte(`{"why":"<no>"}`), BodyBase64: []byte{0}, Truncated: true, Blob: "results/1",
+			},
+			Error: &job.Failure{Code: "rejected", Message: "422"}, Metadata: []byte(`{"n":1.50}`), Finished: 9, Expires: 10,
+			Notify: []string{"results"}, TaskToken: "token", OwesLetter: true,
+		},
+		"line-1.json": &Line{
+			Line: line.Line{End: 5_000_000, Turns: []line.Turns{{4000, 10}, {100, 2}}, Costs: map[string]int64{"tokens": 800}}, Closing: true,
+		},
+		"orders-1.json": &Orders{
+			Order: Order{Paused: true}, Keys: map[string]Order{"a": {Terms: &control.Terms{Limits: none, Concurrency: 1}}},
+			Shared: &control.Terms{Limits: none, Margin: 250 * time.Millisecond}, Changed: 7,
+		},
+	} {
+		sample, err := os.ReadFile("testdata/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := encode(want); !bytes.Equal(got, bytes.TrimSpace(sample)) {
+			t.Errorf("%s is written as %s", name, got)
+		}
+		got := reflect.New(reflect.TypeOf(want).Elem()).Interface().(value)
+		if err := decode(shelf.Item{Rev: 1, Value: sample}, got); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s is read as %+v, %v", name, got, err)
+		}
+		if decode(shelf.Item{Rev: 1, Value: []byte(`{"v":2}`)}, got) == nil {
+			t.Errorf("a later format than %s was read", name)
+		}
+	}
+}
+
+func TestKeysKeepTheirFormats(t *testing.T) {
+	r := &Record{Ref: job.Ref{API: "books", Key: "a/b", ID: "c#d"}, Accepted: 255, Urgent: true}
+	for got, want := range map[shelf.Key]shelf.Key{
+		recordKey(r.Ref):   {Part: "job#books/a%2Fb/c%23d", Sort: "-"},
+		lineKey(r.Line()):  {Part: "line#books/a%2Fb//high", Sort: "-"},
+		countKey(r.Line()): {Part: "line#books/a%2Fb//high", Sort: "parked"},
+		inLine(r):          {Part: "parked#books/a%2Fb//high", Sort: "000000000000ff/c#d"},
+		outOfLine(r):       {Part: "later#books/a%2Fb/c%23d", Sort: "000000000000ff"},
+		ordersKey("books"): {Part: "orders#books", Sort: "-"},
+		noteKey("token"):   {Part: "note#token", Sort: "-"},
+	} {
+		if got != want {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+	if id, ok := lineID("line", lineKey(r.Line()).Part); !ok || id != r.Line() {
+		t.Errorf("the line's key reads as %+v", id)
+	}
+}
