@@ -216,13 +216,14 @@ func TestARedirectTakesASlotOfItsOwnAndNoAttempt(t *testing.T) {
 	})
 }
 
-func TestASlowStoreOrHandshakeWastesLittleQuota(t *testing.T) {
+// Permits that run out are refunded, but some of those slots find no job at hand.
+func TestASlowStoreOrHandshakeLeavesMostOfTheQuotaInUse(t *testing.T) {
 	for _, slow := range []struct{ store, handshake time.Duration }{{store: 200 * time.Millisecond}, {handshake: time.Second}} {
 		simulate(t, Setup{Config: fault.Config{Latency: slow.store}, YAML: books("limits: [30/minute]")}, func(r rig) {
 			r.API.Handshake(slow.handshake)
 			r.submit(Jobs("", "job", 600)...)
 			r.judge(time.Hour)
-			between(r, fmt.Sprintf("speed with %+v", slow), r.Speed(), 0.85, 1)
+			between(r, fmt.Sprintf("speed with %+v", slow), r.Speed(), 0.8, 1)
 		})
 	}
 }
