@@ -17,6 +17,8 @@ paths:
       operationId: submit
       summary: Queue a job, or an array of jobs
       parameters:
+        - $ref: "#/components/parameters/api"
+        - $ref: "#/components/parameters/key"
         - $ref: "#/components/parameters/upload"
         - {name: dry_run, in: query, description: Check the jobs and queue none., schema: {type: boolean}}
         - {name: retry_dead, in: query, description: Start dead jobs again., schema: {type: boolean}}
@@ -66,6 +68,8 @@ paths:
       operationId: call
       summary: Make a call now, or queue it
       parameters:
+        - $ref: "#/components/parameters/api"
+        - $ref: "#/components/parameters/key"
         - $ref: "#/components/parameters/upload"
       requestBody:
         content:
@@ -87,6 +91,9 @@ paths:
     post:
       operationId: permit
       summary: Take a slot for a call that you make yourself
+      parameters:
+        - $ref: "#/components/parameters/api"
+        - $ref: "#/components/parameters/key"
       requestBody:
         content:
           application/json:
@@ -176,6 +183,8 @@ components:
 
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string, maxLength: 256}}
+    api: {name: api, in: query, description: Applies where the body names none., schema: {type: string}}
+    key: {name: key, in: query, description: Applies where the body names none., schema: {type: string}}
     upload: {name: upload, in: query, description: The id of an upload that holds the body., schema: {type: string}}
 
   headers:
@@ -190,8 +199,14 @@ components:
             type: object
             additionalProperties: false
             properties:
+              id: {type: string, description: Ignored.}
+              api: {type: string, description: Ignored.}
+              key: {type: string, description: Ignored.}
               status: {type: integer}
-              headers: {$ref: "#/components/schemas/Values"}
+              headers:
+                oneOf:
+                  - $ref: "#/components/schemas/Values"
+                  - {type: array, items: {type: array, minItems: 2, maxItems: 2}}
               body: {description: "The reply's body, as JSON or as a string."}
               cost: {$ref: "#/components/schemas/Cost"}
               unused: {type: boolean}

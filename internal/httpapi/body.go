@@ -139,7 +139,8 @@ func (s *server) upload(w http.ResponseWriter, r *http.Request, _ string) error 
 // readJobs reads the request's body, or the upload that stands in for it.
 func (s *server) readJobs(w http.ResponseWriter, r *http.Request) (jobs []job.Job, isArray bool, err error) {
 	var data []byte
-	if id := r.URL.Query().Get("upload"); id == "" {
+	query := r.URL.Query()
+	if id := query.Get("upload"); id == "" {
 		data, err = readBody(w, r, job.MaxEncoded)
 	} else if err = fs.ErrNotExist; s.Links != nil && uploadID.MatchString(id) {
 		data, err = s.Links.Get(r.Context(), uploadName(id))
@@ -150,5 +151,9 @@ func (s *server) readJobs(w http.ResponseWriter, r *http.Request) (jobs []job.Jo
 	if err != nil {
 		return nil, false, err
 	}
-	return job.ParseBatch(data)
+	jobs, isArray, err = job.ParseBatch(data)
+	for i := 0; err == nil && i < len(jobs); i++ {
+		err = address(&jobs[i], query)
+	}
+	return jobs, isArray, err
 }

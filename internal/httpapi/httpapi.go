@@ -50,13 +50,16 @@ type action func(s *server, w http.ResponseWriter, r *http.Request, id string) e
 
 // routes is not a [http.ServeMux], which would tidy the slashes and dots in an id.
 var routes = map[string]map[string]action{
-	"/v1/jobs":      {http.MethodPost: (*server).submit},
-	"/v1/jobs/{id}": {http.MethodGet: (*server).get, http.MethodDelete: (*server).cancel},
-	"/v1/calls":     {http.MethodPost: (*server).call},
+	"/v1/jobs":      {http.MethodPost: taking((*server).submit, "api", "key", "upload", "dry_run", "retry_dead")},
+	"/v1/jobs/{id}": {http.MethodGet: (*server).get, http.MethodDelete: taking((*server).cancel, "api", "key", "id")},
+	"/v1/calls":     {http.MethodPost: taking((*server).call, "api", "key", "upload")},
 	"/v1/uploads":   {http.MethodPost: (*server).upload},
-	"/v1/permits":   {http.MethodPost: (*server).permit},
+	"/v1/permits":   {http.MethodPost: taking((*server).permit, "api", "key")},
 	// POST is for clients and gateways that drop the body of a DELETE.
-	"/v1/permits/{id}": {http.MethodDelete: (*server).handBack, http.MethodPost: (*server).handBack},
+	"/v1/permits/{id}": {
+		http.MethodDelete: taking((*server).handBack, "api", "key", "id"),
+		http.MethodPost:   taking((*server).handBack, "api", "key", "id"),
+	},
 }
 
 // New returns the API's handler.

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/engine"
@@ -61,16 +60,6 @@ func (s *server) submit(w http.ResponseWriter, r *http.Request, _ string) error 
 	return nil
 }
 
-// flag reads a query parameter that is true, false, or there with no value.
-func flag(r *http.Request, name string, value *bool) (err error) {
-	if query := r.URL.Query(); query.Has(name) {
-		if *value, err = strconv.ParseBool(cmp.Or(query.Get(name), "true")); err != nil {
-			return &job.Error{Field: name, Message: "must be true or false"}
-		}
-	}
-	return nil
-}
-
 var traceparent = regexp.MustCompile(`^00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}$`)
 
 // submission ignores a traceparent that is not valid, as W3C Trace Context asks.
@@ -98,9 +87,9 @@ func (s *server) location(ref job.Ref) string {
 }
 
 func (s *server) find(r *http.Request, id string) (*ledger.Record, error) {
-	query, err := url.ParseQuery(r.URL.RawQuery)
+	query, err := queryOf(r)
 	if err != nil {
-		return nil, problemf(http.StatusBadRequest, "the query is not escaped properly: %v", err)
+		return nil, err
 	}
 	return s.engine.Find(r.Context(), job.Ref{API: query.Get("api"), Key: query.Get("key"), ID: id})
 }

@@ -40,6 +40,9 @@ func (s *server) permit(w http.ResponseWriter, r *http.Request, _ string) error 
 	if ask.Call, err = m.job(); err != nil {
 		return err
 	}
+	if err := address(&ask.Call, r.URL.Query()); err != nil {
+		return err
+	}
 	issued, denied, err := s.engine.Permit(r.Context(), ask)
 	if err != nil {
 		return err
@@ -82,7 +85,8 @@ func (m members) job() (job.Job, error) {
 }
 
 func (s *server) handBack(w http.ResponseWriter, r *http.Request, id string) error {
-	m, err := readMembers(w, r, "status", "headers", "body", "cost", "unused", "no_reply")
+	// A holder may repeat the permit's id, api and key, as for a job. The path's id is enough.
+	m, err := readMembers(w, r, "status", "headers", "body", "cost", "unused", "no_reply", "id", "api", "key")
 	if err != nil {
 		return err
 	}
@@ -132,13 +136,22 @@ func (m members) permitReturn() (back engine.Return, err error) {
 	return back, err
 }
 
-// headersOf reads an object whose values are scalars, or lists of them.
+// headersOf reads the shapes in which HTTP libraries give headers: an object whose
+// values are scalars or lists of them, or a list of [name, value] pairs.
 func headersOf(raw json.RawMessage) (http.Header, error) {
-	object, header := gjson.ParseBytes(raw), http.Header{}
-	if raw != nil && !object.IsObject() {
-		return nil, &job.Error{Field: "headers", Message: "must be an object of names and values"}
+	all, header := gjson.ParseBytes(raw), http.Header{}
+	fault := &job.Error{Field: "headers", Message: "must be an object of names and values, or a list of [name, value] pairs"}
+	if raw != nil && !all.IsObject() && !all.IsArray() {
+		return nil, fault
 	}
-	for name, values := range object.ForEach {
+	for name, values := range all.ForEach {
+		if all.IsArray() {
+			pair := values.Array()
+			if len(pair) != 2 || pair[0].Type != gjson.String {
+				return nil, fault
+			}
+			name, values = pair[0], pair[1]
+		}
 		for _, value := range values.Array() {
 			header.Add(name.Str, value.String())
 		}
