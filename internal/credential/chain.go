@@ -3,10 +3,8 @@ package credential
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -29,8 +27,7 @@ type chain struct {
 	keeper *Keeper
 	seal   seal
 	// busy is held by the one goroutine that may use the store or the endpoint.
-	busy   chan struct{}
-	asking atomic.Bool
+	busy chan struct{}
 
 	mu   sync.Mutex
 	view view
@@ -136,7 +133,7 @@ func (c *chain) await(ctx context.Context, g *grant) (token, error) {
 	select {
 	case c.busy <- struct{}{}:
 	case <-ctx.Done():
-		return token{}, c.late(ctx)
+		return token{}, late(ctx)
 	}
 	var (
 		t    token
@@ -152,15 +149,14 @@ func (c *chain) await(ctx context.Context, g *grant) (token, error) {
 	case <-done:
 		return t, err
 	case <-ctx.Done():
-		return token{}, c.late(ctx)
+		return token{}, late(ctx)
 	}
 }
 
-// late blames the end of ctx on whichever is being waited for.
-func (c *chain) late(ctx context.Context) error {
-	if c.asking.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("cannot get a token: the token endpoint has not answered: %w", ctx.Err())
-	}
+// late makes a caller that ran out of time wait, at no cost to its job: most of
+// that time may have gone on another worker's lock. An endpoint that stays
+// silent fails the refresh itself, and later callers get that failure.
+func late(ctx context.Context) error {
 	return fmt.Errorf("%w: waiting for a token: %w", ErrUnavailable, ctx.Err())
 }
 
@@ -231,9 +227,7 @@ func (c *chain) refresh(ctx context.Context, g *grant) (token, error) {
 		return token{}, errBusy // this process stalled, and another may be about to take over
 	}
 	askCtx, cancel := context.WithTimeout(ctx, askTimeout)
-	c.asking.Store(true)
 	t, askErr := g.ask(askCtx, c.keeper.client, held.Token, now)
-	c.asking.Store(false)
 	cancel()
 
 	ctx, cancel = context.WithTimeout(ctx, storeTimeout)

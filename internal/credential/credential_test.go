@@ -75,8 +75,8 @@ func TestARefreshOutlivesItsCaller(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		ctx, cancel := context.WithTimeout(t.Context(), latency/2)
 		defer cancel()
-		if _, err := w.worker(0).Get(ctx, w.api, "a"); err == nil || errors.Is(err, ErrUnavailable) || errors.Is(err, ErrRefused) {
-			t.Errorf("a slow endpoint gave %v", err)
+		if _, err := w.worker(0).Get(ctx, w.api, "a"); !errors.Is(err, ErrUnavailable) {
+			t.Errorf("running out of time must cost the job nothing, and gave %v", err)
 		}
 		w.worker(0).want("a", 1)
 	})
