@@ -160,7 +160,13 @@ func (e *Engine) park(tasks []*task) {
 	for i, t := range tasks {
 		jobs[i] = ledger.InLine(t.record, t.parkedMessage(true), t.expiry())
 	}
-	if err := e.o.Ledger.Park(tasks[0].work, tasks[0].record.Line(), jobs); err != nil {
+	ctx, id := tasks[0].work, tasks[0].record.Line()
+	err := e.o.Ledger.Park(ctx, id, jobs)
+	if err == nil && slices.ContainsFunc(tasks, func(t *task) bool { return t.booked }) {
+		// The pump let the line sleep believing that this turn would be used.
+		err = e.o.Ledger.WakeLine(ctx, id)
+	}
+	if err != nil {
 		e.setBack(err, tasks...)
 		return
 	}
