@@ -128,7 +128,8 @@ func (e *Engine) ParkedLines(ctx context.Context) (lines []line.ID, err error) {
 // buryStranded records as dead the jobs that the queue gave up delivering.
 func (e *Engine) buryStranded(ctx context.Context) error {
 	for i := 0; i < strandedBatches && e.o.Stranded != nil; i++ {
-		messages, err := e.o.Stranded.Receive(ctx, 10, strandedHiding, time.Second)
+		// A long poll would be billed every minute. What a short one misses, a later run finds.
+		messages, err := e.o.Stranded.Receive(ctx, 10, strandedHiding, 0)
 		if err != nil || len(messages) == 0 {
 			return err
 		}

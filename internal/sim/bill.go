@@ -16,7 +16,7 @@ const (
 	perLogByte     = 0.50 / (1 << 30)
 
 	// The functions' memory in GB, as in the template.
-	smallMemory, pumpMemory = 0.125, 0.5
+	smallMemory, pumpMemory = 0.25, 1.0
 	// platformLog is about what Lambda itself logs for each invocation, in bytes.
 	platformLog = 350
 )
