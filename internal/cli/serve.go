@@ -92,6 +92,10 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
+	if p.store != nil {
+		// Only a restart mends the store, and until then /healthz would pass. Close says why.
+		p.store.OnFailure(stop)
+	}
 	if err := s.enforce(set, p.shared); err != nil {
 		return err
 	}
