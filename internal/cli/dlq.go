@@ -59,17 +59,20 @@ func dlqListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return c.show(list, func(s *sheet) { s.letters(list) })
+		return c.show(list, func(s *sheet) { s.letters(list, selection) })
 	})
 	cmd.Flags().IntVar(&limit, "limit", defaultListed, "stop after this `number`, at most 10000")
 	return cmd
 }
 
-func (s *sheet) letters(list operator.Letters) {
-	if len(list.Letters) == 0 {
-		s.line("No dead jobs.")
-	} else {
+func (s *sheet) letters(list operator.Letters, of operator.Selection) {
+	switch {
+	case len(list.Letters) > 0:
 		s.row("ID", "API", "KEY", "DIED", "CALL", "CODE", "REASON")
+	case of.Scope != operator.Scope{} || len(of.IDs) > 0 || of.Reason != "":
+		s.line("No dead job matches.")
+	default:
+		s.line("No dead jobs.")
 	}
 	for _, l := range list.Letters {
 		s.row(l.ID, cmp.Or(l.API, "-"), cmp.Or(l.Key, "-"), cmp.Or(diedAt(l), "-"), cmp.Or(clip(l.Call, callWidth), "-"), cmp.Or(l.Code, "-"), clip(l.Reason, reasonWidth))

@@ -20,22 +20,6 @@ func limitCommand() *cobra.Command {
 	}, limitSetCommand(), limitShowCommand(), limitClearCommand())
 }
 
-// parent makes cmd the parent of others. A misspelled one is an error, where
-// cobra would print help and succeed.
-func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
-	cmd.AddCommand(children...)
-	cmd.FParseErrWhitelist.UnknownFlags = true
-	cmd.Args = func(cmd *cobra.Command, _ []string) error {
-		names := ""
-		for _, child := range children {
-			names += ", " + child.Name()
-		}
-		return errors.New(cmd.Name() + " needs one of" + names[1:])
-	}
-	cmd.Run = func(*cobra.Command, []string) {} // so that Args is asked
-	return cmd
-}
-
 func limitSetCommand() *cobra.Command {
 	var c console
 	var change operator.LimitChange

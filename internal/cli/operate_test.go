@@ -201,9 +201,27 @@ func TestOperatorsMistakesSayWhatToDo(t *testing.T) {
 	execute(t, "", "status", "--server", other.URL).exits(1, "404", "the address that 'sluice serve' prints")
 	execute(t, "", "dlq", "redrve", "--server", other.URL).exits(2, "list, show, redrive, purge")
 	execute(t, "", "limit", "30/minute").exits(2, "set, show, clear")
+	execute(t, "", "completion", "tcsh").exits(2, "bash, fish, powershell, zsh")
+	holdsAll(t, execute(t, "", "completion", "bash").exits(0).out, "__start_sluice")
 	for _, flag := range []string{"--api", "--reason"} {
 		execute(t, "", "dlq", "purge", "--yes", "--server", other.URL, flag, "").exits(2, flag+" is empty")
 	}
+}
+
+func TestAMistypedFilterDoesNotPassForAnEmptyDLQ(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	d := s.serve()
+	d.answers(200, "POST", "/v1/calls", `{"id": "gone", "path": "/broken"}`)
+	for _, verb := range []string{"list", "redrive", "purge"} {
+		execute(t, "", "dlq", verb, "--server", d.url, "--api", "boks").exits(2, `did you mean "books"`)
+	}
+	holdsAll(t, execute(t, "", "dlq", "list", "--server", d.url, "--reason", "rejcted").exits(0).out, "No dead job matches.")
+
+	// An API that has left the configuration still has its letters.
+	d.stop().exits(0)
+	s.write("sluice.yaml", "apis: {other: {url: 'http://127.0.0.1', limits: [1/hour]}}")
+	holdsAll(t, execute(t, "", "dlq", "purge", "--yes", "--server", s.serve().url, "--api", "books").exits(0).out, "Purged 1 job.")
 }
 
 func TestTextFromOutsideCannotCommandTheTerminal(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -28,6 +29,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	addCompletion(root)
 	// Until a command starts, any error is about its name, flags or arguments.
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -79,6 +81,36 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	return root
+}
+
+// parent makes cmd the parent of others.
+func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(children...)
+	needsOneOf(cmd, children)
+	return cmd
+}
+
+// needsOneOf makes a misspelled child an error, where cobra would print help and succeed.
+func needsOneOf(cmd *cobra.Command, children []*cobra.Command) {
+	var names []string
+	for _, child := range children {
+		names = append(names, child.Name())
+	}
+	cmd.FParseErrWhitelist.UnknownFlags = true
+	cmd.Args = func(*cobra.Command, []string) error {
+		return fmt.Errorf("%s needs one of %s", cmd.Name(), strings.Join(names, ", "))
+	}
+	cmd.Run = func(*cobra.Command, []string) {} // so that Args is asked
+}
+
+// addCompletion adds cobra's command, which writes to the output that root has by now.
+func addCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.Name() == "completion" {
+			needsOneOf(cmd, cmd.Commands())
+		}
+	}
 }
 
 func version() string {

@@ -89,7 +89,8 @@ func letterOf(d *engine.Delivery, content bool) Letter {
 	return l
 }
 
-// walk shows visit the letters that match.
+// walk shows visit the letters that match. An API that is not configured may
+// still have letters; if it has none, its name is a mistake.
 func (d *Direct) walk(ctx context.Context, s Selection, visit func([]*engine.Delivery) ([]*engine.Delivery, bool, error)) (partial bool, err error) {
 	select {
 	case d.walking <- struct{}{}:
@@ -97,12 +98,19 @@ func (d *Direct) walk(ctx context.Context, s Selection, visit func([]*engine.Del
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
+	_, unknown := d.all(s.Scope)
 	whole, err := d.engine.WalkDLQ(ctx, func(batch []*engine.Delivery) ([]*engine.Delivery, bool, error) {
 		if ctx.Err() != nil {
 			return nil, false, ctx.Err()
 		}
+		if slices.ContainsFunc(batch, func(l *engine.Delivery) bool { return l.API == s.API }) {
+			unknown = nil
+		}
 		return visit(slices.DeleteFunc(batch, func(l *engine.Delivery) bool { return !s.matches(l) }))
 	})
+	if whole && err == nil {
+		err = unknown
+	}
 	return !whole, err
 }
 
