@@ -101,8 +101,8 @@ func gateOf(s keeper.Standing, now gate.Instant) Gate {
 	return g
 }
 
-// Fullest is the part in use, from 0 to 1, of the limit with least left.
-func (g *Gate) Fullest() (part float64) {
+// fullest is the part in use, from 0 to 1, of the limit with least left.
+func (g *Gate) fullest() (part float64) {
 	for _, l := range g.Limits {
 		part = max(part, float64(l.Used)/float64(l.Capacity))
 	}
@@ -113,5 +113,5 @@ func (g *Gate) Fullest() (part float64) {
 func (k *KeyStatus) stopped() bool { return k.Paused || k.Breaker != nil || !k.ThrottledUntil.IsZero() }
 
 func (k *KeyStatus) idle() bool {
-	return k.Backlog+k.Scheduled+k.InFlight == 0 && k.Fullest() == 0 && k.Breaker == nil && k.ThrottledUntil.IsZero()
+	return k.Backlog+k.Scheduled+k.InFlight == 0 && k.fullest() == 0 && k.Breaker == nil && k.ThrottledUntil.IsZero()
 }

@@ -17,8 +17,8 @@ const (
 	// maxEntries is far deeper than any file's descriptors.
 	maxEntries = 32
 
-	// SenderDomain is the domain whose rules limit Sluice's own HTTP API.
-	SenderDomain = "sluice"
+	// senderDomain is the domain whose rules limit Sluice's own HTTP API.
+	senderDomain = "sluice"
 )
 
 // ServeHTTP answers GET /v1/check?domain=D&KEY=VALUE&… with 200 or 429 and the
@@ -75,17 +75,17 @@ func parseQuery(query string) (domain string, d Descriptor, err error) {
 	return domain, d, nil
 }
 
-// CheckSender decides a request to Sluice's own HTTP API. It has two descriptors
-// in [SenderDomain]: (sender), and (sender, route) with a route such as
+// checkSender decides a request to Sluice's own HTTP API. It has two descriptors
+// in [senderDomain]: (sender), and (sender, route) with a route such as
 // "POST /v1/jobs", which leaves out any id.
-func (s *Service) CheckSender(ctx context.Context, sender, method, path string) inbound.Answer {
+func (s *Service) checkSender(ctx context.Context, sender, method, path string) inbound.Answer {
 	segments := strings.SplitN(strings.TrimPrefix(path, "/"), "/", 3)
 	route := method + " /" + strings.Join(segments[:min(2, len(segments))], "/")
 	who := Entry{"sender", sender}
-	return s.Check(ctx, SenderDomain, Descriptor{who}, Descriptor{who, {"route", route}})
+	return s.Check(ctx, senderDomain, Descriptor{who}, Descriptor{who, {"route", route}})
 }
 
-// LimitSenders passes to next the requests that [Service.CheckSender] allows. The
+// LimitSenders passes to next the requests that [Service.checkSender] allows. The
 // sender is whom identify names. Where that is nil or names no one, it is the
 // peer's IPv4 address or IPv6 /64.
 func (s *Service) LimitSenders(next http.Handler, identify func(*http.Request) string) http.Handler {
@@ -98,7 +98,7 @@ func (s *Service) LimitSenders(next http.Handler, identify func(*http.Request) s
 		if sender == "" {
 			sender = direct.Client(r)
 		}
-		a := s.CheckSender(r.Context(), sender, r.Method, r.URL.Path)
+		a := s.checkSender(r.Context(), sender, r.Method, r.URL.Path)
 		if a.SetHeaders(w.Header()); !a.Allowed {
 			a.Refuse(w)
 			return

@@ -47,19 +47,19 @@ func (u *Update) Value(v types.AttributeValue) string {
 }
 
 // Set stores v at path.
-func (u *Update) Set(path string, v types.AttributeValue) { u.Assign(path, u.Value(v)) }
+func (u *Update) Set(path string, v types.AttributeValue) { u.assign(path, u.Value(v)) }
 
-// Assign stores the value of an expression at path.
-func (u *Update) Assign(path, expression string) { u.set = append(u.set, path+" = "+expression) }
+// assign stores the value of an expression at path.
+func (u *Update) assign(path, expression string) { u.set = append(u.set, path+" = "+expression) }
 
 // SetIfMissing stores the value of operand at path, unless something is there.
 func (u *Update) SetIfMissing(path, operand string) {
-	u.Assign(path, "if_not_exists("+path+", "+operand+")")
+	u.assign(path, "if_not_exists("+path+", "+operand+")")
 }
 
 // Add adds n to the number at path, which counts as zero if it is missing.
 func (u *Update) Add(path string, n int64) {
-	u.Assign(path, "if_not_exists("+path+", "+u.Value(N(0))+") + "+u.Value(N(n)))
+	u.assign(path, "if_not_exists("+path+", "+u.Value(N(0))+") + "+u.Value(N(n)))
 }
 
 // Remove removes path.

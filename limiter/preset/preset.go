@@ -10,9 +10,6 @@ import (
 	"github.com/sluice/sluice/limiter"
 )
 
-// Names lists the providers, in alphabetical order.
-func Names() []string { return config.Presets() }
-
 // Replies returns the [limiter.Transport.Replies] for a provider, such as "github".
 func Replies(name string) (*limiter.Replies, error) {
 	rules, err := config.PresetRules(name)

@@ -17,8 +17,8 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// DefaultPrefix starts the name of every key, unless the URL gives another.
-const DefaultPrefix = "sluice:"
+// defaultPrefix starts the name of every key, unless the URL gives another.
+const defaultPrefix = "sluice:"
 
 // maxEntries bounds a sliding log and the leases. Each decision copies the
 // record, and the server does nothing else meanwhile.
@@ -51,7 +51,7 @@ func Open(url string) (*Store, error) {
 func New(client valkey.Client) *Store {
 	l := new(link)
 	l.current.Store(&client)
-	return newStore(l, DefaultPrefix)
+	return newStore(l, defaultPrefix)
 }
 
 func newStore(l *link, prefix string) *Store {

@@ -45,7 +45,7 @@ func parseURL(text string) (*target, error) {
 		return nil, err
 	}
 	password, _ := u.User.Password()
-	t := &target{prefix: cmp.Or(query.Get("prefix"), DefaultPrefix), option: valkey.ClientOption{
+	t := &target{prefix: cmp.Or(query.Get("prefix"), defaultPrefix), option: valkey.ClientOption{
 		Username: u.User.Username(), Password: password,
 		Sentinel: valkey.SentinelOption{
 			MasterSet: query.Get("master_set"),
