@@ -23,7 +23,7 @@ test-services:
 test-install:
 	.ci/check-install.sh
 
-# Checks a deployed stack with your AWS credentials; see docs/deploy.md.
+# Checks a deployed stack with your AWS credentials; see docs/contributing.md.
 .PHONY: smoke
 smoke:
 	go run ./internal/smoke -stack '$(STACK)' -path '$(GET)' -api '$(API)' -key '$(KEY)'

@@ -51,7 +51,9 @@ func (c *Control) Recount(l *gate.Limit, p Position, count reply.Count, now gate
 		next.Until = old.Until
 	case known && (p.Spent <= old.Spent || next.Ceiling <= old.Ceiling+2*p.Doubt):
 		return // nothing new, or replies that overtook each other
-	case count.Remaining >= p.Left:
+	case count.Remaining >= p.Left && c.Rival.Until <= now:
+		// With a rival about, even such a count is kept: our window may slide
+		// open before the provider's starts again.
 		if known {
 			c.forget(l.Meter)
 		}
@@ -68,7 +70,9 @@ func (c *Control) Recount(l *gate.Limit, p Position, count reply.Count, now gate
 	}
 	c.forget(l.Meter)
 	c.Allowances = append(c.Allowances, next)
-	c.Rival.Notice(next.Until, now)
+	if count.Remaining < p.Left {
+		c.Rival.Notice(next.Until, now)
+	}
 }
 
 func (c *Control) forget(meter gate.MeterID) {

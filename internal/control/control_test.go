@@ -140,14 +140,15 @@ func TestAllowances(t *testing.T) {
 		{"the same news is charged once", Position{Spent: 3, Left: 57}, 19, 22},
 		{"calls in flight may not be counted yet", Position{Spent: 6, Left: 54, Doubt: 2}, 10, 14},
 		{"a reply that was overtaken is old news", Position{Spent: 4, Left: 56}, 18, 14},
-		{"a new window ends it", Position{Spent: 7, Left: 53}, 59, 0},
+		{"a new window lifts it to that window's count", Position{Spent: 7, Left: 53}, 59, 66},
+		{"beside a rival, a count binds though our window is full too", Position{Spent: 60}, 0, 60},
 	} {
 		c.Recount(l, step.at, reply.Count{Remaining: step.remaining}, t0)
 		if got, _ := c.Allowance(l.Meter, t0); got.Ceiling != step.ceiling {
 			t.Errorf("%s: the ceiling is %d, want %d", step.why, got.Ceiling, step.ceiling)
 		}
 	}
-	c.Recount(l, Position{Spent: 8, Left: 52}, reply.Count{Reset: 5 * sec, HasReset: true}, t0)
+	c.Recount(l, Position{Spent: 61, Left: 52}, reply.Count{Remaining: 5, Reset: 5 * sec, HasReset: true}, t0)
 	for at, want := range map[time.Duration]bool{5*sec - time.Microsecond: true, 5 * sec: false} {
 		if _, live := c.Allowance(l.Meter, t0.Add(at)); live != want {
 			t.Errorf("at %v the allowance is live: %v", at, live)

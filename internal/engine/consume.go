@@ -76,8 +76,12 @@ func (e *Engine) fit(t *task, budget time.Duration) bool {
 		return true
 	}
 	t.lastStart = t.since.Add(budget - t.api.Timeout - wrapUp)
-	// The invocation began a moment ago, so round up to the function's timeout.
-	if err := CheckTimeout(t.api, budget+time.Second); err != nil && t.record.State == job.Queued {
+	limit := e.o.FunctionTimeout
+	if limit == 0 || t.message.Receives >= maxHidings {
+		// One invocation may have started late. If all do, the setting is wrong.
+		limit = budget + time.Second
+	}
+	if err := CheckTimeout(t.api, limit); err != nil && t.record.State == job.Queued {
 		return e.bury(t, codeTimeout, err.Error())
 	}
 	return true

@@ -98,7 +98,7 @@ type Engine struct {
 
 	mu         sync.Mutex
 	lanes      map[laneID]*lane
-	waiting    int // tasks in all lanes
+	waiting    int // places taken in all lanes
 	turnstiles map[laneID]chan struct{}
 	orders     map[string]cachedOrders
 }

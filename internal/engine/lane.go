@@ -17,6 +17,8 @@ const (
 	laneRoom    = 256
 	crowdedRoom = 16
 	crowd       = 2048
+	// A job counts once more for each placeBytes of its message.
+	placeBytes = 16 << 10
 	// maxPoll is the longest between two looks at a gate whose leases are all held.
 	maxPoll = 500 * time.Millisecond
 )
@@ -37,16 +39,26 @@ type laneID struct{ api, key, endpoint string }
 
 func laneOf(id line.ID) laneID { return laneID{id.API, id.Key, id.Endpoint} }
 
-// room is how many more jobs of a line the process should take in.
+// room is how many more places in its lane a line may fill.
 func (e *Engine) room(id line.ID) int {
-	taken := e.inLane(id)
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	room := laneRoom
 	if e.waiting >= crowd {
-		return max(0, crowdedRoom-taken)
+		room = crowdedRoom
 	}
-	return max(0, laneRoom-taken)
+	if l := e.lanes[laneOf(id)]; l != nil {
+		for _, t := range l.tasks {
+			if t.record.Urgent == id.Urgent {
+				room -= places(t.message.Body)
+			}
+		}
+	}
+	return max(0, room)
 }
+
+// places is how much room a job takes in a lane.
+func places(message []byte) int { return 1 + len(message)/placeBytes }
 
 // inLane counts the jobs of a line that wait in this process.
 func (e *Engine) inLane(id line.ID) (n int) {
@@ -74,7 +86,7 @@ func (e *Engine) join(tasks ...*task) {
 			e.lanes[id] = l
 		}
 		l.tasks = slices.Insert(l.tasks, sort.Search(len(l.tasks), func(i int) bool { return t.before(l.tasks[i]) }), t)
-		e.waiting++
+		e.waiting += places(t.message.Body)
 		if !l.served {
 			l.served = true
 			go e.serve(l)
@@ -110,10 +122,10 @@ func (e *Engine) leave(l *lane, test func(*task) bool) (left []*task) {
 		leaves := test(t)
 		if leaves {
 			left = append(left, t)
+			e.waiting -= places(t.message.Body)
 		}
 		return leaves
 	})
-	e.waiting -= len(left)
 	return left
 }
 
@@ -126,12 +138,15 @@ func (e *Engine) serve(l *lane) {
 			e.hide(e.leave(l, t.is), func(int) time.Duration { return 0 })
 			continue
 		}
-		p, release, no, err := e.admitTask(t, calls, &turnstile)
+		p, no, err := e.admitTask(t, calls, &turnstile)
 		switch {
 		case err != nil:
 			e.setBack(err, e.leave(l, func(other *task) bool { return other.ctx == t.ctx })...)
 		case p != nil:
-			e.dispatch(l, t, p, release)
+			e.dispatch(l, t, p)
+		case no.Cause == keeper.PathPaused:
+			e.leave(l, t.is)
+			e.putOff(t, no.Until)
 		case no.Cause == keeper.TooCostly:
 			if e.leave(l, t.is); e.bury(t, codeInvalid, no.Reason) {
 				e.join(t)
@@ -144,36 +159,52 @@ func (e *Engine) serve(l *lane) {
 
 func (t *task) is(other *task) bool { return t == other }
 
-// admitTask gets a permit for t, which has calls in flight beside it in its
-// lane. Call release when the permit's call has ended.
-func (e *Engine) admitTask(t *task, calls int, ts *turnstile) (p *keeper.Permit, release func(), no *keeper.Refusal, err error) {
+// admitTask gets a permit for t, which has calls in flight beside it in its lane.
+func (e *Engine) admitTask(t *task, calls int, ts *turnstile) (*keeper.Permit, *keeper.Refusal, error) {
 	base, no, err := e.askFor(t.work, t.api, t.record.Key)
 	if no != nil || err != nil {
 		ts.leave()
-		return nil, nil, no, err
+		return nil, no, err
 	}
-	a, release := t.describe(*base), func() {}
+	a := t.describe(*base)
 	if n := a.Own.Concurrency; n > 0 && calls >= n {
 		// The leases are our own, so the store has nothing to add.
 		ts.leave()
 		no = e.keeper.Busy(a)
 		e.refused(a, no)
-		return nil, nil, no, nil
-	} else if n == 0 && e.open != nil {
-		select {
-		case e.open <- struct{}{}:
-			release = func() { <-e.open }
-		case <-t.ctx.Done():
-			return nil, nil, nil, t.ctx.Err()
-		}
+		return nil, no, nil
 	}
-	if p, no, err = e.takeInRotation(t, a, ts); p == nil {
-		release()
-	}
-	return p, release, no, err
+	return e.takeInRotation(t, a, ts)
 }
 
-func (e *Engine) dispatch(l *lane, t *task, p *keeper.Permit, release func()) {
+// takeOpen asks for a permit once the process has room for another open call.
+// That room is never held while waiting for anything but the store, and
+// [Engine.closeCall] gives it back.
+func (e *Engine) takeOpen(t *task, a *keeper.Ask) (*keeper.Permit, *keeper.Refusal, error) {
+	if !e.bounds(a) {
+		return e.takeFor(t.work, a)
+	}
+	select {
+	case e.open <- struct{}{}:
+	case <-t.ctx.Done():
+		return nil, nil, t.ctx.Err()
+	}
+	p, no, err := e.takeFor(t.work, a)
+	if p == nil {
+		e.closeCall(a)
+	}
+	return p, no, err
+}
+
+func (e *Engine) bounds(a *keeper.Ask) bool { return e.open != nil && a.Own.Concurrency == 0 }
+
+func (e *Engine) closeCall(a *keeper.Ask) {
+	if e.bounds(a) {
+		<-e.open
+	}
+}
+
+func (e *Engine) dispatch(l *lane, t *task, p *keeper.Permit) {
 	e.leave(l, t.is)
 	e.mu.Lock()
 	l.calls++
@@ -184,7 +215,7 @@ func (e *Engine) dispatch(l *lane, t *task, p *keeper.Permit, release func()) {
 
 	go e.guard(t, func() {
 		again := e.attempt(t, p, func() {
-			release()
+			e.closeCall(&p.Ask)
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			l.calls--

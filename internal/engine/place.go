@@ -66,9 +66,12 @@ func (e *Engine) arrive(tasks []*task) {
 	case l.Parked():
 		e.park(tasks)
 	case e.o.Host.Resident:
-		room := min(e.room(l.ID), len(tasks))
-		e.join(tasks[:room]...)
-		e.park(tasks[room:])
+		fit := 0
+		for room := e.room(l.ID); room > 0 && fit < len(tasks); fit++ {
+			room -= places(tasks[fit].message.Body)
+		}
+		e.join(tasks[:fit]...)
+		e.park(tasks[fit:])
 	case l.Idle(e.now()):
 		e.join(tasks...)
 	case tasks[0].overdue():
@@ -81,9 +84,10 @@ func (e *Engine) arrive(tasks []*task) {
 // turnAway finds somewhere else to wait for tasks that the gate has refused.
 func (e *Engine) turnAway(tasks []*task, no *keeper.Refusal) {
 	for _, tasks := range byLine(tasks) {
-		// Keys that run into each other at the API's gate leave it to the pump,
-		// which sees them all, to share it out.
-		if e.o.Host.Resident || no.Cause == keeper.Held || tasks[0].overdue() || (no.Shared && tasks[0].booked) {
+		// Lines that run into each other at one limit leave it to the pump, which
+		// sees them all, to share it out.
+		contested := tasks[0].booked && (no.Shared || (no.Weighed && tasks[0].record.Urgent))
+		if e.o.Host.Resident || no.Cause == keeper.Held || tasks[0].overdue() || contested {
 			e.park(tasks)
 		} else if l, err := e.o.Ledger.Line(tasks[0].work, tasks[0].record.Line()); err != nil {
 			e.setBack(err, tasks...)

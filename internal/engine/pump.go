@@ -101,17 +101,17 @@ func (e *Engine) release(ctx context.Context, jobs []ledger.Parked, address func
 	return nil
 }
 
-// WakeLines makes the pump look at an API's lines on its next run.
-func (e *Engine) WakeLines(ctx context.Context, api string) error {
-	lines, err := e.ParkedLines(ctx)
+// wakeLines makes the pump look at an API's lines on its next run.
+func (e *Engine) wakeLines(ctx context.Context, api string) error {
+	lines, err := e.parkedLines(ctx)
 	lines = slices.DeleteFunc(lines, func(id line.ID) bool { return id.API != api })
 	err = errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.o.Ledger.WakeLine(ctx, lines[i]) }))
 	signal(e.hungry)
 	return err
 }
 
-// ParkedLines lists the lines in which jobs are parked.
-func (e *Engine) ParkedLines(ctx context.Context) (lines []line.ID, err error) {
+// parkedLines lists the lines in which jobs are parked.
+func (e *Engine) parkedLines(ctx context.Context) (lines []line.ID, err error) {
 	// No line sleeps for longer than Recheck, so this passes over few jobs.
 	until := e.now().Add(e.o.Host.Recheck + time.Minute)
 	for due, err := range e.o.Ledger.Due(ctx, until) {

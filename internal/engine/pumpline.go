@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
@@ -19,14 +21,15 @@ import (
 const (
 	// Parked jobs are read in pages that double from firstPage to lastPage, so
 	// that no more than twice what can go is read.
-	firstPage = 16
-	lastPage  = 1024
-	// maxDraw bounds what one run takes from one line, by count and by bytes.
+	firstPage = 2
+	lastPage  = 256
+	// maxDraw bounds the jobs that one run takes from one line. Past maxDrawBytes,
+	// for all lines together, each gives only its first page.
 	maxDraw      = 40_000
-	maxDrawBytes = 32 << 20
-	// staggerEach is how much each job of a line's first page puts off the next
-	// line, which spreads 200 busy keys over a minute.
-	staggerEach = 19 * time.Millisecond
+	maxDrawBytes = 64 << 20
+	// staggerEach is how much a line of several jobs puts off the next line, which
+	// spreads 200 busy keys over a minute.
+	staggerEach = 300 * time.Millisecond
 )
 
 // A draw is the pump's work on one line in one run.
@@ -39,11 +42,15 @@ type draw struct {
 
 	// jobs are those read so far, and asks their calls. There are no more if
 	// ended, and no more than room are taken.
-	jobs        []ledger.Parked
-	asks        []*keeper.Ask
-	room, bytes int
-	ended       bool
-	err         error
+	jobs  []ledger.Parked
+	asks  []*keeper.Ask
+	room  int
+	ended bool
+	err   error
+	// places is what is left of a resident lane's room, and bytes what all the
+	// run's draws have read.
+	places int
+	bytes  *atomic.Int64
 }
 
 // pumpLines draws from lines. Those that wait for the same gate are planned together.
@@ -51,9 +58,9 @@ func (e *Engine) pumpLines(ctx context.Context, ids []line.ID) error {
 	slices.SortFunc(ids, func(a, b line.ID) int {
 		return cmp.Or(cmp.Compare(a.API, b.API), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Endpoint, b.Endpoint))
 	})
-	draws := make([]*draw, len(ids))
+	draws, bytes := make([]*draw, len(ids)), new(atomic.Int64)
 	errs := []error{parallel.Each(len(ids), func(i int) (err error) {
-		draws[i], err = e.openDraw(ctx, ids[i])
+		draws[i], err = e.openDraw(ctx, ids[i], bytes)
 		return err
 	})}
 	draws = slices.DeleteFunc(draws, func(d *draw) bool { return d == nil })
@@ -83,10 +90,12 @@ func (e *Engine) pumpLines(ctx context.Context, ids []line.ID) error {
 // consumers, then and in every window after. A line that is running has booked
 // past the longest such wait, and so loses nothing.
 func (e *Engine) stagger(rivals [][]*draw) []time.Duration {
-	starts, jobs := make([]time.Duration, len(rivals)), 0
+	starts, busy := make([]time.Duration, len(rivals)), 0
 	for i := 0; i < len(rivals) && !e.o.Host.Resident; i++ {
-		starts[i] = time.Duration(jobs) * staggerEach % (e.o.Host.Horizon / 2)
-		jobs += len(rivals[i][0].jobs)
+		starts[i] = time.Duration(busy) * staggerEach % (e.o.Host.Horizon / 2)
+		if !rivals[i][0].ended {
+			busy++
+		}
 	}
 	return starts
 }
@@ -96,10 +105,10 @@ func (d *draw) competesWith(other *draw) bool {
 }
 
 // openDraw reads a line and its first jobs. It returns nil if there is nothing to do.
-func (e *Engine) openDraw(ctx context.Context, id line.ID) (*draw, error) {
-	d := &draw{api: e.o.Config.APIs[id.API], room: maxDraw}
+func (e *Engine) openDraw(ctx context.Context, id line.ID, bytes *atomic.Int64) (*draw, error) {
+	d := &draw{api: e.o.Config.APIs[id.API], room: maxDraw, places: math.MaxInt, bytes: bytes}
 	if e.o.Host.Resident {
-		if d.room = e.room(id); d.room == 0 {
+		if d.places = e.room(id); d.places == 0 {
 			return nil, nil
 		}
 	}
@@ -113,7 +122,7 @@ func (e *Engine) openDraw(ctx context.Context, id line.ID) (*draw, error) {
 		}
 	}
 	d.queue = line.Queue{Line: d.line.Line, Job: func(i int) *keeper.Ask {
-		if i == len(d.asks) && !d.ended && d.err == nil && i < d.room && d.bytes < maxDrawBytes {
+		if i == len(d.asks) && !d.ended && d.err == nil && i < d.room && d.bytes.Load() < maxDrawBytes {
 			e.readPage(ctx, d)
 		}
 		if i >= min(len(d.asks), d.room) {
@@ -138,11 +147,15 @@ func (e *Engine) readPage(ctx context.Context, d *draw) {
 		size = lastPage
 	}
 	page, err := e.o.Ledger.ParkedIn(ctx, d.line.ID, after, size)
-	d.jobs, d.ended, d.err = append(d.jobs, page...), err == nil && len(page) < size, err
+	d.ended, d.err = err == nil && len(page) < size, err
 	for _, p := range page {
-		if d.bytes += len(p.Value); d.base != nil {
+		if d.jobs = append(d.jobs, p); d.base != nil {
 			d.asks = append(d.asks, d.askOf(p))
 		}
+		if d.places -= places(p.Value); d.places <= 0 {
+			d.room = min(d.room, len(d.jobs))
+		}
+		d.bytes.Add(int64(len(p.Value)))
 	}
 }
 

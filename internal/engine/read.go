@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 
@@ -54,7 +55,7 @@ func (e *Engine) findRecord(t *task) (err error) {
 	case redriven && r.State == "":
 		fresh.Rev, fresh.Place = r.Rev, now
 		t.record, _, err = e.o.Ledger.Save(t.work, fresh)
-	case redriven && r.State == job.Dead && r.Accepted == env.Accepted && died == strconv.FormatInt(int64(r.Finished), 10):
+	case r.Accepted == env.Accepted && (Submission{died: died}).revives(r):
 		// Naming the death keeps a duplicate of this message from undoing the next one.
 		t.record, _, err = e.o.Ledger.Save(t.work, revived(r, fresh, now))
 	}
@@ -78,8 +79,9 @@ func (e *Engine) adopt(t *task) bool {
 		}
 	}
 	if len(jobs) == 1 {
-		_, redriven := t.message.Attributes[attrDied]
-		err = e.acceptTask(t, &jobs[0], Submission{RetryDead: redriven && t.message.Receives <= 1})
+		if err = e.acceptTask(t, &jobs[0], Submission{died: t.message.Attributes[attrDied]}); err != nil && t.message.Receives > 1 {
+			err = e.readopt(t, &jobs[0], err)
+		}
 	} else if _, err = e.Submit(t.work, jobs, Submission{}); err == nil {
 		t.done(true)
 		return false
@@ -90,6 +92,17 @@ func (e *Engine) adopt(t *task) bool {
 		e.setBack(err, t)
 	}
 	return err == nil
+}
+
+// readopt goes on with a job that an earlier delivery recorded and that is now
+// refused, so that its record comes to an end too. Otherwise it returns refusal.
+func (e *Engine) readopt(t *task, j *job.Job, refusal error) error {
+	r, err := e.o.Ledger.Record(t.work, j.Ref())
+	if _, rejected := errors.AsType[*Rejection](refusal); err != nil || !rejected || r.Digest != j.Digest() || r.State.Finished() {
+		return cmp.Or(err, refusal)
+	}
+	t.record, t.env = r, envelope{Accepted: r.Accepted, Digest: r.Digest, Job: *j}
+	return nil
 }
 
 // acceptTask records j and makes it t's job, without sending a message.

@@ -41,9 +41,9 @@ func (e *Engine) Rouse(ctx context.Context, api string) error {
 		for _, l := range e.lanesOf(api) {
 			signal(l.news)
 		}
-		return e.WakeLines(ctx, api)
+		return e.wakeLines(ctx, api)
 	}
-	lines, err := e.ParkedLines(ctx)
+	lines, err := e.parkedLines(ctx)
 	lines = slices.DeleteFunc(lines, func(id line.ID) bool { return id.API != api })
 	at := e.now().Add(ordersMaxAge)
 	return errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.wakeAt(ctx, lines[i], at) }))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
@@ -25,6 +26,13 @@ type Submission struct {
 	Trace string
 	// RetryDead starts a dead job again, with the content given now.
 	RetryDead bool
+
+	// died is like RetryDead for a redriven message, which names the one death to undo.
+	died string
+}
+
+func (s Submission) revives(r *ledger.Record) bool {
+	return r.State == job.Dead && (s.RetryDead || s.died == strconv.FormatInt(int64(r.Finished), 10))
 }
 
 // A Receipt says that a job is durably queued, or has finished before.
@@ -138,7 +146,7 @@ func firstOfEach(jobs []job.Job) map[job.Ref]int {
 
 // clash returns the conflict, if any, between a known job and new content for its id.
 func (s Submission) clash(known *ledger.Record, digest string) error {
-	if known.Digest == digest || (s.RetryDead && known.State == job.Dead) {
+	if known.Digest == digest || s.revives(known) {
 		return nil
 	}
 	return conflict("id %q belongs to a job with other content, which is %s", known.ID, known.State)
@@ -153,7 +161,7 @@ func (e *Engine) accept(ctx context.Context, j *job.Job, at gate.Instant, s Subm
 			if err := s.clash(known, digest); err != nil {
 				return nil, err
 			}
-			if !s.RetryDead || known.State != job.Dead {
+			if !s.revives(known) {
 				return known, nil
 			}
 			if known.Digest == digest {

@@ -86,7 +86,7 @@ type Survey struct {
 // Its work is bounded whatever the backlog. After an error it still returns what
 // it could read.
 func (e *Engine) Survey(ctx context.Context) (map[string]Survey, error) {
-	parked, err := e.ParkedLines(ctx)
+	parked, err := e.parkedLines(ctx)
 	if err != nil {
 		return nil, err
 	}

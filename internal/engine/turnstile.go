@@ -19,7 +19,7 @@ func (ts *turnstile) leave() {
 func (e *Engine) takeInRotation(t *task, a *keeper.Ask, ts *turnstile) (*keeper.Permit, *keeper.Refusal, error) {
 	if len(a.Shared.Limits) == 0 || a.Urgent {
 		ts.leave()
-		return e.takeFor(t.work, a)
+		return e.takeOpen(t, a)
 	}
 	id := laneID{api: a.API.Name}
 	if a.Matched() {
@@ -41,7 +41,7 @@ func (e *Engine) takeInRotation(t *task, a *keeper.Ask, ts *turnstile) (*keeper.
 				return nil, nil, t.ctx.Err()
 			}
 		}
-		p, no, err := e.takeFor(t.work, a)
+		p, no, err := e.takeOpen(t, a)
 		if no == nil || !no.Shared || no.Cause != keeper.LimitFull {
 			ts.leave()
 			return p, no, err

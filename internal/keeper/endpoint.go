@@ -7,12 +7,10 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/reply"
 )
 
 // Endpoint names the calls of a key that wait and are paused together: those
-// under the same limits with a match, or, where the API throttles each path by
-// itself, those to one path. It is empty for all the rest.
+// under the same limits with a match. It is empty for all the rest.
 func Endpoint(api *config.API, key, method, path string) string {
 	var name string
 	for _, limits := range [][]gate.Limit{api.Quota(key).Limits, api.Shared} {
@@ -22,13 +20,21 @@ func Endpoint(api *config.API, key, method, path string) string {
 			}
 		}
 	}
-	if name == "" && api.Replies.Pauses(reply.Endpoint) {
-		name, _, _ = strings.Cut(strings.TrimPrefix(path, "/"), "?")
-	}
 	if name == "" {
 		return ""
 	}
 	return Fingerprint(name)
+}
+
+// pauseName names the calls that a throttle on a's endpoint stops. Where no limit
+// says which those are, they are the calls to the same path. Paths do not get
+// lines of their own, since there may be one for each job.
+func (a *Ask) pauseName() string {
+	if a.Endpoint != "" {
+		return a.Endpoint
+	}
+	path, _, _ := strings.Cut(strings.TrimPrefix(a.Path, "/"), "?")
+	return Fingerprint("/" + path)
 }
 
 // Fingerprint shortens text that only has to be told from other text.

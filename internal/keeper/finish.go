@@ -97,7 +97,7 @@ func (r *Report) pause(c *control.Control, p *Permit, lv level, now gate.Instant
 	// A throttle on an endpoint with a limit of its own is taken to be that limit's.
 	var endpoint string
 	if v.Scope == reply.Endpoint || (v.Scope == reply.Key && v.Outcome == reply.Throttled && p.Ask.Matched()) {
-		endpoint = p.Ask.Endpoint
+		endpoint = p.Ask.pauseName()
 	}
 	if !lv.shared || v.Scope == reply.API {
 		c.Heed(v, endpoint, Jitter(p.Ask.Caller), now)

@@ -16,6 +16,8 @@ const (
 	Concurrency Cause = "concurrency"
 	Paused      Cause = "pause"
 	BreakerOpen Cause = "breaker"
+	// PathPaused holds up one path, and not the rest of its line.
+	PathPaused Cause = "path"
 	// Held means that an operator paused the calls.
 	Held Cause = "operator"
 	// Probing means that the breaker's probe is in flight.
@@ -33,6 +35,9 @@ type Refusal struct {
 	Until gate.Instant
 	// Shared says that the API's gate refused, not the key's.
 	Shared bool
+	// Weighed says that the limit counts a cost of every call, so that cheaper
+	// calls could keep taking the room that this one waits for.
+	Weighed bool
 	// Latency is how long the key's calls take, if the cause is Concurrency.
 	Latency time.Duration
 }
@@ -59,11 +64,26 @@ func (lv level) blocked(a *Ask, v *view, r *gate.Request, now gate.Instant) *Ref
 	return nil
 }
 
+// pathPaused returns the refusal if a's own path is paused. Forecasts pass over
+// it, or one job would hold up its line.
+func (lv level) pathPaused(a *Ask, v *view, now gate.Instant) *Refusal {
+	if len(v.control.Pauses) == 0 {
+		return nil
+	}
+	if until := v.control.PausedUntil(a.pauseName()); until > now {
+		return lv.refusal(PathPaused, "the pause that the API asked for on one path", until)
+	}
+	return nil
+}
+
 // explain turns the gate's decision on r into a refusal, or nil for a grant.
 func (lv level) explain(d *gate.Decision, v *view, r *gate.Request, now gate.Instant) *Refusal {
 	switch d.Verdict {
 	case gate.Full:
-		return lv.refusal(LimitFull, "the limit of "+r.Limits[d.Limit].String(), now.Add(d.Wait))
+		l := &r.Limits[d.Limit]
+		no := lv.refusal(LimitFull, "the limit of "+l.String(), now.Add(d.Wait))
+		no.Weighed = l.Counts != "" && l.Match == ""
+		return no
 	case gate.Capped:
 		allowance, _ := v.control.Allowance(r.Limits[d.Limit].Meter, now)
 		return lv.refusal(LimitFull, "the API's own count of "+r.Limits[d.Limit].String(), allowance.Until)

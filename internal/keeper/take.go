@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -128,7 +129,7 @@ func (k *Keeper) passOne(ctx context.Context, p *Permit, lv level) (*Refusal, er
 		}
 		k.warnOfOtherTerms(lv, &p.Ask, v.control)
 		r := p.request(lv, v, now)
-		if no := lv.blocked(&p.Ask, v, &r, now); no != nil {
+		if no := cmp.Or(lv.blocked(&p.Ask, v, &r, now), lv.pathPaused(&p.Ask, v, now)); no != nil {
 			return no, nil
 		}
 		d, err := k.Store.Take(ctx, lv.name, r, now)

@@ -52,10 +52,14 @@ func Plan(queues []*Queue, now, horizon gate.Instant) {
 	}
 	heap.Init(&waiting)
 	for round := 1; len(waiting) > 0; round++ {
-		if waiting[0].step(round, now, horizon) {
+		q, last := waiting[0], waiting[0].Refusal
+		if q.step(round, now, horizon) {
 			heap.Fix(&waiting, 0)
 		} else {
 			heap.Pop(&waiting)
+		}
+		if q.Refusal != last && q.Refusal != nil && q.Refusal.Weighed {
+			waiting.holdBehind(q)
 		}
 	}
 	for _, q := range queues {
@@ -112,6 +116,19 @@ func (q *Queue) rank() int {
 }
 
 type byTurn []*Queue
+
+// holdBehind makes q's rivals wait while it waits for room for its cost. A bucket
+// would otherwise go to whichever job is cheapest, for as long as there is one.
+func (h *byTurn) holdBehind(q *Queue) {
+	for _, rival := range *h {
+		if (q.Refusal.Shared || rival.Gates == q.Gates) && (q.Job(0).Urgent || !rival.Job(0).Urgent) {
+			if rival.Start = max(rival.Start, q.Next); len(rival.replay) == 0 {
+				rival.Next = max(rival.Next, rival.Start)
+			}
+		}
+	}
+	heap.Init(h)
+}
 
 func (h byTurn) Len() int      { return len(h) }
 func (h byTurn) Swap(i, j int) { h[i], h[j] = h[j], h[i] }

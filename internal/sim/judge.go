@@ -70,7 +70,7 @@ func (s *Stack) Judge(within time.Duration) Findings {
 		r, calls := s.record(j), s.API.CallsFor(j.ID)
 		s.judgeEnding(f, j, r, calls, letters[j.ID])
 		s.judgeAttempts(f, j, r, calls)
-		s.judgeRepeats(f, j, calls)
+		s.judgeRepeats(f, j, r, calls)
 	}
 	s.judgeConduct(f)
 	return f
@@ -157,7 +157,9 @@ func (s *Stack) judgeAttempts(f Findings, j *submission, r *ledger.Record, calls
 	var deserved bool
 	switch r.Error.Code {
 	case "expired":
-		deserved = !j.ExpiresAt.IsZero()
+		// It may die early if it could not have gone in time anyway.
+		early := j.ExpiresAt.Sub(r.Finished.Time()) > s.apiOf(j.API).Margin
+		deserved = !j.ExpiresAt.IsZero() && (!early || r.FirstFailure != 0 || !j.NotBefore.Before(j.ExpiresAt))
 	case "rejected", "too_many_redirects":
 		deserved = slices.ContainsFunc(calls, func(c Call) bool { return c.Status >= 300 && c.Status < 500 && !c.free() })
 	case "attempts_exhausted":
@@ -183,7 +185,7 @@ func (s *Stack) troubled() bool {
 	return struck > 0
 }
 
-func (s *Stack) judgeRepeats(f Findings, j *submission, calls []Call) {
+func (s *Stack) judgeRepeats(f Findings, j *submission, r *ledger.Record, calls []Call) {
 	api := s.apiOf(j.API)
 	for i := 1; i < len(calls) && j.redrives == 0; i++ {
 		before, c := calls[i-1], calls[i]
@@ -192,7 +194,7 @@ func (s *Stack) judgeRepeats(f Findings, j *submission, calls []Call) {
 			f.add(DoneIsDone, "%s was repeated with another idempotency key", j.ID)
 		case api.DeadOnUnknown && (before.Unanswered || before.succeeded()):
 			f.add(DoneIsDone, "%s was repeated at %s, though on_unknown is dead", j.ID, clock(c.At))
-		case before.succeeded() && !before.Unanswered && !s.troubled():
+		case before.succeeded() && !before.Unanswered && (!s.troubled() || r.FirstUnknown == 0):
 			f.add(DoneIsDone, "%s was repeated at %s after it had succeeded", j.ID, clock(c.At))
 		case c.At.Before(before.End) && !before.Unanswered:
 			f.add(DoneIsDone, "%s was called twice at once at %s", j.ID, clock(c.At))

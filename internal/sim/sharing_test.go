@@ -1,0 +1,124 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/job"
+)
+
+// resident runs the engine as the command does, in the consumers' place.
+func (r rig) resident(parallel int) (stop func()) {
+	r.consumer.Stop()
+	o := r.options(r.World.Steady("resident"), r.Config())
+	o.Host, o.Parallel, o.Stranded, o.FunctionTimeout = engine.InProcess, parallel, nil, 0
+	e, err := engine.New(o)
+	r.must(err)
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		e.Run(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+func weighing(size int, jobs []job.Job) []job.Job {
+	for i := range jobs {
+		jobs[i].Body, jobs[i].Kind = []byte(strings.Repeat("x", size)), job.TextBody
+	}
+	return jobs
+}
+
+func TestMoreKeysThanOpenCallsShareALimit(t *testing.T) {
+	simulate(t, Setup{YAML: books("limits: [{rate: 5/s, scope: api}]"), NoSchedule: true}, func(r rig) {
+		defer r.resident(4)()
+		for k := range 10 {
+			r.submit(Jobs(fmt.Sprint("k", k), fmt.Sprint("k", k), 10)...)
+		}
+		time.Sleep(time.Minute)
+		equal(r, "calls", len(r.API.Calls()), 100)
+	})
+}
+
+func TestOneKeysLargeJobsLeaveRoomForAnothers(t *testing.T) {
+	simulate(t, Setup{YAML: books("limits: [1000/minute], concurrency: 1, timeout: 40s"), NoSchedule: true}, func(r rig) {
+		r.API.Answer(func(*Call) Answer { return Answer{Latency: 20 * time.Second} })
+		defer r.resident(0)()
+		for _, j := range weighing(280<<10, Jobs("a", "a", 250)) {
+			r.submit(j)
+		}
+		time.Sleep(5 * time.Second)
+		sent := time.Since(r.began)
+		r.submit(Jobs("b", "b", 1)...)
+		time.Sleep(5 * time.Second)
+		between(r, "the other key's wait", r.called("b-0")-sent, 0, 5*time.Second)
+	})
+}
+
+func TestCheapJobsDoNotStarveACostlyOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		scope  string
+		costly []job.Job
+	}{
+		"urgent":      {"key", urgent(Jobs("a", "costly", 1))},
+		"another key": {"api", Jobs("b", "costly", 1)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, Setup{YAML: books("limits: [{rate: 1000/minute, counts: tokens, algorithm: token-bucket, scope: " + c.scope + "}]")}, func(r rig) {
+				r.submit(costing(50, Jobs("a", "cheap", 600))...) // half an hour's worth
+				time.Sleep(3 * time.Minute)
+				r.submit(costing(200, c.costly)...)
+				r.judge(time.Hour)
+				// The turns already booked go first, up to the horizon.
+				between(r, "the costly job's call", r.called("costly-0"), 3*time.Minute, 7*time.Minute)
+			})
+		})
+	}
+}
+
+const pathsPause = "limits: [10/minute], replies: {rules: [{status: 429, outcome: throttled, scope: endpoint}]}"
+
+func TestJobsOnManyPathsWaitInOneLine(t *testing.T) {
+	simulate(t, Setup{YAML: books(pathsPause)}, func(r rig) {
+		r.submit(Jobs("", "job", 300)...)
+		r.judge(time.Hour)
+		between(r, "receives a job", float64(r.Jobs.Stats().Received)/300, 1, 2.2)
+		between(r, "the last job's call", r.called("job-299"), 27*time.Minute, 31*time.Minute)
+	})
+}
+
+func TestAPausedPathHoldsUpNoOther(t *testing.T) {
+	simulate(t, Setup{YAML: books(pathsPause)}, func(r rig) {
+		r.answerFirst(1, tooMany("3600"))
+		r.submit(Jobs("", "paused", 1)...)
+		time.Sleep(time.Second)
+		r.submit(Jobs("", "other", 30)...)
+		time.Sleep(10 * time.Minute)
+		equal(r, "calls during the pause", len(r.API.Calls()), 31)
+		r.judge(time.Hour)
+		calls := r.API.CallsFor("paused-0")
+		equal(r, "its last status", calls[len(calls)-1].Status, http.StatusOK)
+		between(r, "its wait", calls[len(calls)-1].At.Sub(calls[0].At), time.Hour, 62*time.Minute)
+	})
+}
+
+func TestThePumpReadsLittleOfLinesThatCannotGo(t *testing.T) {
+	simulate(t, Setup{YAML: books("limits: [{rate: 1/hour, scope: api}]"), NoSchedule: true}, func(r rig) {
+		for k := range 10 {
+			r.submit(weighing(60<<10, Jobs(fmt.Sprint(k), fmt.Sprint("k", k), 17))...)
+		}
+		time.Sleep(time.Minute)
+		before := r.Table.Usage().Total().ReadUnits
+		r.must(r.Pump())
+		between(r, "KB read of each line", (r.Table.Usage().Total().ReadUnits-before)*4/10, 60, 150)
+	})
+}
