@@ -82,3 +82,12 @@ func TestADeadLetterKeepsItsFormat(t *testing.T) {
 		t.Errorf("written as %+v, %v", dlq.sent, err)
 	}
 }
+
+func TestThePermitsShareKeepsItsFormat(t *testing.T) {
+	if got, err := readShare(sample(t, "share-1.json")); err != nil || got.Next != someInstant {
+		t.Errorf("read as %+v, %v", got, err)
+	}
+	if _, err := readShare([]byte(`{"v":2}`)); err == nil {
+		t.Error("a later format was read")
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -26,6 +27,14 @@ const (
 type shareNote struct {
 	Format int          `json:"v"`
 	Next   gate.Instant `json:"next"`
+}
+
+// readShare reads a note. Without one, it is a permit's turn.
+func readShare(note []byte) (share shareNote, err error) {
+	if note != nil && (json.Unmarshal(note, &share) != nil || share.Format != permitFormat) {
+		err = errors.New("the permits' share of a line is damaged, or from a later release")
+	}
+	return share, err
 }
 
 // jobsAhead reports whether jobs wait in a line, or in the urgent one beside it.
@@ -63,8 +72,10 @@ func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *keeper.Ask) (*
 	if err != nil {
 		return nil, nil, err
 	}
-	var share shareNote
-	_ = json.Unmarshal(old, &share) // without one, it is a permit's turn
+	share, err := readShare(old)
+	if err != nil {
+		return nil, nil, err
+	}
 	ahead := &keeper.Refusal{Cause: keeper.LimitFull, Reason: "the jobs that are queued ahead", Until: share.Next}
 	if share.Next > e.now() {
 		return nil, ahead, nil

@@ -26,17 +26,29 @@ type view struct {
 	control *control.Control
 	state   *gate.State
 	seen    gate.Instant
+	guessed bool
 }
 
 // view returns the last view of lv, or else a guess: unused, on our own terms.
 func (k *Keeper) view(lv level) *view {
 	k.mu.Lock()
+	defer k.mu.Unlock()
 	v := k.views[lv.name]
-	k.mu.Unlock()
-	if v != nil {
-		return v
+	// A guess is kept, since the API's gate may never be used, but not past its terms.
+	if v == nil || (v.guessed && !v.control.Terms.Equal(lv.terms)) {
+		v = lv.unused(0)
+		v.guessed = true
+		k.keep(lv, v)
 	}
-	return lv.unused(0)
+	return v
+}
+
+// keep stores a view. The caller holds the mutex.
+func (k *Keeper) keep(lv level, v *view) {
+	if _, known := k.views[lv.name]; !known && len(k.views) >= maxViews {
+		clear(k.views)
+	}
+	k.views[lv.name] = v
 }
 
 func (lv level) unused(seen gate.Instant) *view {
@@ -59,10 +71,7 @@ func (k *Keeper) see(lv level, text string, state *gate.State, now gate.Instant)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if _, known := k.views[lv.name]; !known && len(k.views) >= maxViews {
-		clear(k.views)
-	}
-	k.views[lv.name] = v
+	k.keep(lv, v)
 	return v, nil
 }
 

@@ -138,6 +138,7 @@ func (s *Shelf) Delete(ctx context.Context, key shelf.Key, rev int64) (bool, err
 // Add implements [shelf.Shelf].
 func (s *Shelf) Add(ctx context.Context, key shelf.Key, n int64) error {
 	u := table.Update{Once: true}
+	u.Set(u.Path(table.Format), table.N(format))
 	u.Add(u.Path(attrRev), n)
 	_, _, err := s.table.Update(ctx, keyOf(key), &u)
 	return err
