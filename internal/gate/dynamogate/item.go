@@ -25,6 +25,7 @@ const (
 	// Within a meter, any other name is a mark, named for its bucket's expiry.
 	attrSpent    = "S"
 	attrFull     = "T"
+	attrCharged  = "W" // when a bucket was last charged
 	creditPrefix = "C" // then the mark's name
 )
 
@@ -36,6 +37,7 @@ type item struct {
 	birth int64
 	// entries lists each meter's marks and credits, to know which can go.
 	entries map[gate.MeterID][]entry
+	charged map[gate.MeterID]gate.Instant
 	seen    gate.Instant
 }
 
@@ -82,7 +84,7 @@ func decode(raw table.Item, now gate.Instant) (*item, error) {
 	if err := table.CheckFormat(raw, format); err != nil {
 		return nil, err
 	}
-	it := &item{birth: table.Int(raw[attrBirth]), entries: map[gate.MeterID][]entry{}, seen: now}
+	it := &item{birth: table.Int(raw[attrBirth]), entries: map[gate.MeterID][]entry{}, charged: map[gate.MeterID]gate.Instant{}, seen: now}
 	it.state = gate.State{
 		Control: table.Text(raw[attrControl]),
 		Latency: time.Duration(table.Int(raw[attrLatency])) * time.Microsecond,
@@ -100,6 +102,7 @@ func decode(raw table.Item, now gate.Instant) (*item, error) {
 			id, _ := strconv.ParseUint(digits, 36, 32)
 			meter, entries := decodeMeter(gate.MeterID(id), table.Map(value))
 			it.state.Meters, it.entries[meter.ID] = append(it.state.Meters, meter), entries
+			it.charged[meter.ID] = gate.Instant(table.Int(table.Map(value)[attrCharged]))
 		}
 	}
 	slices.SortFunc(it.state.Meters, func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) })
@@ -113,7 +116,7 @@ func decodeMeter(id gate.MeterID, raw table.Item) (gate.Meter, []entry) {
 	m := gate.Meter{ID: id, Spent: table.Int(raw[attrSpent]), Full: gate.Instant(table.Int(raw[attrFull]))}
 	var marks, credits []entry
 	for name, value := range raw {
-		if name == attrSpent || name == attrFull {
+		if name == attrSpent || name == attrFull || name == attrCharged {
 			continue
 		}
 		e := entry{name: name, until: markExpiry(name), value: table.Int(value)}

@@ -47,3 +47,27 @@ func TestConformsOnMinidyn(t *testing.T) {
 	// minidyn ignores the removal of a top-level attribute, which only Replace asks for.
 	gatetest.Run(t, func(*testing.T) gate.Store { return New(client, "sluice") }, "ReplaceStoresAState")
 }
+
+func TestARefundThatIsHeldUpDoesNotFreeALaterGrantsSlot(t *testing.T) {
+	world, model := newModel(t)
+	slow, other := New(model.Client(world.Steady("slow")), "sluice"), New(model.Client(world.Steady("other")), "sluice")
+	limits, err := gate.Prepare(gate.Limit{Amount: 1, Period: 2 * time.Second, Algorithm: gate.LeakyBucket})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r, start := gate.Request{Limits: limits, Cost: 1}, gate.At(time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC))
+	take := func(s *Store, after time.Duration, want gate.Verdict) {
+		t.Helper()
+		if d, err := s.Take(t.Context(), "key", r, start.Add(after)); err != nil || d.Verdict != want {
+			t.Fatalf("after %s: got %+v, %v; want verdict %d", after, d, err, want)
+		}
+	}
+	take(slow, 0, gate.Granted)
+	take(other, 2*time.Second, gate.Granted)
+	// The slow worker read its clock at once, but its write arrives only now.
+	if err := slow.Settle(t.Context(), "key", gate.Settlement{Grant: r, At: start, Unsent: true}, start); err != nil {
+		t.Fatal(err)
+	}
+	take(slow, 2*time.Second, gate.Full)
+	take(slow, 4*time.Second, gate.Granted)
+}

@@ -143,6 +143,9 @@ func (w *write) charge(l *gate.Limit, r *gate.Request, cost int64, after *gate.S
 		w.Require(w.Path(meter, attrFull), ">", table.N(w.now))
 		w.Add(w.Path(meter, attrFull), l.Refill(cost).Microseconds())
 	}
+	if l.Algorithm.Refills() {
+		w.Set(w.Path(meter, attrCharged), table.N(w.now))
+	}
 	w.Add(spent, cost)
 }
 
@@ -172,11 +175,25 @@ func (w *write) credit(s *gate.Settlement, i int) {
 	meter := meterName(l.Meter)
 	if l.Algorithm.Refills() {
 		if w.from.hasMeter(l.Meter) {
-			w.Add(w.Path(meter, attrFull), -s.Rewind(i, w.now).Microseconds())
+			w.rewind(s, i)
 		}
 	} else if mark := markName(l.Expiry(s.At.Add(s.Grant.Lead), s.Grant.Margin)); w.from.hasMark(l.Meter, mark) {
 		w.Add(w.Path(meter, creditPrefix+mark), -s.Correction(i))
 	}
+}
+
+// rewind credits a bucket. An unsent grant is worth less as time passes, and this
+// write may be held up, so its worth is reckoned as of the bucket's last charge.
+func (w *write) rewind(s *gate.Settlement, i int) {
+	id := s.Grant.Limits[i].Meter
+	meter, charged := meterName(id), w.from.charged[id]
+	now := max(w.now, charged)
+	if s.Unsent && charged == 0 {
+		w.RequireMissing(w.Path(meter, attrCharged))
+	} else if s.Unsent {
+		w.Require(w.Path(meter, attrCharged), "<=", table.N(now))
+	}
+	w.Add(w.Path(meter, attrFull), -s.Rewind(i, now).Microseconds())
 }
 
 func (w *write) lease(r *gate.Request) {
