@@ -60,10 +60,7 @@ func (c *Config) whichAPI() string {
 }
 
 func (a *API) admitKey(j *job.Job) error {
-	if a.KeyHeader != "" {
-		if j.Key == "" {
-			return refuse("key", "is required, because %s sends it in the header %s", a.Name, a.KeyHeader)
-		}
+	if a.KeyHeader != "" && j.Key != "" {
 		// A server trims a header, and would see one tenant where Sluice counts two.
 		if strings.TrimSpace(j.Key) != j.Key || job.CheckHeader("Key", j.Key) != nil {
 			return refuse("key", "goes in the header %s, so it cannot start or end with a space or hold a control character", a.KeyHeader)
@@ -152,7 +149,7 @@ func (a *API) admitCosts(j *job.Job) error {
 			continue
 		}
 		amount, declared := j.Cost[l.Counts]
-		if _, estimated := a.estimates[l.Counts]; !declared && !estimated {
+		if _, estimated := a.estimates[l.Counts]; !declared && !estimated && !costsOne(l.Counts, j) {
 			return refuse("cost", "the limit %s needs %s", l, missingCost(l.Counts, j))
 		}
 		switch quota := l.Quota(j.Urgent); {
@@ -164,6 +161,10 @@ func (a *API) admitCosts(j *job.Job) error {
 	}
 	return nil
 }
+
+// costsOne reports whether the job states no cost at all where a plain one is
+// counted. It then weighs as one call. No such guess would do for a named cost.
+func costsOne(name string, j *job.Job) bool { return name == "cost" && len(j.Cost) == 0 }
 
 func missingCost(name string, j *job.Job) string {
 	need := fmt.Sprintf(`"cost": {%q: N}`, name)

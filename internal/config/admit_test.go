@@ -40,7 +40,7 @@ func TestAdmit(t *testing.T) {
 		{job.Job{API: "plain", Path: "/", Headers: header("x-signature")}, "headers.x-signature: a job cannot set"},
 		{job.Job{API: "plain", Path: "/?v=2"}, "query.v: is set by the API's url"},
 		{job.Job{API: "plain", Path: "/?access_token=x"}, "path: a job cannot set the parameter access_token"},
-		{job.Job{API: "tenant"}, "key: is required"},
+		{job.Job{API: "tenant"}, ""},
 		{job.Job{API: "tenant", Key: "a b/c"}, ""},
 		{job.Job{API: "tenant", Key: "a "}, "key: goes in the header X-Tenant"},
 		{job.Job{API: "tenant", Key: "a\nb"}, "key: goes in the header X-Tenant"},
@@ -52,7 +52,8 @@ func TestAdmit(t *testing.T) {
 		{job.Job{API: "keyed", Key: "a", Path: "/?a=1&api%5Fkey=x"}, "path: a job cannot set the parameter api_key"},
 		{job.Job{API: "keyed", Key: "a", Query: []job.Param{{Name: "API_KEY[]"}}}, "query.API_KEY[]: a job cannot set"},
 		{job.Job{API: "costly", Path: "/chat"}, ""},
-		{job.Job{API: "costly", Path: "/bulk"}, `cost: the limit 5 cost/second on /bulk needs "cost": N in the job`},
+		{job.Job{API: "costly", Path: "/bulk"}, ""},
+		{job.Job{API: "costly", Path: "/bulk", Cost: map[string]int64{"points": 2}}, `cost: the limit 5 cost/second on /bulk needs "cost": N`},
 		{chat("", "tokens", 90, false), ""},
 		{chat("", "tokens", 91, false), "cost: 91 is more than the 90 that the limit"},
 		{chat("", "tokens", 100, true), ""},
@@ -89,6 +90,7 @@ func TestCosts(t *testing.T) {
 		want   costs
 	}{
 		{"preset: xero", job.Job{Cost: costs{"cost": 5}}, nil},
+		{"limits: [{rate: 9/s, counts: cost}]", job.Job{}, costs{"cost": 1}},
 		{"preset: openai", post(`{"max_tokens":50}`), costs{"tokens": 5 + 50}},
 		{"preset: openai", post(`{"max_tokens":-5}`), costs{"tokens": 5 + 1000}},
 		{"preset: openai", post(`{"max_tokens":1e30}`), costs{"tokens": 30000}},

@@ -111,6 +111,9 @@ func (a *API) Costs(j *job.Job) map[string]int64 {
 		}
 		_, declared := j.Cost[l.Counts]
 		e, estimated := a.estimates[l.Counts]
+		if !estimated && costsOne(l.Counts, j) {
+			costs[l.Counts] = 1
+		}
 		if declared || !estimated || !Covers(l.Match, methodOf(j), j.Path) {
 			continue
 		}

@@ -123,7 +123,7 @@ func TestEachMistakeGetsOneMessageAtItsLine(t *testing.T) {
 		{top("routes:\n  - path: /x\n    notify: t"), `unknown target "t"`},
 		{top("routes:\n  - id: x\n    path: /x/../y"), "routes[0].path: must stay under"},
 		{top("routes:\n  - path: /x\n    headers:\n      Host: x"), "routes[0].headers.Host: "},
-		{withAPI("preset: xero") + "routes:\n  - path: /x\n", "routes[0].key: is required"},
+		{withAPI("preset: xero", `auth: {bearer: "${ssm:/tokens/{key}}"}`) + "routes:\n  - path: /x\n", "routes[0].key: the job needs a key"},
 	} {
 		before, _, _ := strings.Cut(strings.TrimSuffix(c.yaml, "\n"), "# here")
 		line := strings.Count(before, "\n") + 1
