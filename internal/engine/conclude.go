@@ -54,7 +54,7 @@ func (e *Engine) conclude(t *task) {
 	r := t.record
 	err := e.tell(t.work, r, t.message.Body)
 	if e.o.Events.Finished != nil {
-		defer e.o.Events.Finished(r.Result())
+		e.o.Events.Finished(r.Result()) // before the task ends, after which Run may return
 	}
 	if err != nil {
 		e.o.Log.Warn("could not announce a finished job, and will try again", "id", r.ID, "api", r.API, "error", err)
