@@ -3,11 +3,15 @@ package engine
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/line"
 )
+
+// itsTurn is what a job waits for when no limit or pause holds it up.
+const itsTurn = "its turn"
 
 // Find returns a job's record. Its API may be left out if there is only one.
 func (e *Engine) Find(ctx context.Context, ref job.Ref) (*ledger.Record, error) {
@@ -48,22 +52,14 @@ func (e *Engine) waitOf(ctx context.Context, r *ledger.Record) (*job.Waiting, er
 	case api == nil:
 		return nil, nil
 	}
-	a, held, err := e.askFor(ctx, api, r.Key)
+	wait, err := e.Estimate(ctx, r.Line(), 1)
 	if err != nil {
 		return nil, err
 	}
-	if held != nil {
-		return &job.Waiting{Reason: held.Reason}, nil
+	if wait.Reason == itsTurn {
+		wait.Until = time.Time{} // the jobs ahead of it were not counted
 	}
-	a.Urgent, a.Endpoint = r.Urgent, r.Endpoint
-	forecast, err := e.keeper.Forecast(ctx, a, forecastMaxAge, nil)
-	if err != nil {
-		return nil, err
-	}
-	if at, no := forecast.Earliest(a, now); no != nil {
-		return &job.Waiting{Reason: no.Reason, Until: at.Time()}, nil
-	}
-	return &job.Waiting{Reason: "its turn"}, nil
+	return &wait, nil
 }
 
 // Estimate says when the last of n more jobs in a line could start, and what
@@ -87,7 +83,7 @@ func (e *Engine) Estimate(ctx context.Context, id line.ID, n int) (job.Waiting, 
 	}
 	at, no := line.Estimate(forecast, a, n, forecast.Pace(a), e.now())
 	if no == nil {
-		return job.Waiting{Reason: "its turn", Until: at.Time()}, nil
+		return job.Waiting{Reason: itsTurn, Until: at.Time()}, nil
 	}
 	return job.Waiting{Reason: no.Reason, Until: at.Time()}, nil
 }
