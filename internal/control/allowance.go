@@ -26,9 +26,10 @@ type Allowance struct {
 // A Position is where one grant left one limit.
 type Position struct {
 	// Spent is the meter just after the grant, and Left what the limit had left.
-	Spent, Left int64
+	Spent int64 `json:"Spent"`
+	Left  int64 `json:"Left"`
 	// Doubt is what calls then in flight may add that the provider had not counted.
-	Doubt int64
+	Doubt int64 `json:"Doubt"`
 }
 
 // Allowance returns the live allowance on a meter, if there is one.

@@ -1,26 +1,16 @@
 package control
 
 import (
-	"os"
 	"reflect"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/testkit/formattest"
 )
 
-func readSample(t *testing.T, name string) string {
-	t.Helper()
-	text, err := os.ReadFile("testdata/" + name)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return strings.TrimSpace(string(text))
-}
-
 func TestAControlKeepsItsFormat(t *testing.T) {
-	sample := readSample(t, "control-1.json")
+	sample := string(formattest.Sample(t, "control-1.json"))
 	pacific, _ := time.LoadLocation("America/Los_Angeles")
 	want := Control{
 		Format: 1, Stamp: 1, Pauses: []Pause{{"images", 2}}, Throttles: 3, Allowances: []Allowance{{Meter: 4, Ceiling: 5, Until: 6, Spent: 7}},
@@ -38,17 +28,15 @@ func TestAControlKeepsItsFormat(t *testing.T) {
 	if got, err := Decode(sample); err != nil || !reflect.DeepEqual(*got, want) {
 		t.Errorf("read as %+v, %v", got, err)
 	}
-	streak := Control{Waits: []WaitStreak{{Endpoint: "images", Short: 2, Long: 3}}}
-	if got := streak.Encode(); got != `{"v":1,"t":{},"w":[{"e":"images","s":2,"l":3}]}` {
-		t.Errorf("a streak of waits is written as %s", got)
-	}
+	streaks := Control{Waits: []WaitStreak{{Endpoint: "images", Short: 2, Long: 3}}, Breaker: Breaker{Latest: "job"}}
+	formattest.Written(t, "control-1-streaks.json", []byte(streaks.Encode()))
 	if _, err := Decode(`{"v":2}`); err == nil {
 		t.Error("a later format was read")
 	}
 }
 
 func TestAControlsOptionalFieldsKeepTheirFormat(t *testing.T) {
-	sample := readSample(t, "control-1-optional.json")
+	sample := string(formattest.Sample(t, "control-1-optional.json"))
 	want := Control{
 		Format:  1,
 		Terms:   terms(t, perMinute(60)),
@@ -71,7 +59,7 @@ func TestAControlsOptionalFieldsKeepTheirFormat(t *testing.T) {
 }
 
 func TestAMemoKeepsItsFormat(t *testing.T) {
-	sample := readSample(t, "memo-1.json")
+	sample := string(formattest.Sample(t, "memo-1.json"))
 	want := Memo{
 		Format: 1, Terms: terms(t, perMinute(600)), Stamp: 2, Others: terms(t, gate.Limit{Amount: 900, Period: time.Hour}),
 		Keys: terms(t, perMinute(30)), Untallied: &Untallied{Before: 1, Had: terms(t, perMinute(60))},
@@ -85,4 +73,13 @@ func TestAMemoKeepsItsFormat(t *testing.T) {
 	if _, err := DecodeMemo(`{"v":2}`); err == nil {
 		t.Error("a later format was read")
 	}
+}
+
+func TestEveryStoredFieldIsPinned(t *testing.T) {
+	formattest.Pinned[Control](t, "control-1.json", "control-1-optional.json", "control-1-streaks.json")
+	formattest.Pinned[Memo](t, "memo-1.json")
+	type withTerms struct {
+		Terms storedTerms `json:"t"`
+	}
+	formattest.Pinned[withTerms](t, "control-1.json")
 }

@@ -117,10 +117,41 @@ func TestWhatIsSaidToBeDurableIsInTheFile(t *testing.T) {
 	}
 }
 
-func TestFormat1Opens(t *testing.T) {
+func sampleFile() []byte {
 	file := must(os.Open("testdata/format-1.db.gz"))
 	defer file.Close()
-	holdsSample(t, must(io.ReadAll(must(gzip.NewReader(file)))))
+	return must(io.ReadAll(must(gzip.NewReader(file))))
+}
+
+func TestFormat1Opens(t *testing.T) {
+	holdsSample(t, sampleFile())
+}
+
+// contents returns every value in the store, by its bucket and key.
+func contents(t *testing.T, s *Store) map[string]string {
+	values := map[string]string{}
+	check(t, s.read(func(tx *bbolt.Tx) error {
+		return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
+			for key, value := range walk(bucket, nil) {
+				values[string(name)+" "+string(key)] = string(value)
+			}
+			return nil
+		})
+	}))
+	return values
+}
+
+func TestFormat1IsStillWritten(t *testing.T) {
+	dir := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(dir, fileName), sampleFile(), 0o600))
+	want := contents(t, open(t, dir))
+
+	s := open(t, t.TempDir())
+	fill(t, s)
+	got := contents(t, s)
+	if len(want) == 0 || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }
 
 func TestALaterFormatIsRefused(t *testing.T) {

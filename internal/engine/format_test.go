@@ -6,29 +6,22 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
-	"os"
 	"reflect"
 	"testing"
 
+	"github.com/sluice/sluice/internal/control"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/keeper"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/testkit/formattest"
 )
 
 const someInstant = gate.Instant(1_800_000_000_000_000)
 
-func sample(t *testing.T, name string) []byte {
-	t.Helper()
-	text, err := os.ReadFile("testdata/" + name)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return bytes.TrimSpace(text)
-}
-
 func TestAnEnvelopeKeepsItsFormat(t *testing.T) {
-	text, want := sample(t, "envelope-1.json"), envelope{
+	text, want := formattest.Sample(t, "envelope-1.json"), envelope{
 		Format: 1, Accepted: someInstant, Digest: "abc", Again: true, Turn: true, Trace: "00-trace",
 		Body: &storedBody{Blob: "jobs/1", Kind: job.JSONBody, Costs: map[string]int64{"tokens": 9}},
 		Job:  job.Job{API: "books", Key: "a", ID: "invoice-42", Method: "POST", Path: "/invoices"},
@@ -65,8 +58,8 @@ func (o *outbox) Send(_ context.Context, messages []queue.Outgoing) error {
 }
 
 func TestADeadLetterKeepsItsFormat(t *testing.T) {
-	m := queue.Message{Body: sample(t, "envelope-1.json")}
-	if err := json.Unmarshal(sample(t, "letter-1.json"), &m.Attributes); err != nil {
+	m := queue.Message{Body: formattest.Sample(t, "envelope-1.json")}
+	if err := json.Unmarshal(formattest.Sample(t, "letter-1.json"), &m.Attributes); err != nil {
 		t.Fatal(err)
 	}
 	want := Letter{
@@ -84,10 +77,41 @@ func TestADeadLetterKeepsItsFormat(t *testing.T) {
 }
 
 func TestThePermitsShareKeepsItsFormat(t *testing.T) {
-	if got, err := readShare(sample(t, "share-1.json")); err != nil || got.Next != someInstant {
+	if got, err := readShare(formattest.Sample(t, "share-1.json")); err != nil || got.Next != someInstant {
 		t.Errorf("read as %+v, %v", got, err)
 	}
+	text, _ := json.Marshal(shareNote{Format: permitFormat, Next: someInstant})
+	formattest.Written(t, "share-1.json", text)
 	if _, err := readShare([]byte(`{"v":2}`)); err == nil {
 		t.Error("a later format was read")
 	}
+}
+
+func TestAPermitKeepsItsFormat(t *testing.T) {
+	none := []gate.Limit{}
+	issued := permitNote{Format: 1, API: "books", Permit: &keeper.Permit{
+		Ask: keeper.Ask{
+			Own: control.Terms{Limits: none, Concurrency: 1}, Shared: control.Terms{Limits: none, Concurrency: 2}, Changed: 3,
+			Key: "a", Method: "POST", Path: "/invoices", Costs: map[string]int64{"tokens": 4}, Urgent: true,
+			Endpoint: "images", Caller: "caller", Notice: 5, Hold: 6, Tracked: true,
+		},
+		Lease: "lease", Issued: 7, Expires: 8, Ends: 9, Lead: 10, Probe: true,
+		Grants: []keeper.Grant{{Shared: true, Control: "text", At: 11, Positions: []control.Position{{Spent: 12, Left: 13, Doubt: 14}}}},
+	}}
+	returned := permitNote{Format: 1, API: "books", ReturnedTo: "worker"}
+	for name, want := range map[string]permitNote{"permit-1.json": issued, "permit-1-returned.json": returned} {
+		text, _ := json.Marshal(want)
+		formattest.Written(t, name, text)
+		var got permitNote
+		err := json.Unmarshal(formattest.Sample(t, name), &got)
+		if err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s is read as %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestEveryStoredFieldIsPinned(t *testing.T) {
+	formattest.Pinned[envelope](t, "envelope-1.json")
+	formattest.Pinned[shareNote](t, "share-1.json")
+	formattest.Pinned[permitNote](t, "permit-1.json", "permit-1-returned.json")
 }

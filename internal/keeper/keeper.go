@@ -66,28 +66,31 @@ func (k *Keeper) now() gate.Instant { return gate.At(k.Now()) }
 
 func (k *Keeper) newLease() string { return k.Name + strconv.FormatInt(k.leases.Add(1), 36) }
 
-// An Ask describes one call.
+// An Ask describes one call. It is stored as a part of its [Permit].
 type Ask struct {
 	API *config.API `json:"-"`
 	// Own and Shared are the terms of the key and of the API, as configured or
 	// as overridden at Changed.
-	Own, Shared control.Terms
-	Changed     gate.Instant
+	Own     control.Terms `json:"Own"`
+	Shared  control.Terms `json:"Shared"`
+	Changed gate.Instant  `json:"Changed"`
 
-	Key          string
-	Method, Path string
-	Costs        map[string]int64
-	Urgent       bool
+	Key    string           `json:"Key"`
+	Method string           `json:"Method"`
+	Path   string           `json:"Path"`
+	Costs  map[string]int64 `json:"Costs"`
+	Urgent bool             `json:"Urgent"`
 	// Endpoint names the calls that one endpoint's pause covers; see [Endpoint].
-	Endpoint string
+	Endpoint string `json:"Endpoint"`
 	// Caller tells this job from others.
-	Caller string
+	Caller string `json:"Caller"`
 	// Notice is how long after the grant the call may start, beyond what the
 	// margin allows anyway. Hold is the longest that it can then take.
-	Notice, Hold time.Duration
+	Notice time.Duration `json:"Notice"`
+	Hold   time.Duration `json:"Hold"`
 	// Tracked asks for a lease even where no concurrency limit needs one, so that
 	// handing the permit back twice counts once.
-	Tracked bool
+	Tracked bool `json:"Tracked"`
 }
 
 // A level is one of the two gates that a call passes.

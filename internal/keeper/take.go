@@ -23,15 +23,17 @@ const (
 // A Permit allows one call, which must be written before Expires. Hand it to
 // [Keeper.Finish] or [Keeper.Refund]. It may be stored as JSON in between.
 type Permit struct {
-	Ask   Ask
-	Lease string
+	Ask   Ask    `json:"Ask"`
+	Lease string `json:"Lease"`
 	// Issued, Expires and Ends are on the clock of the worker that asked. At Ends
 	// the lease runs out.
-	Issued, Expires, Ends gate.Instant
-	Lead                  time.Duration
-	Grants                []Grant
+	Issued  gate.Instant  `json:"Issued"`
+	Expires gate.Instant  `json:"Expires"`
+	Ends    gate.Instant  `json:"Ends"`
+	Lead    time.Duration `json:"Lead"`
+	Grants  []Grant       `json:"Grants"`
 	// Probe says that the call tests an open breaker.
-	Probe bool
+	Probe bool `json:"Probe"`
 
 	saved []func(context.Context) error
 	// excused is the part of the permit's age that later permits will not meet.
@@ -40,10 +42,10 @@ type Permit struct {
 
 // A Grant is a permit's part in one gate.
 type Grant struct {
-	Shared    bool
-	Control   string
-	At        gate.Instant
-	Positions []control.Position
+	Shared    bool               `json:"Shared"`
+	Control   string             `json:"Control"`
+	At        gate.Instant       `json:"At"`
+	Positions []control.Position `json:"Positions"`
 	// InFlight counts the gate's leases just after the grant.
 	InFlight int `json:"-"`
 }

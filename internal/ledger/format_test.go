@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"bytes"
-	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -13,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/testkit/formattest"
 )
 
 func TestValuesKeepTheirFormats(t *testing.T) {
@@ -39,14 +38,12 @@ func TestValuesKeepTheirFormats(t *testing.T) {
 			Order: Order{Paused: true}, Keys: map[string]Order{"a": {Terms: &control.Terms{Limits: none, Concurrency: 1}}},
 			Shared: &control.Terms{Limits: none, Margin: 250 * time.Millisecond}, Changed: 7,
 		},
+		"orders-1-optional.json": &Orders{
+			Order: Order{Terms: &control.Terms{Limits: none, Concurrency: 2}}, Keys: map[string]Order{"a": {Paused: true}},
+		},
 	} {
-		sample, err := os.ReadFile("testdata/" + name)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := encode(want); !bytes.Equal(got, bytes.TrimSpace(sample)) {
-			t.Errorf("%s is written as %s", name, got)
-		}
+		formattest.Written(t, name, encode(want))
+		sample := formattest.Sample(t, name)
 		got := reflect.New(reflect.TypeOf(want).Elem()).Interface().(value)
 		if err := decode(shelf.Item{Rev: 1, Value: sample}, got); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s is read as %+v, %v", name, got, err)
@@ -55,6 +52,12 @@ func TestValuesKeepTheirFormats(t *testing.T) {
 			t.Errorf("a later format than %s was read", name)
 		}
 	}
+}
+
+func TestEveryStoredFieldIsPinned(t *testing.T) {
+	formattest.Pinned[Record](t, "record-1.json", "record-1-optional.json")
+	formattest.Pinned[Line](t, "line-1.json")
+	formattest.Pinned[Orders](t, "orders-1.json", "orders-1-optional.json")
 }
 
 func TestKeysKeepTheirFormats(t *testing.T) {
