@@ -26,7 +26,7 @@ test-install:
 # Checks a deployed stack with your AWS credentials; see docs/contributing.md.
 .PHONY: smoke
 smoke:
-	go run ./internal/smoke -stack '$(STACK)' -path '$(GET)' -api '$(API)' -key '$(KEY)'
+	go run ./internal/tools/smoke -stack '$(STACK)' -path '$(GET)' -api '$(API)' -key '$(KEY)'
 
 # Release
 
@@ -34,7 +34,7 @@ VERSION = $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 
 .PHONY: dist
 dist:
-	go run ./internal/dist -version '$(VERSION)'
+	go run ./internal/tools/dist -version '$(VERSION)'
 
 # Lint
 
@@ -82,12 +82,12 @@ bench-peers:
 	cd bench && go test -tags services -timeout 1h -run '^$$' -bench . ./...
 
 bench-sim:
-	go test ./internal/sim -timeout 2h -v -run Figures -figures
+	go test ./internal/testkit/sim -timeout 2h -v -run Figures -figures
 
 # A failure prints its seed, and the command that replays it.
 SEEDS = 5000
 soak:
-	go test ./internal/sim -timeout 0 -run RandomRuns -seeds $(SEEDS)
+	go test ./internal/testkit/sim -timeout 0 -run RandomRuns -seeds $(SEEDS)
 
 # `sam build` calls these. Each function gets the configuration, once it has passed its check.
 

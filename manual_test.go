@@ -9,7 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/cli"
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/rules"
+	"github.com/sluice/sluice/internal/inbound/rules"
 )
 
 // manual returns each page's text by its path.

@@ -8,7 +8,7 @@ package sluice
 import (
 	"embed"
 
-	"github.com/sluice/sluice/internal/kit"
+	"github.com/sluice/sluice/internal/cli/scaffold"
 )
 
 // Only a package at the module's root can embed the stack's files. It hands them
@@ -17,4 +17,4 @@ import (
 //go:embed LICENSE Makefile go.mod go.sum samconfig.toml template.yaml functions internal limiter
 var source embed.FS
 
-func init() { kit.Source = source }
+func init() { scaffold.Source = source }

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/rules"
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/inbound/rules"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 	"github.com/sluice/sluice/limiter"
 	"github.com/sluice/sluice/limiter/httplimit"
 	"github.com/sluice/sluice/limiter/redisstore"

@@ -15,7 +15,7 @@ import (
 	"github.com/throttled/throttled/v2"
 	goredisstore "github.com/throttled/throttled/v2/store/goredisstore.v9"
 
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 	"github.com/sluice/sluice/limiter"
 	"github.com/sluice/sluice/limiter/redisstore"
 )

@@ -18,8 +18,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/httpapi/apitest"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 type transport func(*http.Request) (*http.Response, error)

@@ -33,13 +33,13 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/cli/local"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/local"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/sqsqueue"
-	"github.com/sluice/sluice/internal/rig"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 const inAccount = ":us-east-1:123456789012:"

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/rig"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 const faultConfig = `

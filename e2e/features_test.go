@@ -19,13 +19,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/stack"
-	"github.com/sluice/sluice/internal/strictapi"
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/testkit/rig"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 )
 
 const roomyConfig = `

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/gate/dynamogate"
-	"github.com/sluice/sluice/internal/gate/gatetest"
-	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/testkit/gatetest"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 // This test is not parallel: it keeps moto, and so a core, busy.

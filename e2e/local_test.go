@@ -13,8 +13,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/sluice/sluice/internal/rig"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 // This follows docs/local.md, with moto and Lambda's emulator in place of Docker and SAM.

@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/rig"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 // Every test here also holds the functions' requests against their roles; see rig.Deploy.

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/rig"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 // BenchmarkColdStart times a new process from its first event, an empty batch, to

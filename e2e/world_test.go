@@ -13,9 +13,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/rig"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 // A world is a stack with its producer running, and the API that it calls.

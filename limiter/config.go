@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 )
 
 const (
@@ -90,7 +90,7 @@ func (c *Config) check() error {
 	case c.Store != nil && c.Name == "":
 		return errors.New("a limiter with a Store needs a Name, to keep its keys apart from others'")
 	}
-	return backend.CheckName(c.Name)
+	return gateclient.CheckName(c.Name)
 }
 
 // localShare is the configuration of the limiter that stands in for the store.

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 )
 
 const (
@@ -29,7 +29,7 @@ type Limiter struct {
 	onlyCalls bool         // no limit counts a named cost
 	plain     gate.Request // one call, with no lease
 	grace     time.Duration
-	client    *backend.Client
+	client    *gateclient.Client
 	lines     *lines
 
 	failOpen bool
@@ -65,7 +65,7 @@ func build(c Config) (*Limiter, error) {
 		l.plain.LeaseFor = cmp.Or(c.Lease, defaultLease)
 		l.grace = cmp.Or(c.Grace, defaultGrace)
 	}
-	l.client = backend.NewClient(backend.Options{
+	l.client = gateclient.NewClient(gateclient.Options{
 		Store: c.Store.gate(), MaxKeys: c.MaxKeys, Prefix: "lib:" + c.Name + ":",
 		Timeout: cmp.Or(c.StoreTimeout, defaultStoreTimeout), OnError: c.OnStoreError,
 	})
@@ -150,7 +150,7 @@ func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Req
 		p.Granted = true
 		return nil
 	case l.share == nil:
-		p.Refusal, p.RetryAfter = StoreDown, backend.ProbeEvery
+		p.Refusal, p.RetryAfter = StoreDown, gateclient.ProbeEvery
 		return err
 	}
 	local := l.share.plain
@@ -160,7 +160,7 @@ func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Req
 	local.DescribeAll = r.DescribeAll
 	for i := range local.Limits {
 		if local.CostOf(i) > local.Limits[i].Capacity() { // only the store can grant this much
-			p.Refusal, p.RetryAfter = StoreDown, backend.ProbeEvery
+			p.Refusal, p.RetryAfter = StoreDown, gateclient.ProbeEvery
 			return nil
 		}
 	}

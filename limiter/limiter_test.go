@@ -12,9 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
-	"github.com/sluice/sluice/internal/backend/backendtest"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
+	"github.com/sluice/sluice/internal/testkit/gateclienttest"
 	"github.com/sluice/sluice/limiter"
 )
 
@@ -27,11 +27,11 @@ func newLimiter(t *testing.T, c limiter.Config) *limiter.Limiter {
 	return l
 }
 
-func public(g gate.Store) *limiter.Store { return (*limiter.Store)(backend.NewStore(g, nil)) }
+func public(g gate.Store) *limiter.Store { return (*limiter.Store)(gateclient.NewStore(g, nil)) }
 
 // shared returns a configuration on a store that the test can break.
-func shared(rates ...string) (limiter.Config, *backendtest.Store) {
-	store := backendtest.New()
+func shared(rates ...string) (limiter.Config, *gateclienttest.Store) {
+	store := gateclienttest.New()
 	return limiter.Config{Name: "books", Store: public(store), Limits: limiter.MustParse(rates...)}, store
 }
 
@@ -192,7 +192,7 @@ func TestMistakenCosts(t *testing.T) {
 }
 
 func TestNewNamesTheMistake(t *testing.T) {
-	good, unfit := limiter.MustParse("1/second"), backendtest.New()
+	good, unfit := limiter.MustParse("1/second"), gateclienttest.New()
 	unfit.Unfit = errors.New("too long a log")
 	for want, c := range map[string]limiter.Config{
 		"set Limits or Concurrency": {},
@@ -203,7 +203,7 @@ func TestNewNamesTheMistake(t *testing.T) {
 		"Margin":                    {Limits: good, Margin: -1},
 		"too short":                 {Concurrency: 1, Lease: 30},
 		"at least 1 process":        {Limits: good, WhenDown: limiter.LocalShare(0)},
-		"needs a Name":              {Limits: good, Store: public(backendtest.New())},
+		"needs a Name":              {Limits: good, Store: public(gateclienttest.New())},
 		`the name "a:b"`:            {Limits: good, Name: "a:b"},
 		"the Store is empty":        {Limits: good, Name: "a", Store: new(limiter.Store)},
 		"too long a log":            {Limits: good, Name: "a", Store: public(unfit)},
@@ -339,11 +339,11 @@ func TestPauseIsSharedAndNeverShortened(t *testing.T) {
 func TestAPauseLastsItsTimeWhateverTheWorkersClocks(t *testing.T) {
 	for _, ahead := range []struct{ writer, reader time.Duration }{{-time.Hour, 0}, {-10 * time.Second, 0}, {time.Hour, 0}, {0, time.Hour}, {0, -time.Hour}} {
 		c, store := shared("100/minute")
-		backendtest.OnWrongClock(t, store, 0, ahead.writer, func(t *testing.T, store gate.Store) {
+		gateclienttest.OnWrongClock(t, store, 0, ahead.writer, func(t *testing.T, store gate.Store) {
 			c.Store = public(store)
 			must(t, newLimiter(t, c).Pause(t.Context(), "k", 30*time.Second))
 		})
-		backendtest.OnWrongClock(t, store, 29*time.Second, ahead.reader, func(t *testing.T, store gate.Store) {
+		gateclienttest.OnWrongClock(t, store, 29*time.Second, ahead.reader, func(t *testing.T, store gate.Store) {
 			c.Store = public(store)
 			l := newLimiter(t, c)
 			if p := expect(t, l, "k", limiter.Paused); p.RetryAfter != time.Second {
@@ -384,7 +384,7 @@ func TestWhenTheStoreIsDown(t *testing.T) {
 		for range c.want {
 			p, err := l.Allow(t.Context(), "k")
 			wantErr := name == "closed"
-			if !p.Degraded || errors.Is(err, limiter.ErrStoreDown) != wantErr || errors.Is(err, backendtest.ErrBroken) != wantErr {
+			if !p.Degraded || errors.Is(err, limiter.ErrStoreDown) != wantErr || errors.Is(err, gateclienttest.ErrBroken) != wantErr {
 				t.Errorf("%s: degraded %t, error %v", name, p.Degraded, err)
 			}
 			got = append(got, p.Granted)

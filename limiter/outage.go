@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 )
 
 // maxOutageWait is how long callers with no deadline wait for a store that is
@@ -71,5 +71,5 @@ func (o *outage) explain(p Permit, err error) (Permit, error) {
 }
 
 func storeDown() Permit {
-	return Permit{Refusal: StoreDown, Degraded: true, RetryAfter: backend.ProbeEvery}
+	return Permit{Refusal: StoreDown, Degraded: true, RetryAfter: gateclient.ProbeEvery}
 }

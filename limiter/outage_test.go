@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend/backendtest"
+	"github.com/sluice/sluice/internal/testkit/gateclienttest"
 	"github.com/sluice/sluice/limiter"
 )
 
@@ -74,7 +74,7 @@ func TestEveryWaiterThatGivesUpNamesTheOutage(t *testing.T) {
 					want = deadline
 				}
 				p, err := l.Wait(ctx, "k")
-				named := errors.Is(err, limiter.ErrStoreDown) && errors.Is(err, backendtest.ErrBroken)
+				named := errors.Is(err, limiter.ErrStoreDown) && errors.Is(err, gateclienttest.ErrBroken)
 				if !named || errors.Is(err, context.DeadlineExceeded) != (deadline > 0) || p.Refusal != limiter.StoreDown || time.Since(start) != want {
 					t.Errorf("deadline %s: %s and %v after %s", deadline, p.Refusal, err, time.Since(start))
 				}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/internal/reply"
 )
 
@@ -25,11 +25,11 @@ const (
 )
 
 // Replies says how to read one provider's replies. Get one from the package preset.
-type Replies backend.Replies
+type Replies gateclient.Replies
 
 // read gives the meaning of resp, whose body can still be read from its start.
 func (r *Replies) read(resp *http.Response) reply.Verdict {
-	rules := (*backend.Replies)(r).Rules()
+	rules := (*gateclient.Replies)(r).Rules()
 	seen := reply.Response{Status: resp.StatusCode, Header: resp.Header}
 	streams := resp.StatusCode == http.StatusSwitchingProtocols || strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream")
 	if resp.Body != nil && !streams && rules.BodyMayPause(seen) {

@@ -3,14 +3,14 @@ package limiter
 import (
 	"errors"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/internal/gate/tiergate"
 )
 
 // ErrStoreDown is wrapped, along with the cause, by each error that comes from a
 // [Store] that failed or did not answer in time.
-var ErrStoreDown = backend.ErrDown
+var ErrStoreDown = gateclient.ErrDown
 
 // A Store keeps limits where several processes can share them. Get one from the
 // packages redisstore and dynamostore, or from [Tiered]. Any number of limiters
@@ -18,7 +18,7 @@ var ErrStoreDown = backend.ErrDown
 //
 // A Store repeats a refusal from memory for up to a second, so a flood on one key
 // costs it about one request a second.
-type Store backend.Store
+type Store gateclient.Store
 
 // Tiered puts a fast store in front of a durable one: Valkey in front of DynamoDB.
 // The fast one decides. Long limits, such as a day's, are also drawn from the
@@ -26,17 +26,17 @@ type Store backend.Store
 //
 // Closing the result gives back what was drawn and not used, and closes both.
 func Tiered(fast, durable *Store) *Store {
-	front, back := (*backend.Store)(fast).Direct(), (*backend.Store)(durable).Direct()
+	front, back := (*gateclient.Store)(fast).Direct(), (*gateclient.Store)(durable).Direct()
 	if front == nil || back == nil {
 		return new(Store) // which New refuses
 	}
 	tiers := tiergate.New(front, back)
-	return (*Store)(backend.NewStore(tiers, func() error {
+	return (*Store)(gateclient.NewStore(tiers, func() error {
 		return errors.Join(tiers.Close(), fast.Close(), durable.Close())
 	}))
 }
 
 // Close closes the connections that the Store opened.
-func (s *Store) Close() error { return (*backend.Store)(s).Close() }
+func (s *Store) Close() error { return (*gateclient.Store)(s).Close() }
 
-func (s *Store) gate() gate.Store { return (*backend.Store)(s).Gate() }
+func (s *Store) gate() gate.Store { return (*gateclient.Store)(s).Gate() }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 )
 
 // lookAgain is the longest that a waiter goes without asking, so that it sees
@@ -106,14 +106,14 @@ func (l *Limiter) poll(ctx context.Context, key string, r *gate.Request, line *l
 			line.ahead.Store(nil)
 		case p.Refusal == StoreDown: // and so is this one's
 			line.ahead.Store(nil)
-			sleep = backend.RetryEvery
+			sleep = gateclient.RetryEvery
 		case outlasts(ctx, p.RetryAfter):
 			return p, outlasted(p.Refusal, p.RetryAfter)
 		default:
 			line.ahead.Store(&delay{p.Refusal, time.Now().Add(p.RetryAfter)})
 		}
 		if p.Degraded {
-			sleep = min(sleep, backend.ProbeEvery) // the store may be back, with more than the share
+			sleep = min(sleep, gateclient.ProbeEvery) // the store may be back, with more than the share
 		}
 		select {
 		case <-time.After(sleep):

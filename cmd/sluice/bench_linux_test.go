@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 )
 
 // BenchmarkRun times the command with its limits out of the way, beside 64 bare

@@ -18,7 +18,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 	"github.com/sluice/sluice/limiter/redisstore"
 )
 

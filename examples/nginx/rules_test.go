@@ -4,7 +4,7 @@ package nginx_test
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/rules"
+	"github.com/sluice/sluice/internal/inbound/rules"
 )
 
 func loadRules(t *testing.T) *rules.Service {

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/httpapi/apitest"
-	"github.com/sluice/sluice/internal/intake"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
+	"github.com/sluice/sluice/internal/stack/intake"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 // The margin covers an interpreter's first connection on a busy machine.

@@ -16,11 +16,11 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/httpapi/apitest"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/notify"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 // books has three pages of two contacts. One page is too large to announce, and

@@ -4,14 +4,14 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // A backlog counts a run's unfinished jobs by the limits that cover them.
 type backlog struct {
 	config *config.Config
-	groups map[line.ID]*jobGroup
+	groups map[schedule.ID]*jobGroup
 }
 
 // A jobGroup is all of a line's jobs, of which some are left.
@@ -21,13 +21,13 @@ type jobGroup struct {
 }
 
 func newBacklog(c *config.Config) *backlog {
-	return &backlog{config: c, groups: map[line.ID]*jobGroup{}}
+	return &backlog{config: c, groups: map[schedule.ID]*jobGroup{}}
 }
 
 // add counts a job that has been admitted, and returns its group.
 func (b *backlog) add(j *job.Job) *jobGroup {
 	api := b.config.APIs[j.API]
-	id := line.ID{API: j.API, Key: j.Key, Endpoint: keeper.Endpoint(api, j.Key, j.Method, j.Path)}
+	id := schedule.ID{API: j.API, Key: j.Key, Endpoint: permit.Endpoint(api, j.Key, j.Method, j.Path)}
 	g := b.groups[id]
 	if g == nil {
 		g = &jobGroup{Workload: engine.Workload{Tenant: engine.Tenant{API: j.API, Key: j.Key}, Endpoint: id.Endpoint, Method: j.Method, Path: j.Path}}

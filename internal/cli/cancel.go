@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/operator"
+	"github.com/sluice/sluice/internal/admin"
 )
 
 func cancelCommand() *cobra.Command {
@@ -29,7 +29,7 @@ that is in flight is not stopped; pause first, and none will start meanwhile.`,
 			return usageError(errors.New("give ids or --all, not both"))
 		case len(ids) > 0:
 			return c.cancelEach(ctx, scope, ids)
-		case all || scope != operator.Scope{}:
+		case all || scope != admin.Scope{}:
 			return c.cancelAll(ctx, scope)
 		}
 		return usageError(errors.New("say what to cancel: ids, an --api, a --key, or --all"))
@@ -39,27 +39,27 @@ that is in flight is not stopped; pause first, and none will start meanwhile.`,
 	return cmd
 }
 
-func (c *console) cancelEach(ctx context.Context, scope operator.Scope, ids []string) error {
+func (c *console) cancelEach(ctx context.Context, scope admin.Scope, ids []string) error {
 	var errs []error
 	for _, id := range ids {
-		result, err := c.Cancel(ctx, operator.Ref{Scope: scope, ID: id})
+		result, err := c.Cancel(ctx, admin.Ref{Scope: scope, ID: id})
 		if err == nil {
 			err = c.show(json.RawMessage(result.JSON()), func(s *sheet) { s.line("Cancelled %s.", id) })
 		}
-		if errs = append(errs, err); err != nil && !errors.Is(err, operator.ErrNotFound) && !errors.Is(err, operator.ErrConflict) {
+		if errs = append(errs, err); err != nil && !errors.Is(err, admin.ErrNotFound) && !errors.Is(err, admin.ErrConflict) {
 			break // the rest would fail alike
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (c *console) cancelAll(ctx context.Context, scope operator.Scope) error {
-	swept, err := c.CancelAll(ctx, operator.Sweep{Scope: scope, DryRun: !c.yes})
+func (c *console) cancelAll(ctx context.Context, scope admin.Scope) error {
+	swept, err := c.CancelAll(ctx, admin.Sweep{Scope: scope, DryRun: !c.yes})
 	if err == nil && !c.yes && swept.Cancelled > 0 {
 		if err := c.confirm(ctx, fmt.Sprintf("Cancel %s of %s?", count(swept.Cancelled, "queued job"), swept.Scope)); err != nil {
 			return err
 		}
-		swept, err = c.CancelAll(ctx, operator.Sweep{Scope: scope})
+		swept, err = c.CancelAll(ctx, admin.Sweep{Scope: scope})
 	}
 	if err != nil {
 		return repeatable(err)
@@ -74,7 +74,7 @@ func (c *console) cancelAll(ctx context.Context, scope operator.Scope) error {
 
 // repeatable adds to the error of a long command that it can be taken up again.
 func repeatable(err error) error {
-	if errors.Is(err, operator.ErrInvalid) {
+	if errors.Is(err, admin.ErrInvalid) {
 		return err
 	}
 	return fmt.Errorf("%w\nsome of the work may be done; run the same command again for the rest", err)

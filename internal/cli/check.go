@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/control"
-	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/inbound/rules"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/rules"
-	"github.com/sluice/sluice/internal/textfile"
+	"github.com/sluice/sluice/internal/permit/control"
+	"github.com/sluice/sluice/internal/stack/intake"
+	"github.com/sluice/sluice/internal/text/textfile"
 )
 
 type checkFlags struct {

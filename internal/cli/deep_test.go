@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/operator"
+	"github.com/sluice/sluice/internal/admin"
 )
 
 func TestTheDeepestJobThatIsAcceptedCanBeReadBackAndRedriven(t *testing.T) {
@@ -23,7 +23,7 @@ func TestTheDeepestJobThatIsAcceptedCanBeReadBackAndRedriven(t *testing.T) {
 		}
 		holdsAll(t, d.answers(400, "POST", "/v1/jobs", deepJob(deepest+1)), field+": nests more than")
 		d.answers(202, "POST", "/v1/jobs", "["+deepJob(deepest)+"]")
-		s.await("it is dead", func(status operator.Status) bool { return status.Dead == i+1 })
+		s.await("it is dead", func(status admin.Status) bool { return status.Dead == i+1 })
 		s.do("get --json " + field).exits(0)
 		s.prints("dlq list", field)
 		for _, show := range []string{"dlq show ", "dlq show --json "} {

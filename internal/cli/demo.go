@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/strictapi"
 )
 
 // Five windows' worth of calls take about 15 seconds.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/admin"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/operator"
 )
 
 const (
@@ -39,13 +39,13 @@ func dlqCommand() *cobra.Command {
 }
 
 // dlqSubcommand completes a command whose flags and arguments select letters.
-func (c *console) dlqSubcommand(cmd *cobra.Command, run func(context.Context, operator.Selection) error) *cobra.Command {
+func (c *console) dlqSubcommand(cmd *cobra.Command, run func(context.Context, admin.Selection) error) *cobra.Command {
 	reason := cmd.Flags().String("reason", "", "only jobs that died with this code, or with this `text` in their reason")
 	return c.command(cmd, func(ctx context.Context, ids []string) error {
 		if cmd.Flags().Changed("reason") && *reason == "" {
 			return usageError(errors.New("--reason is empty, and would match every job"))
 		}
-		return run(ctx, operator.Selection{Scope: c.flagScope(), IDs: ids, Reason: *reason})
+		return run(ctx, admin.Selection{Scope: c.flagScope(), IDs: ids, Reason: *reason})
 	})
 }
 
@@ -57,7 +57,7 @@ func dlqListCommand() *cobra.Command {
 		Short: "List dead jobs with their reasons",
 		Example: `  sluice dlq list --stack sluice
   sluice dlq list --server http://127.0.0.1:8080 --api books --reason 404 --json`,
-	}, func(ctx context.Context, selection operator.Selection) error {
+	}, func(ctx context.Context, selection admin.Selection) error {
 		selection.Limit = limit
 		list, err := c.Letters(ctx, selection)
 		if err != nil {
@@ -69,14 +69,14 @@ func dlqListCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *sheet) letters(list operator.Letters, of operator.Selection) {
+func (s *sheet) letters(list admin.Letters, of admin.Selection) {
 	switch {
 	case len(list.Letters) > 0:
 		s.row("ID", "API", "KEY", "DIED", "CALL", "CODE", "REASON")
 	case list.Partial:
 		s.line("No dead job was found. %s", unreadLetters)
 		return
-	case of.Scope != operator.Scope{} || len(of.IDs) > 0 || of.Reason != "":
+	case of.Scope != admin.Scope{} || len(of.IDs) > 0 || of.Reason != "":
 		s.line("No dead job matches.")
 	default:
 		s.line("No dead jobs.")
@@ -89,7 +89,7 @@ func (s *sheet) letters(list operator.Letters, of operator.Selection) {
 	}
 }
 
-func diedAt(l operator.Letter) string {
+func diedAt(l admin.Letter) string {
 	if l.Died.IsZero() {
 		return ""
 	}
@@ -103,7 +103,7 @@ func dlqShowCommand() *cobra.Command {
 		Short:   "Show a dead job whole, with the API's last reply",
 		Example: "  sluice dlq show --stack sluice invoice-42",
 		Args:    cobra.ExactArgs(1),
-	}, func(ctx context.Context, selection operator.Selection) error {
+	}, func(ctx context.Context, selection admin.Selection) error {
 		selection.Content = true
 		list, err := c.Letters(ctx, selection)
 		if err == nil && len(list.Letters) == 0 {
@@ -123,13 +123,13 @@ func notInDLQ(ids []string, partial bool) error {
 	return fmt.Errorf("the DLQ has no %s: 'sluice dlq list' shows what it has, and 'sluice get' where a job stands", strings.Join(ids, " or "))
 }
 
-func (c *console) showLetter(ctx context.Context, l operator.Letter) error {
+func (c *console) showLetter(ctx context.Context, l admin.Letter) error {
 	whole := struct {
-		operator.Letter
+		admin.Letter
 		Result *job.Result `json:"result,omitempty"`
 	}{Letter: l}
 	// A letter outlasts its job's record.
-	if r, err := c.Get(ctx, operator.Ref{Scope: operator.Scope{API: l.API, Key: &l.Key}, ID: l.ID}); err == nil {
+	if r, err := c.Get(ctx, admin.Ref{Scope: admin.Scope{API: l.API, Key: &l.Key}, ID: l.ID}); err == nil {
 		whole.Result = &r
 	}
 	return c.show(whole, func(s *sheet) {
@@ -161,7 +161,7 @@ started twice, and running it again does the rest.`,
 		Example: `  sluice dlq redrive --stack sluice
   sluice dlq redrive --stack sluice invoice-42 invoice-43
   sluice dlq redrive --stack sluice --api books --reason attempts_exhausted`,
-	}, func(ctx context.Context, selection operator.Selection) error {
+	}, func(ctx context.Context, selection admin.Selection) error {
 		removed, err := c.Redrive(ctx, selection)
 		return c.showRemoved("Redrove", selection, removed, err)
 	})
@@ -177,7 +177,7 @@ func dlqPurgeCommand() *cobra.Command {
 		Long:  "Delete dead jobs from the DLQ, after asking. They can then no longer be redriven.",
 		Example: `  sluice dlq purge --stack sluice
   sluice dlq purge --stack sluice --reason expired --yes`,
-	}, func(ctx context.Context, selection operator.Selection) (err error) {
+	}, func(ctx context.Context, selection admin.Selection) (err error) {
 		if !c.yes {
 			if selection, err = c.confirmPurge(ctx, selection); err != nil {
 				return err
@@ -191,7 +191,7 @@ func dlqPurgeCommand() *cobra.Command {
 }
 
 // confirmPurge narrows the selection to spare the jobs that die while it asks.
-func (c *console) confirmPurge(ctx context.Context, selection operator.Selection) (operator.Selection, error) {
+func (c *console) confirmPurge(ctx context.Context, selection admin.Selection) (admin.Selection, error) {
 	list, err := c.Letters(ctx, selection)
 	if err != nil {
 		return selection, err
@@ -209,7 +209,7 @@ func (c *console) confirmPurge(ctx context.Context, selection operator.Selection
 	return selection, c.confirm(ctx, "Delete "+how+" for good?")
 }
 
-func (c *console) showRemoved(verb string, selection operator.Selection, r operator.Removed, err error) error {
+func (c *console) showRemoved(verb string, selection admin.Selection, r admin.Removed, err error) error {
 	if err != nil {
 		return repeatable(err)
 	}

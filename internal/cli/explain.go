@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/reply"
-	"github.com/sluice/sluice/internal/textfile"
+	"github.com/sluice/sluice/internal/text/textfile"
 )
 
 type explainFlags struct{ preset, config, api, now, method string }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/admin"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/operator"
 )
 
 // bodyWidth is how much of a reply people are shown; --json has it all.
@@ -26,7 +26,7 @@ func getCommand() *cobra.Command {
   sluice get --server http://127.0.0.1:8080 invoice-42 --json`,
 		Args: cobra.ExactArgs(1),
 	}, func(ctx context.Context, args []string) error {
-		result, err := c.Get(ctx, operator.Ref{Scope: c.flagScope(), ID: args[0]})
+		result, err := c.Get(ctx, admin.Ref{Scope: c.flagScope(), ID: args[0]})
 		if err != nil {
 			return err
 		}

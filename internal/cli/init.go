@@ -9,10 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	_ "github.com/sluice/sluice" // gives package kit the source
-	"github.com/sluice/sluice/internal/apidest"
+	_ "github.com/sluice/sluice" // gives package scaffold the source
+	"github.com/sluice/sluice/internal/cli/scaffold"
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/kit"
 )
 
 const destinationFile = "api-destination.yaml"
@@ -92,19 +91,19 @@ func (f *initFlags) writeProject(cmd *cobra.Command) error {
 	if filepath.Base(f.config) != defaultConfig {
 		return usageError(fmt.Errorf("a stack's configuration is named %s: rename %s", defaultConfig, f.config))
 	}
-	source := filepath.Join(dir, kit.SourceFolder)
+	source := filepath.Join(dir, scaffold.SourceFolder)
 	if err := f.checkFree(filepath.Join(dir, "template.yaml"), filepath.Join(dir, "Makefile"), source); err != nil {
 		return err
 	}
 	if _, err := f.existingConfig(cmd); err != nil {
 		return err
 	}
-	files, err := kit.Files()
+	files, err := scaffold.Files()
 	if err == nil {
 		err = os.RemoveAll(source) // an older version's files could break the build
 	}
-	if exists(filepath.Join(dir, kit.Settings)) {
-		delete(files, kit.Settings)
+	if exists(filepath.Join(dir, scaffold.Settings)) {
+		delete(files, scaffold.Settings)
 	}
 	for name, content := range files {
 		if err == nil {
@@ -130,7 +129,7 @@ func (f *initFlags) writeDestination(cmd *cobra.Command) error {
 	if err != nil {
 		return usageError(fmt.Errorf("--%w", err))
 	}
-	text, unenforced, err := apidest.Template(api)
+	text, unenforced, err := scaffold.Template(api)
 	if err != nil {
 		return usageError(err)
 	}

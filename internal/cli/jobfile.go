@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/jobfile"
+	"github.com/sluice/sluice/internal/job/jobfile"
 )
 
 // maxMistakes is how many of a file's mistakes are listed.

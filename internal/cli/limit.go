@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/operator"
+	"github.com/sluice/sluice/internal/admin"
 )
 
 func limitCommand() *cobra.Command {
@@ -22,7 +22,7 @@ func limitCommand() *cobra.Command {
 
 func limitSetCommand() *cobra.Command {
 	var c console
-	var change operator.LimitChange
+	var change admin.LimitChange
 	var concurrency int
 	cmd := c.command(&cobra.Command{
 		Use:   "set [LIMIT...]",
@@ -59,12 +59,12 @@ func limitShowCommand() *cobra.Command {
 		Short:   "Show the limits in force beside those configured",
 		Example: "  sluice limit show --stack sluice",
 		Args:    cobra.MaximumNArgs(1),
-	}, func(ctx context.Context, args []string) error { return c.limits(ctx, operator.LimitChange{}, args...) })
+	}, func(ctx context.Context, args []string) error { return c.limits(ctx, admin.LimitChange{}, args...) })
 }
 
 func limitClearCommand() *cobra.Command {
 	var c console
-	change := operator.LimitChange{Clear: true}
+	change := admin.LimitChange{Clear: true}
 	cmd := c.command(&cobra.Command{
 		Use:   "clear [API]",
 		Short: "Go back to the configured limits",
@@ -77,7 +77,7 @@ func limitClearCommand() *cobra.Command {
 	return cmd
 }
 
-func (c *console) limits(ctx context.Context, change operator.LimitChange, api ...string) (err error) {
+func (c *console) limits(ctx context.Context, change admin.LimitChange, api ...string) (err error) {
 	if change.Scope, err = c.scope(api...); err != nil {
 		return err
 	}

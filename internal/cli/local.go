@@ -21,7 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/local"
+	"github.com/sluice/sluice/internal/cli/local"
 	"github.com/sluice/sluice/internal/queue/sqsqueue"
 )
 

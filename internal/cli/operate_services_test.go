@@ -18,8 +18,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 
-	"github.com/sluice/sluice/internal/rig"
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/testkit/rig"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 )
 
 // stackSite runs the real functions against moto. The commands find them as

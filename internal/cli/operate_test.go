@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/sluice/sluice/internal/admin"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/operator"
-	"github.com/sluice/sluice/internal/strictapi"
 )
 
 // A site is a Sluice at work, and the flags that name it. Its API refuses paths
@@ -62,19 +62,19 @@ func decoded[T any](e ending) (v T) {
 	return v
 }
 
-func (s *site) await(what string, holds func(operator.Status) bool) {
+func (s *site) await(what string, holds func(admin.Status) bool) {
 	s.t.Helper()
-	until(s.t, what, func() bool { return holds(decoded[operator.Status](s.do("status --json"))) })
+	until(s.t, what, func() bool { return holds(decoded[admin.Status](s.do("status --json"))) })
 }
 
 func (s *site) awaitBacklog(n int) {
 	s.t.Helper()
-	s.await("the backlog is as expected", func(st operator.Status) bool { return st.APIs[0].Backlog == n && st.Queue == 0 })
+	s.await("the backlog is as expected", func(st admin.Status) bool { return st.APIs[0].Backlog == n && st.Queue == 0 })
 }
 
 func (s *site) awaitDead(n int) {
 	s.t.Helper()
-	s.await("the DLQ is as expected", func(st operator.Status) bool { return st.Dead == n && st.Queue == 0 })
+	s.await("the DLQ is as expected", func(st admin.Status) bool { return st.Dead == n && st.Queue == 0 })
 }
 
 func (s *site) steersABacklog() {
@@ -103,13 +103,13 @@ func (s *site) steersABacklog() {
 	s.do("limit set 2/fortnight").exits(2, "fortnight")
 	s.prints("limit set 2/hour --key a", "a 2/hour, 5000/day, 3 at once overridden; configured: 100/hour")
 	s.prints("resume", "Resumed books.")
-	s.await("two calls are made", func(st operator.Status) bool {
+	s.await("two calls are made", func(st admin.Status) bool {
 		k := st.APIs[0].Keys[0]
 		return k.Limits[0].Used == 2 && k.InFlight == 0 && k.Backlog == 2 && st.Queue == 0
 	})
 	s.prints("status", "2 of 2/hour, 2 of 5000/day (overridden)", "waiting for the limit of 2/hour until")
 	s.prints("get a4 --key a", "Waiting for the limit of 2/hour")
-	if plan := decoded[operator.Plan](s.do("plan --jobs 3 --key a --json")); plan.Ahead != 2 || int(plan.Seconds/3600+0.5) != 3 {
+	if plan := decoded[admin.Plan](s.do("plan --jobs 3 --key a --json")); plan.Ahead != 2 || int(plan.Seconds/3600+0.5) != 3 {
 		s.t.Errorf("3 jobs behind 2, with this hour's 2 spent: got %+v", plan)
 	}
 	s.do("cancel a1 --key a").exits(1, "succeeded")
@@ -130,7 +130,7 @@ func (s *site) managesTheDead() {
 		{"id": "d3", "path": "/late", "expires_at": "2001-01-01T00:00:00Z"}]`)
 	s.awaitDead(3)
 	s.prints("dlq list", "d1 books -", "POST /broken rejected", "d2 books k", "GET /late expired")
-	if list := decoded[operator.Letters](s.do("dlq list --reason REJECTED --json")); len(list.Letters) != 2 || list.Partial {
+	if list := decoded[admin.Letters](s.do("dlq list --reason REJECTED --json")); len(list.Letters) != 2 || list.Partial {
 		s.t.Errorf("the listing before took letters away, or the filter is wrong: %+v", list)
 	}
 	s.prints("dlq show d1", "Code rejected", "Status 404", "no such shelf", `"total": 12.50`)

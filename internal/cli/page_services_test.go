@@ -18,7 +18,7 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 
-	"github.com/sluice/sluice/internal/operator"
+	"github.com/sluice/sluice/internal/admin"
 )
 
 var screenshots = flag.String("screenshots", "", "save the status page in this `folder`, light and dark")
@@ -197,7 +197,7 @@ func TestScreenshots(t *testing.T) {
 		}
 	}
 	s.prints("pause --key tenant-12")
-	s.await("there is a backlog", func(st operator.Status) bool { return st.APIs[0].Backlog > 800 })
+	s.await("there is a backlog", func(st admin.Status) bool { return st.APIs[0].Backlog > 800 })
 	b.shows("by an operator")
 	for _, name := range []string{"light", "dark"} {
 		b.scheme(name)

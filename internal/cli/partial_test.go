@@ -8,17 +8,17 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/operator"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/admin"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 )
 
 func TestAPartIsNeverPrintedAsTheWhole(t *testing.T) {
-	outlook := operator.Outlook{Backlog: 900, Partial: true, Scheduled: 7, ScheduledPartial: true}
+	outlook := admin.Outlook{Backlog: 900, Partial: true, Scheduled: 7, ScheduledPartial: true}
 	answers := map[string]any{
-		"status":  operator.Status{APIs: []operator.APIStatus{{Name: "books", Keys: []operator.KeyStatus{{Outlook: outlook}}}}},
-		"letters": operator.Letters{Partial: true},
-		"redrive": operator.Removed{Partial: true},
-		"purge":   operator.Removed{Partial: true},
+		"status":  admin.Status{APIs: []admin.APIStatus{{Name: "books", Keys: []admin.KeyStatus{{Outlook: outlook}}}}},
+		"letters": admin.Letters{Partial: true},
+		"redrive": admin.Removed{Partial: true},
+		"purge":   admin.Removed{Partial: true},
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(answers[strings.TrimPrefix(r.URL.Path, "/v1/admin/")])

@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/operator"
+	"github.com/sluice/sluice/internal/admin"
 )
 
 func planCommand() *cobra.Command {
 	c := console{standsAlone: true}
-	var w operator.Workload
+	var w admin.Workload
 	var configPath string
 	var latency time.Duration
 	cmd := c.command(&cobra.Command{
@@ -50,18 +50,18 @@ It sends nothing.`,
 	return cmd
 }
 
-func (c *console) plan(ctx context.Context, configPath string, w operator.Workload) (operator.Plan, error) {
+func (c *console) plan(ctx context.Context, configPath string, w admin.Workload) (admin.Plan, error) {
 	if c.Operator != nil {
 		return c.Plan(ctx, w)
 	}
 	config, err := loadConfig(configPath)
 	if err != nil {
-		return operator.Plan{}, err
+		return admin.Plan{}, err
 	}
-	return operator.PlanAfresh(ctx, config, w)
+	return admin.PlanAfresh(ctx, config, w)
 }
 
-func (s *sheet) plan(p operator.Plan) {
+func (s *sheet) plan(p admin.Plan) {
 	jobs := fmt.Sprintf("%d to %s, of %s each", p.Jobs, p.API, time.Duration(p.Latency*float64(time.Second)).Round(time.Millisecond))
 	if p.Ahead > 0 {
 		jobs += fmt.Sprintf(", behind %d that wait already", p.Ahead)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/terminal"
+	"github.com/sluice/sluice/internal/text/terminal"
 )
 
 // Where standard error is not a terminal, progress is a line at least every

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/strictapi"
 )
 
 // A project is a folder with a configuration for a strict API on loopback.

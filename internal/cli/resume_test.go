@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/strictapi"
 )
 
 const ping = `{"path": "/ping"}` + "\n"

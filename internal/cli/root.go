@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/terminal"
+	"github.com/sluice/sluice/internal/text/terminal"
 )
 
 // Exit codes.

@@ -16,8 +16,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	minidyn "github.com/truora/minidyn/server"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/strictapi"
 	"github.com/sluice/sluice/internal/table"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/remote"
-	"github.com/sluice/sluice/internal/stackfind"
+	"github.com/sluice/sluice/internal/stack/deployed"
 )
 
 const (
@@ -72,8 +72,8 @@ func (f *sendFlags) connect(ctx context.Context) (*remote.Client, error) {
 			return nil, usageError(err)
 		}
 		if o.Credentials = cloud.Credentials; f.stack != "" {
-			found, err := stackfind.Find(ctx, cloud, f.stack)
-			if errors.Is(err, stackfind.ErrNotFound) {
+			found, err := deployed.Find(ctx, cloud, f.stack)
+			if errors.Is(err, deployed.ErrNotFound) {
 				return nil, usageError(err)
 			} else if err != nil {
 				return nil, err

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/sluice/sluice/internal/httpapi/apitest"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 // sendFile runs the command on a file with the given content, always at one path.

@@ -6,8 +6,8 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/sluice/sluice/internal/httpapi/apitest"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 func TestSendAsksTheServerHowToEscape(t *testing.T) {

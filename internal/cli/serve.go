@@ -13,18 +13,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/admin"
+	"github.com/sluice/sluice/internal/admin/statuspage"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/httpapi"
+	"github.com/sluice/sluice/internal/httpapi/server"
+	"github.com/sluice/sluice/internal/inbound/rules"
 	"github.com/sluice/sluice/internal/membudget"
-	"github.com/sluice/sluice/internal/operator"
-	"github.com/sluice/sluice/internal/prommetrics"
-	"github.com/sluice/sluice/internal/rules"
-	"github.com/sluice/sluice/internal/server"
-	"github.com/sluice/sluice/internal/statuspage"
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/metrics/prom"
 )
 
 // shutdownGrace outlasts the longest wait for a permit. A call in flight gets
@@ -77,7 +77,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 	s := &serving{
 		serveFlags: f, log: slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)),
-		metrics: prommetrics.New(), routes: server.Routes{Token: tokenOr(f.token)}, grace: shutdownGrace,
+		metrics: prom.New(), routes: server.Routes{Token: tokenOr(f.token)}, grace: shutdownGrace,
 	}
 	s.routes.Metrics = s.metrics.Handler()
 	listener, err := listen(f.listen, s.routes.Token != "")
@@ -141,7 +141,7 @@ func isBlank(text []byte) bool {
 type serving struct {
 	*serveFlags
 	log     *slog.Logger
-	metrics *prommetrics.Metrics
+	metrics *prom.Metrics
 	routes  server.Routes
 	grace   time.Duration
 	// background is work that goes on until the server stops.
@@ -158,7 +158,7 @@ func (s *serving) open(ctx context.Context, c *config.Config) (*process, error) 
 		}
 		return &process{shared: stores.gates, closers: []func() error{stores.close}}, nil
 	}
-	var direct *operator.Direct // set before the first call
+	var direct *admin.Direct // set before the first call
 	p, err := s.process.open(ctx, c, embedded.Served, s.log, engine.Events{
 		Refused: s.metrics.Refused, Finished: s.metrics.Finished,
 		Called: func(call engine.Call) {
@@ -169,11 +169,11 @@ func (s *serving) open(ctx context.Context, c *config.Config) (*process, error) 
 	if err != nil {
 		return nil, err
 	}
-	direct = operator.New(p.Engine, operator.Options{})
+	direct = admin.New(p.Engine, admin.Options{})
 	s.metrics.WatchEngine(c, direct)
 	budget := membudget.New(s.process.dataDir())
 	s.routes.API = budget.Wrap(httpapi.New(p.Engine, httpapi.Options{Token: s.routes.Token, Log: s.log}))
-	s.routes.Admin = budget.Wrap(operator.Handler(direct))
+	s.routes.Admin = budget.Wrap(admin.Handler(direct))
 	s.routes.Page = statuspage.Handler()
 	s.background = append(s.background, p.Run, direct.Follow)
 	for _, api := range c.APIs {

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 )
 
 // A daemon is a command that runs until it is stopped.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/strictapi"
 )
 
 func TestDemoShowsWhatItsAPICounted(t *testing.T) {

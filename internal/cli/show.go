@@ -11,7 +11,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sluice/sluice/internal/terminal"
+	"github.com/sluice/sluice/internal/text/terminal"
 )
 
 // show prints v as one line of JSON, or else has forPeople describe it.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/operator"
-	"github.com/sluice/sluice/internal/server"
-	"github.com/sluice/sluice/internal/statuspage"
-	"github.com/sluice/sluice/internal/terminal"
+	"github.com/sluice/sluice/internal/admin"
+	"github.com/sluice/sluice/internal/admin/statuspage"
+	"github.com/sluice/sluice/internal/httpapi/server"
+	"github.com/sluice/sluice/internal/text/terminal"
 )
 
 // watchEvery is the pause between two looks.
@@ -61,7 +61,7 @@ when it should be done, and the size of the DLQ.`,
 }
 
 // watchStatus outlasts an outage, since that is when it is being watched.
-func (c *console) watchStatus(ctx context.Context, scope operator.Scope, status operator.Status) (err error) {
+func (c *console) watchStatus(ctx context.Context, scope admin.Scope, status admin.Status) (err error) {
 	for out := c.cmd.OutOrStdout(); ctx.Err() == nil; status, err = c.Status(ctx, scope) {
 		if !c.json && isTerminal(out) {
 			fmt.Fprint(terminal.Raw(out), "\x1b[H\x1b[2J")
@@ -86,12 +86,12 @@ func (c *console) servePage(ctx context.Context, port uint16) error {
 	if err != nil {
 		return usageError(errors.Join(err, errors.New("choose another --port, or leave it out")))
 	}
-	routes := &server.Routes{Token: rand.Text(), Admin: operator.Handler(c.Operator), Page: statuspage.Handler()}
+	routes := &server.Routes{Token: rand.Text(), Admin: admin.Handler(c.Operator), Page: statuspage.Handler()}
 	fmt.Fprintf(c.cmd.OutOrStdout(), "open http://%s/#token=%s\n", listener.Addr(), routes.Token)
 	return server.Serve(ctx, listener, routes, watchEvery, plainLog(c.cmd.ErrOrStderr()))
 }
 
-func (c *console) showStatus(status operator.Status) error {
+func (c *console) showStatus(status admin.Status) error {
 	return c.show(status, func(s *sheet) {
 		s.row("API", "KEY", "USED", "IN FLIGHT", "BACKLOG", "FINISH", "STATE")
 		for _, api := range status.APIs {
@@ -102,7 +102,7 @@ func (c *console) showStatus(status operator.Status) error {
 				}
 				s.row(api.Name, cmp.Or(k.Key, "(none)"), usedOf(k.Gate), inFlight, backlogOf(k.Outlook), finishOf(k.Outlook, status.At), stateOf(k, status.At))
 			}
-			if state := stateOf(operator.KeyStatus{Paused: api.Paused, Gate: api.Shared}, status.At); len(api.Keys) > 1 || len(api.Shared.Limits) > 0 || (state != stateOK && !api.Paused) {
+			if state := stateOf(admin.KeyStatus{Paused: api.Paused, Gate: api.Shared}, status.At); len(api.Keys) > 1 || len(api.Shared.Limits) > 0 || (state != stateOK && !api.Paused) {
 				s.row(api.Name, "(all keys)", usedOf(api.Shared), "", backlogOf(api.Outlook), finishOf(api.Outlook, status.At), state)
 			}
 		}
@@ -115,7 +115,7 @@ func (c *console) showStatus(status operator.Status) error {
 	})
 }
 
-func usedOf(g operator.Gate) string {
+func usedOf(g admin.Gate) string {
 	var parts []string
 	for _, l := range g.Limits {
 		part := fmt.Sprintf("%d of %s", l.Used, l.Limit)
@@ -131,7 +131,7 @@ func usedOf(g operator.Gate) string {
 	return text
 }
 
-func backlogOf(o operator.Outlook) string {
+func backlogOf(o admin.Outlook) string {
 	text := atLeast(o.Backlog, o.Partial)
 	if o.Scheduled > 0 {
 		text += " + " + atLeast(o.Scheduled, o.ScheduledPartial) + " scheduled"
@@ -146,7 +146,7 @@ func atLeast(n int, partial bool) string {
 	return strconv.Itoa(n)
 }
 
-func finishOf(o operator.Outlook, now time.Time) string {
+func finishOf(o admin.Outlook, now time.Time) string {
 	if o.Finish.IsZero() {
 		return "-"
 	}
@@ -155,7 +155,7 @@ func finishOf(o operator.Outlook, now time.Time) string {
 
 const stateOK = "ok"
 
-func stateOf(k operator.KeyStatus, now time.Time) string {
+func stateOf(k admin.KeyStatus, now time.Time) string {
 	var parts []string
 	if k.Paused {
 		parts = append(parts, "paused by an operator")

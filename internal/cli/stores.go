@@ -19,8 +19,8 @@ import (
 	"github.com/sluice/sluice/internal/gate/dynamogate"
 	"github.com/sluice/sluice/internal/gate/redisgate"
 	"github.com/sluice/sluice/internal/gate/tiergate"
-	"github.com/sluice/sluice/internal/shelf"
-	"github.com/sluice/sluice/internal/shelf/dynamoshelf"
+	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/kv/dynamokv"
 )
 
 const (
@@ -45,7 +45,7 @@ func loadAWS(ctx context.Context) (aws.Config, error) {
 // sharedStores is what the --store flags name. Its stores are nil if there is none.
 type sharedStores struct {
 	gates gate.Store
-	notes shelf.Shelf
+	notes kv.Shelf
 	close func() error
 }
 
@@ -70,7 +70,7 @@ func openStores(ctx context.Context, urls []string, log *slog.Logger) (sharedSto
 		if err != nil {
 			return s, fmt.Errorf("--store dynamodb://%s: %w", table, err)
 		}
-		s.gates, s.notes = dynamogate.New(client, table), dynamoshelf.New(client, table)
+		s.gates, s.notes = dynamogate.New(client, table), dynamokv.New(client, table)
 	}
 	if redisURL == "" {
 		return s, nil

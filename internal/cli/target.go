@@ -12,9 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/operator"
-	"github.com/sluice/sluice/internal/operator/onstack"
-	"github.com/sluice/sluice/internal/stackfind"
+	"github.com/sluice/sluice/internal/admin"
+	"github.com/sluice/sluice/internal/stack/deployed"
 )
 
 // targetFlags name the Sluice that a command is for.
@@ -41,7 +40,7 @@ func tokenOr(flag string) string { return strings.TrimSpace(cmp.Or(flag, os.Gete
 
 // A console is one run of an operator's command.
 type console struct {
-	operator.Operator
+	admin.Operator
 	cmd *cobra.Command
 	// standsAlone says that the command can do without an Operator.
 	standsAlone bool
@@ -71,7 +70,7 @@ func (c *console) command(cmd *cobra.Command, run func(ctx context.Context, args
 			defer disconnect()
 			err = run(cmd.Context(), args)
 		}
-		if errors.Is(err, operator.ErrInvalid) {
+		if errors.Is(err, admin.ErrInvalid) {
 			return usageError(err)
 		}
 		return err
@@ -95,7 +94,7 @@ func (c *console) connect(ctx context.Context) (disconnect func(), err error) {
 	}
 	// A redirect would turn the request into a GET, or take the token elsewhere.
 	client := &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	c.Operator = &operator.Client{URL: c.target.address(), Token: tokenOr(c.target.token), HTTP: client}
+	c.Operator = &admin.Client{URL: c.target.address(), Token: tokenOr(c.target.token), HTTP: client}
 	return client.CloseIdleConnections, nil
 }
 
@@ -104,15 +103,15 @@ func (c *console) connectToStack(ctx context.Context) (disconnect func(), err er
 	if err != nil {
 		return nil, usageError(err)
 	}
-	c.Operator, disconnect, err = onstack.Open(ctx, cloud, c.target.stack, c.valkey)
-	if errors.Is(err, stackfind.ErrNotFound) {
+	c.Operator, disconnect, err = deployed.Open(ctx, cloud, c.target.stack, c.valkey)
+	if errors.Is(err, deployed.ErrNotFound) {
 		err = usageError(err)
 	}
 	return disconnect, err
 }
 
 // scope is what --api and --key name. The API may come as an argument instead.
-func (c *console) scope(args ...string) (operator.Scope, error) {
+func (c *console) scope(args ...string) (admin.Scope, error) {
 	s := c.flagScope()
 	for _, api := range args {
 		if api == "" || (s.API != "" && s.API != api) {
@@ -123,9 +122,9 @@ func (c *console) scope(args ...string) (operator.Scope, error) {
 	return s, nil
 }
 
-func (c *console) flagScope() operator.Scope {
+func (c *console) flagScope() admin.Scope {
 	if c.cmd.Flags().Changed("key") {
-		return operator.Scope{API: c.api, Key: &c.key}
+		return admin.Scope{API: c.api, Key: &c.key}
 	}
-	return operator.Scope{API: c.api}
+	return admin.Scope{API: c.api}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
 )
 
@@ -35,8 +35,8 @@ type watch struct {
 	// told holds the reasons for failed calls that have been printed.
 	told map[string]bool
 	// waiting is the refusal that lasts longest, and busy when concurrency last refused.
-	waiting keeper.Refusal
-	busy    keeper.Refusal
+	waiting permit.Refusal
+	busy    permit.Refusal
 	busyAt  time.Time
 	// held is the longest wait that is a job's own.
 	held      string
@@ -118,7 +118,7 @@ func (w *watch) finished(r job.Result) {
 	}
 }
 
-func (w *watch) refused(_ *keeper.Ask, no *keeper.Refusal) {
+func (w *watch) refused(_ *permit.Ask, no *permit.Refusal) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if no.Brief() {

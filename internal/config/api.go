@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 )
 
 // Defaults.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 )
 
 // readAuth takes the kind from the user alone. A preset only completes it.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job/route"
 	"github.com/sluice/sluice/internal/reply"
-	"github.com/sluice/sluice/internal/route"
 )
 
 // A Config is a checked sluice.yaml, with every default and preset applied.

@@ -7,10 +7,10 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/reply"
-	"github.com/sluice/sluice/internal/yamldoc"
 )
 
 // An estimate stands in for a cost that a job does not declare. It is one for

@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice/sluice/internal/glob"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/text/glob"
 )
 
 // A limit's Match is stored, so its form must stay readable:

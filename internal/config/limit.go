@@ -10,9 +10,9 @@ import (
 	"time"
 	_ "time/tzdata" // a zone must mean the same on a machine without the database
 
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/reply"
-	"github.com/sluice/sluice/internal/yamldoc"
 )
 
 // A limitEntry is one item of a list of limits.

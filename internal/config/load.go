@@ -12,8 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/spell"
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/config/yamldoc"
+	"github.com/sluice/sluice/internal/text/spell"
 )
 
 const defaultRetention = 7 * 24 * time.Hour

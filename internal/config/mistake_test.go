@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 )
 
 // Each mistake is on the last line of its file, unless a "# here" marks another.

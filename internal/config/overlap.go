@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/glob"
+	"github.com/sluice/sluice/internal/text/glob"
 )
 
 // Disjoint reports whether no call can be covered by both matches. In doubt it

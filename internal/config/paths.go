@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 )
 
 // readPaths reads one path pattern or a list, as a match for [Covers]; "" if there

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sluice/sluice/internal/preset"
-	"github.com/sluice/sluice/internal/spell"
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/config/preset"
+	"github.com/sluice/sluice/internal/config/yamldoc"
+	"github.com/sluice/sluice/internal/text/spell"
 )
 
 // Presets lists the presets' names in alphabetical order.

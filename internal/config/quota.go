@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/reply"
-	"github.com/sluice/sluice/internal/yamldoc"
 )
 
 // readQuotas reads the limits, the named keys, and how their costs are found.

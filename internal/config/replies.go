@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/reply"
-	"github.com/sluice/sluice/internal/yamldoc"
 )
 
 // The words for reply's constants, in their order.

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/route"
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/job/route"
 )
 
 func (c *Config) readRoute(n yamldoc.Node) *route.Route {

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/sluice/sluice/internal/yamldoc"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 )
 
 // readHeaderSpellings notes how each header that a sets was written. Letter case

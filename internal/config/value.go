@@ -9,10 +9,10 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/secret"
-	"github.com/sluice/sluice/internal/yamldoc"
 )
 
 // The readers in this file give a zero value for a node that is unset or wrong.

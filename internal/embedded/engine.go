@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
 )
 
 // A Backlog names a queue with its lines and its DLQ. All backlogs in a store
@@ -34,8 +34,8 @@ func (s *Store) Options(b Backlog) (engine.Options, error) {
 	queue, err3 := s.Queue(jobs)
 	dlq, err4 := s.Queue(letters)
 	return engine.Options{
-		Ledger:  &ledger.Ledger{Records: records, Lines: lines, Notes: records, Now: time.Now},
+		Ledger:  &jobstore.Ledger{Records: records, Lines: lines, Notes: records, Now: time.Now},
 		Results: s.results, Gates: s.gates, Queue: queue, DLQ: dlq, Host: engine.InProcess,
-		Stamp: keeper.SoleOwner,
+		Stamp: permit.SoleOwner,
 	}, errors.Join(err1, err2, err3, err4)
 }

@@ -13,10 +13,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/strictapi"
 	"github.com/sluice/sluice/internal/upstream"
 )
 

@@ -15,8 +15,8 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/shelf"
 )
 
 func TestADamagedFileIsRefusedWithoutAPanic(t *testing.T) {
@@ -102,9 +102,9 @@ func TestTheShortestRunDropsWhatHasExpired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
 		s := open(t, dir)
-		items := make([]shelf.Item, 2*pageSize+1)
+		items := make([]kv.Item, 2*pageSize+1)
 		for i := range items {
-			items[i] = shelf.Item{Key: shelf.Key{Part: "job", Sort: strconv.Itoa(i)}, Rev: 1, Expires: gate.At(time.Now().Add(time.Minute))}
+			items[i] = kv.Item{Key: kv.Key{Part: "job", Sort: strconv.Itoa(i)}, Rev: 1, Expires: gate.At(time.Now().Add(time.Minute))}
 		}
 		items[7].Expires = 0
 		check(t, must(s.Shelf("another command's")).Put(t.Context(), items))

@@ -9,8 +9,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/sluice/sluice/internal/control"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/permit/control"
 )
 
 // maxLogLength bounds a sliding log, since each commit writes a changed key whole.

@@ -11,8 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/strictapi"
 )
 
 func TestALargeResultIsKeptApartAndComesBackWhole(t *testing.T) {

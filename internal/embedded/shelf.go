@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/kv"
 )
 
 // A long walk reads pageSize items, or about pageBytes, before it lets others in.
@@ -20,7 +20,7 @@ const (
 	pageBytes = 4 << 20
 )
 
-// Shelf is a [shelf.Shelf].
+// Shelf is a [kv.Shelf].
 type Shelf struct {
 	store *Store
 	// items maps Part NUL Sort to an item. wakes has a key for each item with a
@@ -47,32 +47,32 @@ func (s *Store) Shelf(name string) (*Shelf, error) {
 	})
 }
 
-func itemKey(k shelf.Key) []byte { return []byte(k.Part + "\x00" + k.Sort) }
+func itemKey(k kv.Key) []byte { return []byte(k.Part + "\x00" + k.Sort) }
 
-func wakeKey(it *shelf.Item) []byte { return append(ordinal(uint64(it.Wake)), itemKey(it.Key)...) }
+func wakeKey(it *kv.Item) []byte { return append(ordinal(uint64(it.Wake)), itemKey(it.Key)...) }
 
-func keyOf(raw []byte) shelf.Key {
+func keyOf(raw []byte) kv.Key {
 	part, sort, _ := strings.Cut(string(raw), "\x00")
-	return shelf.Key{Part: part, Sort: sort}
+	return kv.Key{Part: part, Sort: sort}
 }
 
 // decodeItem leaves the item's Value in the transaction's memory.
-func decodeItem(key shelf.Key, raw []byte) (shelf.Item, error) {
+func decodeItem(key kv.Key, raw []byte) (kv.Item, error) {
 	if raw == nil {
-		return shelf.Item{Key: key}, nil
+		return kv.Item{Key: key}, nil
 	}
 	d := decoder{rest: raw}
-	it := shelf.Item{Key: key, Rev: d.int(), Wake: gate.Instant(d.int()), Expires: gate.Instant(d.int())}
+	it := kv.Item{Key: key, Rev: d.int(), Wake: gate.Instant(d.int()), Expires: gate.Instant(d.int())}
 	it.Value = d.rest
 	return it, d.err
 }
 
-func (s *Shelf) get(tx *bbolt.Tx, key shelf.Key) (shelf.Item, error) {
+func (s *Shelf) get(tx *bbolt.Tx, key kv.Key) (kv.Item, error) {
 	return decodeItem(key, tx.Bucket(s.items).Get(itemKey(key)))
 }
 
 // replace stores next in place of old, or removes old if next is nil.
-func (s *Shelf) replace(tx *bbolt.Tx, old, next *shelf.Item) error {
+func (s *Shelf) replace(tx *bbolt.Tx, old, next *kv.Item) error {
 	if old.Wake != 0 {
 		if err := tx.Bucket(s.wakes).Delete(wakeKey(old)); err != nil {
 			return err
@@ -93,8 +93,8 @@ func (s *Shelf) replace(tx *bbolt.Tx, old, next *shelf.Item) error {
 	return tx.Bucket(s.items).Put(itemKey(next.Key), append(e, next.Value...))
 }
 
-// Get implements [shelf.Shelf].
-func (s *Shelf) Get(_ context.Context, key shelf.Key) (it shelf.Item, err error) {
+// Get implements [kv.Shelf].
+func (s *Shelf) Get(_ context.Context, key kv.Key) (it kv.Item, err error) {
 	err = s.store.read(func(tx *bbolt.Tx) error {
 		it, err = s.get(tx, key)
 		it.Value = bytes.Clone(it.Value)
@@ -103,8 +103,8 @@ func (s *Shelf) Get(_ context.Context, key shelf.Key) (it shelf.Item, err error)
 	return it, err
 }
 
-// Size implements [shelf.Sizer].
-func (s *Shelf) Size(key shelf.Key) (size int64) {
+// Size implements [kv.Sizer].
+func (s *Shelf) Size(key kv.Key) (size int64) {
 	// If the store has failed, Get says so.
 	_ = s.store.read(func(tx *bbolt.Tx) error {
 		size = int64(len(tx.Bucket(s.items).Get(itemKey(key))))
@@ -113,8 +113,8 @@ func (s *Shelf) Size(key shelf.Key) (size int64) {
 	return size
 }
 
-// Swap implements [shelf.Shelf].
-func (s *Shelf) Swap(_ context.Context, next shelf.Item, rev int64) (current shelf.Item, swapped bool, err error) {
+// Swap implements [kv.Shelf].
+func (s *Shelf) Swap(_ context.Context, next kv.Item, rev int64) (current kv.Item, swapped bool, err error) {
 	err = s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, next.Key)
 		if err != nil || old.Rev != rev {
@@ -128,8 +128,8 @@ func (s *Shelf) Swap(_ context.Context, next shelf.Item, rev int64) (current she
 	return current, swapped && err == nil, err
 }
 
-// Put implements [shelf.Shelf].
-func (s *Shelf) Put(_ context.Context, items []shelf.Item) error {
+// Put implements [kv.Shelf].
+func (s *Shelf) Put(_ context.Context, items []kv.Item) error {
 	return s.store.write(len(items), func(tx *bbolt.Tx) error {
 		for i := range items {
 			old, err := s.get(tx, items[i].Key)
@@ -144,11 +144,11 @@ func (s *Shelf) Put(_ context.Context, items []shelf.Item) error {
 	})
 }
 
-// Delete implements [shelf.Shelf].
-func (s *Shelf) Delete(_ context.Context, key shelf.Key, rev int64) (deleted bool, err error) {
+// Delete implements [kv.Shelf].
+func (s *Shelf) Delete(_ context.Context, key kv.Key, rev int64) (deleted bool, err error) {
 	err = s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, key)
-		if deleted = old.Value != nil && (rev == shelf.AnyRev || rev == old.Rev); err != nil || !deleted {
+		if deleted = old.Value != nil && (rev == kv.AnyRev || rev == old.Rev); err != nil || !deleted {
 			return err
 		}
 		return s.replace(tx, &old, nil)
@@ -156,25 +156,25 @@ func (s *Shelf) Delete(_ context.Context, key shelf.Key, rev int64) (deleted boo
 	return deleted && err == nil, err
 }
 
-// Add implements [shelf.Shelf].
-func (s *Shelf) Add(_ context.Context, key shelf.Key, n int64) error {
+// Add implements [kv.Shelf].
+func (s *Shelf) Add(_ context.Context, key kv.Key, n int64) error {
 	return s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, key)
 		if err != nil {
 			return err
 		}
-		return s.replace(tx, &old, &shelf.Item{Key: key, Rev: old.Rev + n})
+		return s.replace(tx, &old, &kv.Item{Key: key, Rev: old.Rev + n})
 	})
 }
 
-// List implements [shelf.Shelf].
-func (s *Shelf) List(_ context.Context, part, after string, limit int) ([]shelf.Item, error) {
-	return s.page(itemKey(shelf.Key{Part: part}), itemKey(shelf.Key{Part: part, Sort: after}), limit, math.MaxInt)
+// List implements [kv.Shelf].
+func (s *Shelf) List(_ context.Context, part, after string, limit int) ([]kv.Item, error) {
+	return s.page(itemKey(kv.Key{Part: part}), itemKey(kv.Key{Part: part, Sort: after}), limit, math.MaxInt)
 }
 
 // page reads up to limit items whose keys start with prefix and come after a key.
 // It ends early once it has read maxBytes.
-func (s *Shelf) page(prefix, after []byte, limit, maxBytes int) (items []shelf.Item, err error) {
+func (s *Shelf) page(prefix, after []byte, limit, maxBytes int) (items []kv.Item, err error) {
 	size := 0
 	err = s.store.read(func(tx *bbolt.Tx) error {
 		for key, raw := range walk(tx.Bucket(s.items), after) {
@@ -204,9 +204,9 @@ func walk(bucket *bbolt.Bucket, after []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// Scan implements [shelf.Shelf].
-func (s *Shelf) Scan(_ context.Context, prefix string) iter.Seq2[shelf.Item, error] {
-	return pages(func(last *shelf.Item) ([]shelf.Item, error) {
+// Scan implements [kv.Shelf].
+func (s *Shelf) Scan(_ context.Context, prefix string) iter.Seq2[kv.Item, error] {
+	return pages(func(last *kv.Item) ([]kv.Item, error) {
 		if last == nil {
 			return s.page([]byte(prefix), []byte(prefix), pageSize, pageBytes)
 		}
@@ -214,9 +214,9 @@ func (s *Shelf) Scan(_ context.Context, prefix string) iter.Seq2[shelf.Item, err
 	})
 }
 
-// Due implements [shelf.Shelf].
-func (s *Shelf) Due(_ context.Context, until gate.Instant) iter.Seq2[shelf.Item, error] {
-	return pages(func(last *shelf.Item) (items []shelf.Item, err error) {
+// Due implements [kv.Shelf].
+func (s *Shelf) Due(_ context.Context, until gate.Instant) iter.Seq2[kv.Item, error] {
+	return pages(func(last *kv.Item) (items []kv.Item, err error) {
 		var after []byte
 		if last != nil {
 			after = wakeKey(last)
@@ -227,7 +227,7 @@ func (s *Shelf) Due(_ context.Context, until gate.Instant) iter.Seq2[shelf.Item,
 				if wake > until || len(items) == pageSize {
 					break
 				}
-				items = append(items, shelf.Item{Key: keyOf(key[8:]), Wake: wake})
+				items = append(items, kv.Item{Key: keyOf(key[8:]), Wake: wake})
 			}
 			return nil
 		})
@@ -236,12 +236,12 @@ func (s *Shelf) Due(_ context.Context, until gate.Instant) iter.Seq2[shelf.Item,
 }
 
 // pages yields the items of one page after another, holding no lock meanwhile.
-func pages(read func(last *shelf.Item) ([]shelf.Item, error)) iter.Seq2[shelf.Item, error] {
-	return func(yield func(shelf.Item, error) bool) {
-		for last := (*shelf.Item)(nil); ; {
+func pages(read func(last *kv.Item) ([]kv.Item, error)) iter.Seq2[kv.Item, error] {
+	return func(yield func(kv.Item, error) bool) {
+		for last := (*kv.Item)(nil); ; {
 			items, err := read(last)
 			if err != nil {
-				yield(shelf.Item{}, err)
+				yield(kv.Item{}, err)
 				return
 			}
 			for _, it := range items {
@@ -257,5 +257,5 @@ func pages(read func(last *shelf.Item) ([]shelf.Item, error)) iter.Seq2[shelf.It
 	}
 }
 
-// Sync implements [shelf.Shelf].
+// Sync implements [kv.Shelf].
 func (s *Shelf) Sync(ctx context.Context) error { return s.store.durable()(ctx) }

@@ -17,10 +17,10 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/gate/gatetest"
+	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/shelf"
-	"github.com/sluice/sluice/internal/shelf/shelftest"
+	"github.com/sluice/sluice/internal/testkit/gatetest"
+	"github.com/sluice/sluice/internal/testkit/kvtest"
 )
 
 var writeSample = flag.String("write-sample", "", "write a sample of the current format to this `file`")
@@ -54,13 +54,13 @@ func TestGatesConform(t *testing.T) {
 }
 
 func TestShelfConforms(t *testing.T) {
-	shelftest.Run(t, func(t *testing.T) shelf.Shelf { return must(open(t, t.TempDir()).Shelf("test")) })
+	kvtest.Run(t, func(t *testing.T) kv.Shelf { return must(open(t, t.TempDir()).Shelf("test")) })
 }
 
 // The contents of testdata/format-1.db.gz.
 var (
 	sampleTime    = gate.At(time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC))
-	sampleItem    = shelf.Item{Key: shelf.Key{Part: "job#a/b/c", Sort: "-"}, Rev: 7, Value: []byte(`{"v":1}`), Wake: 5, Expires: sampleTime}
+	sampleItem    = kv.Item{Key: kv.Key{Part: "job#a/b/c", Sort: "-"}, Rev: 7, Value: []byte(`{"v":1}`), Wake: 5, Expires: sampleTime}
 	sampleMessage = queue.Outgoing{Body: []byte("hello"), Attributes: map[string]string{"name": "value"}}
 	sampleRequest = gate.Request{
 		Limits: must(gate.Prepare(gate.Limit{Amount: 60, Period: time.Minute}, gate.Limit{Amount: 10, Period: time.Hour, Algorithm: gate.TokenBucket})),
@@ -70,7 +70,7 @@ var (
 
 // fill writes the sample's contents, and returns once they are said to be durable.
 func fill(t *testing.T, s *Store) {
-	check(t, must(s.Shelf("test")).Put(t.Context(), []shelf.Item{sampleItem}))
+	check(t, must(s.Shelf("test")).Put(t.Context(), []kv.Item{sampleItem}))
 	check(t, must(s.Queue("test")).Send(t.Context(), []queue.Outgoing{sampleMessage}))
 	check(t, must(s.Gates().Take(t.Context(), "key", sampleRequest, sampleTime)).Saved(t.Context()))
 }
@@ -182,11 +182,11 @@ func TestWhatHasExpiredIsSwept(t *testing.T) {
 		sh := must(s.Shelf("test"))
 		short, long := sampleItem, sampleItem
 		short.Sort, short.Expires = "short", now.Add(time.Minute)
-		check(t, sh.Put(t.Context(), []shelf.Item{short, long}))
+		check(t, sh.Put(t.Context(), []kv.Item{short, long}))
 		must(s.Gates().Take(t.Context(), "key", sampleRequest, now))
 
 		time.Sleep(2 * sweepEvery)
-		if left := must(sh.List(t.Context(), long.Part, "", 10)); !reflect.DeepEqual(left, []shelf.Item{long}) {
+		if left := must(sh.List(t.Context(), long.Part, "", 10)); !reflect.DeepEqual(left, []kv.Item{long}) {
 			t.Errorf("left: %+v", left)
 		}
 		if state := must(s.Gates().Load(t.Context(), "key", now)); state.Writes != 0 {

@@ -8,7 +8,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/kv"
 )
 
 const (
@@ -79,10 +79,10 @@ func (s *Shelf) sweepPage(after []byte, now gate.Instant) (last []byte, err erro
 		if bucket == nil {
 			return nil // it has been dropped
 		}
-		var expired []shelf.Item
+		var expired []kv.Item
 		seen := 0
 		for key, raw := range walk(bucket, after) {
-			if it, err := decodeItem(shelf.Key{}, raw); err == nil && it.Expires != 0 && it.Expires <= now {
+			if it, err := decodeItem(kv.Key{}, raw); err == nil && it.Expires != 0 && it.Expires <= now {
 				it.Key = keyOf(key)
 				expired = append(expired, it)
 			}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/upstream"
 )
@@ -23,7 +23,7 @@ var errNoPermit = errors.New("the permit ran out, and there is no other")
 
 // attempt makes t's call under p and records how it ended. It calls freed once
 // the permit is handed back, and reports whether the job should wait for another.
-func (e *Engine) attempt(t *task, p *keeper.Permit, freed func()) (again bool) {
+func (e *Engine) attempt(t *task, p *permit.Permit, freed func()) (again bool) {
 	freed = sync.OnceFunc(freed)
 	defer freed()
 
@@ -68,7 +68,7 @@ func (e *Engine) attempt(t *task, p *keeper.Permit, freed func()) (again bool) {
 
 // call makes the request for a claimed job and hands back the permit. An error
 // means that nothing was sent, through no fault of the API's.
-func (e *Engine) call(t *task, p *keeper.Permit) (*outcome, error) {
+func (e *Engine) call(t *task, p *permit.Permit) (*outcome, error) {
 	ctx := t.work
 	if t.lastStart != 0 {
 		var cancel context.CancelFunc
@@ -120,7 +120,7 @@ func (t *task) request(j *job.Job) upstream.Call {
 
 // freshPermit returns a permit under which the request may be written at once:
 // p, unless a slow store or handshake has used up its life. That wastes no slot.
-func (e *Engine) freshPermit(t *task, p *keeper.Permit) (*keeper.Permit, error) {
+func (e *Engine) freshPermit(t *task, p *permit.Permit) (*permit.Permit, error) {
 	for renewals := 0; ; renewals++ {
 		err := p.Saved(t.work)
 		// The claim must outlast the call, or another worker would make it too.
@@ -145,7 +145,7 @@ func (e *Engine) freshPermit(t *task, p *keeper.Permit) (*keeper.Permit, error) 
 	}
 }
 
-func (e *Engine) extendClaim(t *task, p *keeper.Permit) error {
+func (e *Engine) extendClaim(t *task, p *permit.Permit) error {
 	next := *t.record
 	next.Until = p.Ends.Add(wrapUp)
 	current, saved, err := e.save(t.work, &next)
@@ -158,9 +158,9 @@ func (e *Engine) extendClaim(t *task, p *keeper.Permit) error {
 }
 
 // report hands back the permit with what the call taught, and logs the call.
-func (e *Engine) report(t *task, p *keeper.Permit, o *outcome) {
+func (e *Engine) report(t *task, p *permit.Permit, o *outcome) {
 	r := t.record
-	report := keeper.Report{
+	report := permit.Report{
 		Verdict: o.verdict, Latency: o.latency, FirstFailure: r.FirstFailure,
 		Unsent: !o.reply.Sent, StillOpen: o.reply.TimedOut && o.reply.Sent, Moot: o.reply.Renewed,
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
 )
 
 const (
@@ -44,7 +44,7 @@ func (e *Engine) checkSize(j *job.Job) error {
 }
 
 // wrap returns the envelope for the job that r records, storing a large body first.
-func (e *Engine) wrap(ctx context.Context, j *job.Job, api *config.API, r *ledger.Record, trace string) (envelope, error) {
+func (e *Engine) wrap(ctx context.Context, j *job.Job, api *config.API, r *jobstore.Record, trace string) (envelope, error) {
 	env := envelope{Accepted: r.Accepted, Digest: r.Digest, Again: r.Rev != int64(r.Accepted), Trace: trace, Job: *j}
 	env.Job.TaskToken = r.TaskToken // not part of the digest, so a second submitter's may differ
 	if !e.offloads(j) {
@@ -55,7 +55,7 @@ func (e *Engine) wrap(ctx context.Context, j *job.Job, api *config.API, r *ledge
 	return env, e.o.Blobs.Put(ctx, env.Body.Blob, j.Body)
 }
 
-func bodyBlob(r *ledger.Record) string { return "jobs/" + token(r.Ref, r.Accepted) }
+func bodyBlob(r *jobstore.Record) string { return "jobs/" + token(r.Ref, r.Accepted) }
 
 // wholeJob returns the envelope's job with its body. Call done when finished with it.
 func (e *Engine) wholeJob(ctx context.Context, env *envelope) (j *job.Job, done func(), err error) {

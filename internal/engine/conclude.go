@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
 )
 
@@ -20,7 +20,7 @@ const (
 
 // advance saves t's next record and screens the job again, as it stands
 // whether this change or another worker's won.
-func (e *Engine) advance(t *task, next *ledger.Record) bool {
+func (e *Engine) advance(t *task, next *jobstore.Record) bool {
 	current, _, err := e.save(t.work, next)
 	if err != nil {
 		e.setBack(err, t)
@@ -36,7 +36,7 @@ func (e *Engine) bury(t *task, code, message string) bool {
 }
 
 // save stores a record durably, unless another worker has changed it.
-func (e *Engine) save(ctx context.Context, next *ledger.Record) (current *ledger.Record, saved bool, err error) {
+func (e *Engine) save(ctx context.Context, next *jobstore.Record) (current *jobstore.Record, saved bool, err error) {
 	if next.State.Finished() {
 		next.Expires = next.Finished.Add(e.o.Config.Retention)
 	}
@@ -68,7 +68,7 @@ func (e *Engine) conclude(t *task) {
 
 // tell sends what a finished job owes: its message to the DLQ, and its result to
 // its targets. It crosses off each that succeeds, so that the rest are not repeated.
-func (e *Engine) tell(ctx context.Context, r *ledger.Record, message []byte) error {
+func (e *Engine) tell(ctx context.Context, r *jobstore.Record, message []byte) error {
 	if !r.Owes() {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (e *Engine) tell(ctx context.Context, r *ledger.Record, message []byte) err
 }
 
 // announce removes from r the targets that it reaches.
-func (e *Engine) announce(ctx context.Context, r *ledger.Record) error {
+func (e *Engine) announce(ctx context.Context, r *jobstore.Record) error {
 	if len(r.Notify) == 0 && r.TaskToken == "" {
 		return nil
 	}
@@ -99,7 +99,7 @@ func (e *Engine) announce(ctx context.Context, r *ledger.Record) error {
 	return e.useResult(ctx, r, func(result job.Result) error { return e.announceResult(ctx, r, result) })
 }
 
-func (e *Engine) announceResult(ctx context.Context, r *ledger.Record, result job.Result) error {
+func (e *Engine) announceResult(ctx context.Context, r *jobstore.Record, result job.Result) error {
 	id, link := token(r.Ref, r.Finished), ""
 	if r.Reply.Blob != "" && e.o.Blobs != nil {
 		link = e.o.Blobs.Location(r.Reply.Blob)

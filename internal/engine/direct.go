@@ -5,15 +5,15 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // CallNow accepts a job and makes its call at once if no job is waiting ahead
 // of it and the gate has a slot. It returns the job's record. If that is not
 // finished, the job is durably queued.
-func (e *Engine) CallNow(ctx context.Context, j *job.Job, s Submission) (*ledger.Record, error) {
+func (e *Engine) CallNow(ctx context.Context, j *job.Job, s Submission) (*jobstore.Record, error) {
 	if j.ID == "" {
 		j.ID = e.o.NewID()
 	}
@@ -56,7 +56,7 @@ func (e *Engine) noneAhead(t *task) bool {
 }
 
 // anyWaiting reports whether jobs wait in a line, here or anywhere.
-func (e *Engine) anyWaiting(ctx context.Context, id line.ID) (bool, error) {
+func (e *Engine) anyWaiting(ctx context.Context, id schedule.ID) (bool, error) {
 	if e.inLane(id) > 0 {
 		return true, nil
 	}
@@ -65,7 +65,7 @@ func (e *Engine) anyWaiting(ctx context.Context, id line.ID) (bool, error) {
 }
 
 // Backlog counts, roughly, the jobs that wait in a line: parked, booked or here.
-func (e *Engine) Backlog(ctx context.Context, id line.ID) (int, error) {
+func (e *Engine) Backlog(ctx context.Context, id schedule.ID) (int, error) {
 	l, err := e.o.Ledger.Line(ctx, id)
 	if err != nil {
 		return 0, err

@@ -21,8 +21,8 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/upstream"
@@ -33,7 +33,7 @@ import (
 // uses: one that only submits needs no Upstream, for one.
 type Options struct {
 	Config *config.Config
-	Ledger *ledger.Ledger
+	Ledger *jobstore.Ledger
 	Gates  gate.Store
 	// Queue carries jobs, and DLQ keeps the dead. Stranded, if set, is where the
 	// queue itself moves a message that was received too often.
@@ -49,7 +49,7 @@ type Options struct {
 	// Adopt turns a message that Sluice did not write into jobs. By default the
 	// message must be a job, or an array of them.
 	Adopt func(m queue.Message) ([]job.Job, error)
-	// Stamp dates the configuration; see [keeper.Options]. Zero makes a guest.
+	// Stamp dates the configuration; see [permit.Options]. Zero makes a guest.
 	Stamp gate.Instant
 	// FunctionTimeout, if set, is the consumer's: a job whose call could not fit
 	// in it is refused.
@@ -71,7 +71,7 @@ type Announcer interface {
 // Events are optional hooks. They are called from many goroutines and must not block.
 type Events struct {
 	Called  func(Call)
-	Refused func(*keeper.Ask, *keeper.Refusal)
+	Refused func(*permit.Ask, *permit.Refusal)
 	// Finished reports a job whose end is recorded, and may report it twice.
 	Finished func(job.Result)
 	// WholeResults has Finished get even a body that is stored apart from its
@@ -82,7 +82,7 @@ type Events struct {
 // A Call is one request that was made, or failed to be.
 type Call struct {
 	job.Ref
-	Permit  *keeper.Permit
+	Permit  *permit.Permit
 	Verdict reply.Verdict
 	Status  int
 	Latency time.Duration
@@ -95,8 +95,8 @@ type Call struct {
 // An Engine is safe for concurrent use.
 type Engine struct {
 	o      Options
-	keeper *keeper.Keeper
-	ticks  ledger.Ticks
+	keeper *permit.Keeper
+	ticks  jobstore.Ticks
 	// open and heavy bound the open calls, and the large bodies in memory.
 	open, heavy chan struct{}
 	// loadedResults counts the bytes of the stored results that are in memory.
@@ -132,7 +132,7 @@ func New(o Options) (*Engine, error) {
 		loadedResults: semaphore.NewWeighted(maxLoadedResults),
 		lanes:         map[laneID]*lane{}, turnstiles: map[laneID]chan struct{}{}, orders: map[string]cachedOrders{},
 	}
-	e.keeper = keeper.New(keeper.Options{
+	e.keeper = permit.New(permit.Options{
 		Store: o.Gates, Now: o.Ledger.Now, Log: o.Log, Name: o.NewID()[:8],
 		Stamp: o.Stamp, Resident: o.Host.Resident, BusyKeys: e.busyKeys,
 	})

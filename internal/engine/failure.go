@@ -8,13 +8,13 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
 )
 
 // failed decides what becomes of a job whose call failed and may be made again.
-func failed(r ledger.Record, api *config.API, o *outcome, now gate.Instant) *ledger.Record {
+func failed(r jobstore.Record, api *config.API, o *outcome, now gate.Instant) *jobstore.Record {
 	v := &o.verdict
 	if r.FirstFailure == 0 {
 		r.FirstFailure = now
@@ -33,7 +33,7 @@ func failed(r ledger.Record, api *config.API, o *outcome, now gate.Instant) *led
 		return next
 	}
 
-	jitter := keeper.Jitter(r.ID + strconv.Itoa(r.Attempts))
+	jitter := permit.Jitter(r.ID + strconv.Itoa(r.Attempts))
 	asked := min(max(v.Wait, v.JobWait), maxAskedWait)
 	if !spendsAttempt(api, o) {
 		// With no attempts to count, the wait doubles by lasting as long as the fault has.

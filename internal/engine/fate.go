@@ -7,8 +7,8 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/upstream"
 )
@@ -28,21 +28,21 @@ const (
 )
 
 // claimed counts the attempt before the call, so that a crash counts too.
-func claimed(r ledger.Record, p *keeper.Permit, now gate.Instant) *ledger.Record {
+func claimed(r jobstore.Record, p *permit.Permit, now gate.Instant) *jobstore.Record {
 	r.State, r.Claim, r.Started, r.Until = job.Running, p.Lease, now, p.Ends.Add(wrapUp)
 	r.Attempts++
 	return &r
 }
 
 // unclaimed undoes claimed, for a call that was not made or does not count.
-func unclaimed(r ledger.Record) *ledger.Record {
+func unclaimed(r jobstore.Record) *jobstore.Record {
 	r.State, r.Until = job.Queued, 0
 	r.Attempts--
 	return &r
 }
 
 // finished ends a job. One that is cancelled in doubt says so.
-func finished(r ledger.Record, state job.State, now gate.Instant) *ledger.Record {
+func finished(r jobstore.Record, state job.State, now gate.Instant) *jobstore.Record {
 	doubt := inDoubt(&r)
 	r.State = state
 	r.Finished = now
@@ -57,7 +57,7 @@ func finished(r ledger.Record, state job.State, now gate.Instant) *ledger.Record
 
 // dead ends a job with a reason. Whatever that is, a write that may have been
 // made ends as outcome_unknown, so every other code means that it was not.
-func dead(r ledger.Record, code, message string, now gate.Instant) *ledger.Record {
+func dead(r jobstore.Record, code, message string, now gate.Instant) *jobstore.Record {
 	if inDoubt(&r) && code != codeUnknown {
 		code = codeUnknown
 		message = "may have been delivered by an earlier call; then: " + message
@@ -69,10 +69,10 @@ func dead(r ledger.Record, code, message string, now gate.Instant) *ledger.Recor
 }
 
 // inDoubt reports whether the job is a write that may have been made.
-func inDoubt(r *ledger.Record) bool { return r.FirstUnknown != 0 || r.RedrivenInDoubt }
+func inDoubt(r *jobstore.Record) bool { return r.FirstUnknown != 0 || r.RedrivenInDoubt }
 
 // doubted records that the call which started last may have made its write.
-func doubted(r ledger.Record) ledger.Record {
+func doubted(r jobstore.Record) jobstore.Record {
 	if r.FirstUnknown == 0 {
 		r.FirstUnknown = r.Started
 	}
@@ -80,7 +80,7 @@ func doubted(r ledger.Record) ledger.Record {
 }
 
 // writes reports whether the job's next or running call may change something.
-func writes(r *ledger.Record, j *job.Job) bool {
+func writes(r *jobstore.Record, j *job.Job) bool {
 	if r.Redirect != nil {
 		return reply.Request{Method: r.Redirect.Method}.Writes()
 	}
@@ -105,7 +105,7 @@ func failure(code, message string) *job.Failure {
 // revived starts a dead job again at the back of its line; fresh is its record
 // as if new. It keeps its idempotency key unless the API clearly refused it, for
 // then the API might only replay that refusal.
-func revived(old, fresh *ledger.Record, now gate.Instant) *ledger.Record {
+func revived(old, fresh *jobstore.Record, now gate.Instant) *jobstore.Record {
 	r := *fresh
 	r.Rev, r.Accepted, r.Place, r.Round = old.Rev, old.Accepted, now, old.Round
 	if old.FirstUnknown == 0 && old.Error != nil && old.Error.Code == codeRejected {
@@ -116,7 +116,7 @@ func revived(old, fresh *ledger.Record, now gate.Instant) *ledger.Record {
 }
 
 // abandoned takes back a job whose worker never recorded how its call ended.
-func abandoned(r ledger.Record, j *job.Job, api *config.API, now gate.Instant) *ledger.Record {
+func abandoned(r jobstore.Record, j *job.Job, api *config.API, now gate.Instant) *jobstore.Record {
 	const why = "the worker stopped during the call"
 	write := writes(&r, j)
 	if write {
@@ -131,7 +131,7 @@ func abandoned(r ledger.Record, j *job.Job, api *config.API, now gate.Instant) *
 
 // lastChance is the latest that the job's next call may start, and why; zero if
 // there is no such time.
-func lastChance(r *ledger.Record, j *job.Job, api *config.API) (at gate.Instant, why *job.Failure) {
+func lastChance(r *jobstore.Record, j *job.Job, api *config.API) (at gate.Instant, why *job.Failure) {
 	if !j.ExpiresAt.IsZero() {
 		at, why = gate.At(j.ExpiresAt), failure(codeExpired, "its expires_at, "+j.ExpiresAt.Format(time.RFC3339)+", has passed")
 	}
@@ -155,12 +155,12 @@ type outcome struct {
 	write bool
 	// probe says that the call tested an open breaker, and lesson what came of it.
 	probe  bool
-	lesson keeper.Lesson
+	lesson permit.Lesson
 }
 
 // afterCall decides what becomes of a claimed job. Waiting is not failing: a
 // throttle, a redirect and an expired token give the attempt back.
-func afterCall(r ledger.Record, api *config.API, o *outcome, now gate.Instant) *ledger.Record {
+func afterCall(r jobstore.Record, api *config.API, o *outcome, now gate.Instant) *jobstore.Record {
 	v := &o.verdict
 	unknown := v.Effect == reply.Unknown
 	if unknown && o.write {
@@ -183,8 +183,8 @@ func afterCall(r ledger.Record, api *config.API, o *outcome, now gate.Instant) *
 }
 
 // redirected has the job's next call go elsewhere, after the wait that the API asks for.
-func redirected(r ledger.Record, to *upstream.Hop, wait time.Duration, now gate.Instant) *ledger.Record {
-	redirect := ledger.Redirect{Method: to.Method, URL: to.URL, KeepBody: to.KeepBody}
+func redirected(r jobstore.Record, to *upstream.Hop, wait time.Duration, now gate.Instant) *jobstore.Record {
+	redirect := jobstore.Redirect{Method: to.Method, URL: to.URL, KeepBody: to.KeepBody}
 	if r.Redirect != nil {
 		redirect.Hops = r.Redirect.Hops
 		redirect.Waits = r.Redirect.Waits

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/upstream"
 )
@@ -20,7 +20,7 @@ var threeAttempts = config.API{
 }
 
 // fateOf is a record's state, or a dead one's code, and its attempts.
-func fateOf(r *ledger.Record) string {
+func fateOf(r *jobstore.Record) string {
 	if r.State == job.Dead {
 		return fmt.Sprint(r.Error.Code, " ", r.Attempts)
 	}
@@ -30,7 +30,7 @@ func fateOf(r *ledger.Record) string {
 func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 	outage := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}
 	lost := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage, Effect: reply.Unknown}
-	open, alone := keeper.Lesson{OpenUntil: someInstant.Add(time.Minute)}, keeper.Lesson{OpenUntil: someInstant.Add(time.Minute), Alone: true}
+	open, alone := permit.Lesson{OpenUntil: someInstant.Add(time.Minute)}, permit.Lesson{OpenUntil: someInstant.Add(time.Minute), Alone: true}
 	answered := upstream.Reply{Response: reply.Response{Status: 500}}
 	for name, c := range map[string]struct {
 		attempt       int
@@ -56,7 +56,7 @@ func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 	} {
 		api := threeAttempts
 		api.DeadOnUnknown = c.deadOnUnknown
-		r := afterCall(ledger.Record{State: job.Running, Attempts: c.attempt}, &api, &c.outcome, someInstant)
+		r := afterCall(jobstore.Record{State: job.Running, Attempts: c.attempt}, &api, &c.outcome, someInstant)
 		if got := fateOf(r); got != c.want || r.OwesLetter != (r.State == job.Dead) {
 			t.Errorf("%s: %s, owing a letter: %v; want %s", name, got, r.OwesLetter, c.want)
 		}
@@ -64,9 +64,9 @@ func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 }
 
 func TestRedirectsEnd(t *testing.T) {
-	r, calls := &ledger.Record{}, 0
+	r, calls := &jobstore.Record{}, 0
 	for ; !r.State.Finished(); calls++ {
-		r = redirected(*claimed(*r, &keeper.Permit{}, someInstant), &upstream.Hop{}, 0, someInstant)
+		r = redirected(*claimed(*r, &permit.Permit{}, someInstant), &upstream.Hop{}, 0, someInstant)
 	}
 	if got := fateOf(r); got != "too_many_redirects 1" || calls != maxRedirects+1 {
 		t.Errorf("%s after %d calls", got, calls)
@@ -75,7 +75,7 @@ func TestRedirectsEnd(t *testing.T) {
 
 func TestACrashCountsAsAnAttemptWithAnUnknownOutcome(t *testing.T) {
 	for attempts, want := range map[int]string{2: "queued 2", 3: "outcome_unknown 3"} {
-		r := abandoned(ledger.Record{State: job.Running, Attempts: attempts, Started: 7}, &job.Job{Method: "POST"}, &threeAttempts, someInstant)
+		r := abandoned(jobstore.Record{State: job.Running, Attempts: attempts, Started: 7}, &job.Job{Method: "POST"}, &threeAttempts, someInstant)
 		if got := fateOf(r); got != want || r.FirstUnknown != 7 {
 			t.Errorf("got %s, unknown since %d; want %s", got, r.FirstUnknown, want)
 		}
@@ -94,7 +94,7 @@ func TestLastChance(t *testing.T) {
 		"a read may always be sent": {job.Job{Method: "GET"}, someInstant, 0},
 		"or it expires before":      {job.Job{Method: "POST", ExpiresAt: soon.Time()}, someInstant, soon},
 	} {
-		if got, _ := lastChance(&ledger.Record{FirstUnknown: c.unknown}, &c.job, &api); got != c.want {
+		if got, _ := lastChance(&jobstore.Record{FirstUnknown: c.unknown}, &c.job, &api); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // maxEstimated is how many of the largest workloads an expected finish looks at.
@@ -149,6 +149,6 @@ func (e *Engine) finishOf(ctx context.Context, p *pool) (at gate.Instant, paused
 	} else {
 		a.Endpoint = p.Endpoint
 	}
-	at, _ = line.Estimate(forecast, a, p.Jobs, forecast.Pace(a), e.now())
+	at, _ = schedule.Estimate(forecast, a, p.Jobs, forecast.Pace(a), e.now())
 	return at, false, nil
 }

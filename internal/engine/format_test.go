@@ -9,11 +9,11 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/sluice/sluice/internal/control"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/permit/control"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/testkit/formattest"
 )
@@ -41,7 +41,7 @@ func TestAnEnvelopeKeepsItsFormat(t *testing.T) {
 
 // A job that is in flight during an upgrade must keep its key.
 func TestAnIdempotencyKeyKeepsItsFormat(t *testing.T) {
-	task := &task{record: &ledger.Record{Ref: job.Ref{API: "books", Key: "a", ID: "invoice-42"}, Accepted: someInstant}}
+	task := &task{record: &jobstore.Record{Ref: job.Ref{API: "books", Key: "a", ID: "invoice-42"}, Accepted: someInstant}}
 	if got := task.request(nil).IdempotencyKey; got != "3781147961a3a9e6693490601138db22" {
 		t.Errorf("got %s", got)
 	}
@@ -89,14 +89,14 @@ func TestThePermitsShareKeepsItsFormat(t *testing.T) {
 
 func TestAPermitKeepsItsFormat(t *testing.T) {
 	none := []gate.Limit{}
-	issued := permitNote{Format: 1, API: "books", Permit: &keeper.Permit{
-		Ask: keeper.Ask{
+	issued := permitNote{Format: 1, API: "books", Permit: &permit.Permit{
+		Ask: permit.Ask{
 			Own: control.Terms{Limits: none, Concurrency: 1}, Shared: control.Terms{Limits: none, Concurrency: 2}, Changed: 3,
 			Key: "a", Method: "POST", Path: "/invoices", Costs: map[string]int64{"tokens": 4}, Urgent: true,
 			Endpoint: "images", Caller: "caller", Notice: 5, Hold: 6, Tracked: true,
 		},
 		Lease: "lease", Issued: 7, Expires: 8, Ends: 9, Lead: 10, Probe: true,
-		Grants: []keeper.Grant{{Shared: true, Control: "text", At: 11, Positions: []control.Position{{Spent: 12, Left: 13, Doubt: 14}}}},
+		Grants: []permit.Grant{{Shared: true, Control: "text", At: 11, Positions: []control.Position{{Spent: 12, Left: 13, Doubt: 14}}}},
 	}}
 	returned := permitNote{Format: 1, API: "books", ReturnedTo: "worker"}
 	for name, want := range map[string]permitNote{"permit-1.json": issued, "permit-1-returned.json": returned} {

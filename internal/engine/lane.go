@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -37,10 +37,10 @@ type lane struct {
 
 type laneID struct{ api, key, endpoint string }
 
-func laneOf(id line.ID) laneID { return laneID{id.API, id.Key, id.Endpoint} }
+func laneOf(id schedule.ID) laneID { return laneID{id.API, id.Key, id.Endpoint} }
 
 // room is how many more places in its lane a line may fill.
-func (e *Engine) room(id line.ID) int {
+func (e *Engine) room(id schedule.ID) int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	room := laneRoom
@@ -61,7 +61,7 @@ func (e *Engine) room(id line.ID) int {
 func places(message []byte) int { return 1 + len(message)/placeBytes }
 
 // inLane counts the jobs of a line that wait in this process.
-func (e *Engine) inLane(id line.ID) (n int) {
+func (e *Engine) inLane(id schedule.ID) (n int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if l := e.lanes[laneOf(id)]; l != nil {
@@ -144,10 +144,10 @@ func (e *Engine) serve(l *lane) {
 			e.setBack(err, e.leave(l, func(other *task) bool { return other.ctx == t.ctx })...)
 		case p != nil:
 			e.dispatch(l, t, p)
-		case no.Cause == keeper.PathPaused:
+		case no.Cause == permit.PathPaused:
 			e.leave(l, t.is)
 			e.putOff(t, no.Until)
-		case no.Cause == keeper.TooCostly:
+		case no.Cause == permit.TooCostly:
 			if e.leave(l, t.is); e.bury(t, codeInvalid, no.Reason) {
 				e.join(t)
 			}
@@ -160,7 +160,7 @@ func (e *Engine) serve(l *lane) {
 func (t *task) is(other *task) bool { return t == other }
 
 // admitTask gets a permit for t, which has calls in flight beside it in its lane.
-func (e *Engine) admitTask(t *task, calls int, ts *turnstile) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) admitTask(t *task, calls int, ts *turnstile) (*permit.Permit, *permit.Refusal, error) {
 	base, no, err := e.askFor(t.work, t.api, t.record.Key)
 	if no != nil || err != nil {
 		ts.leave()
@@ -180,7 +180,7 @@ func (e *Engine) admitTask(t *task, calls int, ts *turnstile) (*keeper.Permit, *
 // takeOpen asks for a permit once the process has room for another open call.
 // That room is never held while waiting for anything but the store, and
 // [Engine.closeCall] gives it back.
-func (e *Engine) takeOpen(t *task, a *keeper.Ask) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) takeOpen(t *task, a *permit.Ask) (*permit.Permit, *permit.Refusal, error) {
 	if !e.bounds(a) {
 		return e.takeFor(t.work, a)
 	}
@@ -196,15 +196,15 @@ func (e *Engine) takeOpen(t *task, a *keeper.Ask) (*keeper.Permit, *keeper.Refus
 	return p, no, err
 }
 
-func (e *Engine) bounds(a *keeper.Ask) bool { return e.open != nil && a.Own.Concurrency == 0 }
+func (e *Engine) bounds(a *permit.Ask) bool { return e.open != nil && a.Own.Concurrency == 0 }
 
-func (e *Engine) closeCall(a *keeper.Ask) {
+func (e *Engine) closeCall(a *permit.Ask) {
 	if e.bounds(a) {
 		<-e.open
 	}
 }
 
-func (e *Engine) dispatch(l *lane, t *task, p *keeper.Permit) {
+func (e *Engine) dispatch(l *lane, t *task, p *permit.Permit) {
 	e.leave(l, t.is)
 	e.mu.Lock()
 	l.calls++
@@ -231,7 +231,7 @@ func (e *Engine) dispatch(l *lane, t *task, p *keeper.Permit) {
 
 // await sends away the tasks for which the refusal lasts too long. If there are
 // none, it sleeps until it is worth asking again.
-func (e *Engine) await(l *lane, head *task, calls int, no *keeper.Refusal) {
+func (e *Engine) await(l *lane, head *task, calls int, no *permit.Refusal) {
 	now, host := e.now(), &e.o.Host
 	if left := e.leave(l, func(t *task) bool { return !host.worthWaiting(t, calls, no, now) }); len(left) > 0 {
 		e.turnAway(left, no)
@@ -248,9 +248,9 @@ func (e *Engine) await(l *lane, head *task, calls int, no *keeper.Refusal) {
 }
 
 // worthWaiting reports whether t should stay in a lane that has calls in flight.
-func (h *Host) worthWaiting(t *task, calls int, no *keeper.Refusal, now gate.Instant) bool {
+func (h *Host) worthWaiting(t *task, calls int, no *permit.Refusal, now gate.Instant) bool {
 	switch {
-	case no.Cause == keeper.Held:
+	case no.Cause == permit.Held:
 		return false
 	case h.Resident:
 		return no.Brief() || no.Until.Sub(now) <= h.Sleep+time.Second

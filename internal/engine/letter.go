@@ -9,7 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/queue"
 )
 
@@ -35,7 +35,7 @@ type Letter struct {
 	Body []byte
 }
 
-func letterOf(r *ledger.Record, message []byte) Letter {
+func letterOf(r *jobstore.Record, message []byte) Letter {
 	return Letter{Ref: r.Ref, Failure: *r.Error, Died: r.Finished.Time(), Body: message}
 }
 

@@ -6,16 +6,16 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/membudget"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // itsTurn is what a job waits for when no limit or pause holds it up.
 const itsTurn = "its turn"
 
 // Find returns a job's record. Its API may be left out if there is only one.
-func (e *Engine) Find(ctx context.Context, ref job.Ref) (*ledger.Record, error) {
+func (e *Engine) Find(ctx context.Context, ref job.Ref) (*jobstore.Record, error) {
 	if ref.API == "" { // a named one need not be configured any more
 		api, err := e.o.Config.Find("")
 		if err != nil {
@@ -50,7 +50,7 @@ func (e *Engine) RecordsSize(jobs []job.Job) (size int64) {
 }
 
 // Result returns all that is known of a job, and for a queued one what it waits for.
-func (e *Engine) Result(ctx context.Context, r *ledger.Record) (job.Result, error) {
+func (e *Engine) Result(ctx context.Context, r *jobstore.Record) (job.Result, error) {
 	if err := membudget.Reserve(ctx, int64(r.Reply.BlobSize)); err != nil {
 		return job.Result{}, err
 	}
@@ -62,7 +62,7 @@ func (e *Engine) Result(ctx context.Context, r *ledger.Record) (job.Result, erro
 }
 
 // waitOf says what a queued job waits for, and the earliest that can end.
-func (e *Engine) waitOf(ctx context.Context, r *ledger.Record) (*job.Waiting, error) {
+func (e *Engine) waitOf(ctx context.Context, r *jobstore.Record) (*job.Waiting, error) {
 	now, api := e.now(), e.o.Config.APIs[r.API]
 	switch {
 	case r.Until > now && r.Error != nil:
@@ -86,7 +86,7 @@ func (e *Engine) waitOf(ctx context.Context, r *ledger.Record) (*job.Waiting, er
 
 // Estimate says when the last of n more jobs in a line could start, and what
 // holds it up longest. Until is zero while an operator has paused the key.
-func (e *Engine) Estimate(ctx context.Context, id line.ID, n int) (job.Waiting, error) {
+func (e *Engine) Estimate(ctx context.Context, id schedule.ID, n int) (job.Waiting, error) {
 	api := e.o.Config.APIs[id.API]
 	if api == nil {
 		return job.Waiting{}, fmt.Errorf("no api is named %q", id.API)
@@ -103,7 +103,7 @@ func (e *Engine) Estimate(ctx context.Context, id line.ID, n int) (job.Waiting, 
 	if err != nil {
 		return job.Waiting{}, err
 	}
-	at, no := line.Estimate(forecast, a, n, forecast.Pace(a), e.now())
+	at, no := schedule.Estimate(forecast, a, n, forecast.Pace(a), e.now())
 	if no == nil {
 		return job.Waiting{Reason: itsTurn, Until: at.Time()}, nil
 	}
@@ -112,7 +112,7 @@ func (e *Engine) Estimate(ctx context.Context, id line.ID, n int) (job.Waiting, 
 
 // Cancel ends a queued job and returns its record. Cancelling again does
 // nothing. It is a conflict if the job is running or has ended otherwise.
-func (e *Engine) Cancel(ctx context.Context, r *ledger.Record) (*ledger.Record, error) {
+func (e *Engine) Cancel(ctx context.Context, r *jobstore.Record) (*jobstore.Record, error) {
 	for range maxRounds {
 		switch r.State {
 		case job.Queued:

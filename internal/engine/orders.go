@@ -5,21 +5,21 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/control"
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/permit/control"
 )
 
 // ordersMaxAge is how long an operator's order can go unseen.
 const ordersMaxAge = 10 * time.Second
 
 type cachedOrders struct {
-	*ledger.Orders
+	*jobstore.Orders
 	read gate.Instant
 }
 
-func (e *Engine) currentOrders(ctx context.Context, api string) (*ledger.Orders, error) {
+func (e *Engine) currentOrders(ctx context.Context, api string) (*jobstore.Orders, error) {
 	now := e.now()
 	e.mu.Lock()
 	cached := e.orders[api]
@@ -44,13 +44,13 @@ func (e *Engine) forgetOrders() {
 
 // askFor describes a call of key's under the configuration and the operators'
 // orders. It also returns a refusal if they have paused the key.
-func (e *Engine) askFor(ctx context.Context, api *config.API, key string) (*keeper.Ask, *keeper.Refusal, error) {
+func (e *Engine) askFor(ctx context.Context, api *config.API, key string) (*permit.Ask, *permit.Refusal, error) {
 	orders, err := e.currentOrders(ctx, api.Name)
 	if err != nil {
 		return nil, nil, err
 	}
 	quota, order := api.Quota(key), orders.For(key)
-	a := &keeper.Ask{
+	a := &permit.Ask{
 		API: api, Key: key, Hold: api.Timeout, Changed: orders.Changed,
 		Own: control.Terms{Limits: quota.Limits, Concurrency: quota.Concurrency}, Shared: control.Terms{Limits: api.Shared},
 	}
@@ -62,16 +62,16 @@ func (e *Engine) askFor(ctx context.Context, api *config.API, key string) (*keep
 	}
 	a.Own.Margin, a.Shared.Margin = api.Margin, api.Margin
 	if order.Paused {
-		return a, &keeper.Refusal{Cause: keeper.Held, Reason: "an operator to resume it", Until: e.now().Add(e.o.Host.Recheck)}, nil
+		return a, &permit.Refusal{Cause: permit.Held, Reason: "an operator to resume it", Until: e.now().Add(e.o.Host.Recheck)}, nil
 	}
 	return a, nil, nil
 }
 
 // describe fills in what is particular to t's call.
-func (t *task) describe(a keeper.Ask) *keeper.Ask {
+func (t *task) describe(a permit.Ask) *permit.Ask {
 	j := &t.env.Job
 	a.Method, a.Path, a.Costs = j.Method, j.Path, t.costs
-	a.Urgent, a.Endpoint, a.Caller = t.record.Urgent, t.record.Endpoint, keeper.Fingerprint(j.ID)
+	a.Urgent, a.Endpoint, a.Caller = t.record.Urgent, t.record.Endpoint, permit.Fingerprint(j.ID)
 	if to := t.record.Redirect; to != nil {
 		a.Method, a.Path = to.Method, pathUnder(t.api.URL, to.URL)
 	}
@@ -79,7 +79,7 @@ func (t *task) describe(a keeper.Ask) *keeper.Ask {
 }
 
 // take asks for a permit for t's call.
-func (e *Engine) take(t *task) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) take(t *task) (*permit.Permit, *permit.Refusal, error) {
 	a, held, err := e.askFor(t.work, t.api, t.record.Key)
 	if held != nil || err != nil {
 		return nil, held, err
@@ -87,13 +87,13 @@ func (e *Engine) take(t *task) (*keeper.Permit, *keeper.Refusal, error) {
 	return e.takeFor(t.work, t.describe(*a))
 }
 
-func (e *Engine) takeFor(ctx context.Context, a *keeper.Ask) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) takeFor(ctx context.Context, a *permit.Ask) (*permit.Permit, *permit.Refusal, error) {
 	p, no, err := e.keeper.Take(ctx, a)
 	e.refused(a, no)
 	return p, no, err
 }
 
-func (e *Engine) refused(a *keeper.Ask, no *keeper.Refusal) {
+func (e *Engine) refused(a *permit.Ask, no *permit.Refusal) {
 	if no != nil && e.o.Events.Refused != nil {
 		e.o.Events.Refused(a, no)
 	}

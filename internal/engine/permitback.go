@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
 )
 
@@ -41,7 +41,7 @@ type Return struct {
 type permitNote struct {
 	Format int            `json:"v"`
 	API    string         `json:"api,omitempty"`
-	Permit *keeper.Permit `json:"permit,omitempty"`
+	Permit *permit.Permit `json:"permit,omitempty"`
 	// ReturnedTo replaces the rest, and names the one hand-back that counts.
 	ReturnedTo string `json:"returned_to,omitempty"`
 }
@@ -49,7 +49,7 @@ type permitNote struct {
 func permitName(id string) string { return "permit/" + id }
 
 // issue notes p down. It returns nothing if that has used up p's life.
-func (e *Engine) issue(ctx context.Context, w *permitWait, p *keeper.Permit) (*Issued, error) {
+func (e *Engine) issue(ctx context.Context, w *permitWait, p *permit.Permit) (*Issued, error) {
 	id := e.o.NewID()
 	note, err := json.Marshal(permitNote{Format: permitFormat, API: w.api.Name, Permit: p})
 	if err == nil {
@@ -121,8 +121,8 @@ func (e *Engine) HandBack(ctx context.Context, id string, r Return) (reply.Verdi
 	return verdict, nil
 }
 
-func (r *Return) report(api *config.API, now time.Time) *keeper.Report {
-	report := &keeper.Report{Actual: map[string]int64{}}
+func (r *Return) report(api *config.API, now time.Time) *permit.Report {
+	report := &permit.Report{Actual: map[string]int64{}}
 	maps.Copy(report.Actual, api.Actual(r.Reply.Body))
 	maps.Copy(report.Actual, r.Actual)
 	switch {

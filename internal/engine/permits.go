@@ -11,8 +11,8 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -71,7 +71,7 @@ func (e *Engine) Permit(ctx context.Context, r PermitRequest) (*Issued, *Denied,
 				return issued, nil, err
 			}
 			voided++
-		case no.Cause == keeper.TooCostly:
+		case no.Cause == permit.TooCostly:
 			return nil, nil, &Rejection{Err: &job.Error{Field: "cost", Message: no.Reason}}
 		case !e.awaitPermit(ctx, w, no):
 			return nil, w.deny(no, e.now()), nil
@@ -102,7 +102,7 @@ type permitWait struct {
 	id    string
 	since gate.Instant
 
-	line line.ID
+	line schedule.ID
 	// behind says that jobs were waiting at the last try.
 	behind bool
 	// leaveLane, if set, gives back the place that the request holds in a lane.
@@ -116,12 +116,12 @@ func (w *permitWait) stepAside() {
 	}
 }
 
-func (w *permitWait) deny(no *keeper.Refusal, now gate.Instant) *Denied {
+func (w *permitWait) deny(no *permit.Refusal, now gate.Instant) *Denied {
 	wait := no.Until.Sub(now)
 	switch {
 	case no.Brief():
 		wait = min(wait, cmp.Or(no.Latency, time.Second))
-	case no.Cause == keeper.Held:
+	case no.Cause == permit.Held:
 		wait = min(wait, ordersMaxAge)
 	case w.behind:
 		wait -= earlyBy
@@ -129,18 +129,18 @@ func (w *permitWait) deny(no *keeper.Refusal, now gate.Instant) *Denied {
 	return &Denied{Reason: no.Reason, Wait: max(wait, time.Millisecond)}
 }
 
-func (e *Engine) tryPermit(ctx context.Context, w *permitWait) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) tryPermit(ctx context.Context, w *permitWait) (*permit.Permit, *permit.Refusal, error) {
 	call := &w.Call
 	a, held, err := e.askFor(ctx, w.api, call.Key)
 	if held != nil || err != nil {
 		return nil, held, err
 	}
 	a.Method, a.Path, a.Costs, a.Urgent = call.Method, call.Path, w.api.Costs(call), call.Urgent
-	a.Endpoint, a.Caller = keeper.Endpoint(w.api, call.Key, call.Method, call.Path), keeper.Fingerprint(w.id)
+	a.Endpoint, a.Caller = permit.Endpoint(w.api, call.Key, call.Method, call.Path), permit.Fingerprint(w.id)
 	window, _ := shortestLimit(a)
 	a.Notice, a.Hold, a.Tracked = cmp.Or(w.Notice, min(max(window/10, minNotice), usualNotice)), cmp.Or(w.Hold, a.Hold), true
 
-	w.line = line.ID{API: w.api.Name, Key: call.Key, Endpoint: a.Endpoint, Urgent: call.Urgent}
+	w.line = schedule.ID{API: w.api.Name, Key: call.Key, Endpoint: a.Endpoint, Urgent: call.Urgent}
 	if w.behind, err = e.jobsAhead(ctx, w.line); err != nil {
 		return nil, nil, err
 	}
@@ -151,7 +151,7 @@ func (e *Engine) tryPermit(ctx context.Context, w *permitWait) (*keeper.Permit, 
 }
 
 // awaitPermit sleeps until another try is worth making, and reports whether one is.
-func (e *Engine) awaitPermit(ctx context.Context, w *permitWait, no *keeper.Refusal) bool {
+func (e *Engine) awaitPermit(ctx context.Context, w *permitWait, no *permit.Refusal) bool {
 	now, patience := e.now(), w.Wait
 	if w.behind {
 		patience = max(patience, shortestStay)
@@ -167,7 +167,7 @@ func (e *Engine) awaitPermit(ctx context.Context, w *permitWait, no *keeper.Refu
 	if pause = max(pause, time.Millisecond); pause > left {
 		return false
 	}
-	if no.Cause != keeper.Concurrency {
+	if no.Cause != permit.Concurrency {
 		w.stepAside()
 	} else if w.leaveLane == nil {
 		w.leaveLane = e.standInLane(w.line)

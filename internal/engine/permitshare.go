@@ -11,8 +11,8 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -38,7 +38,7 @@ func readShare(note []byte) (share shareNote, err error) {
 }
 
 // jobsAhead reports whether jobs wait in a line, or in the urgent one beside it.
-func (e *Engine) jobsAhead(ctx context.Context, id line.ID) (bool, error) {
+func (e *Engine) jobsAhead(ctx context.Context, id schedule.ID) (bool, error) {
 	waiting, err := e.anyWaiting(ctx, id)
 	if waiting || err != nil || id.Urgent {
 		return waiting, err
@@ -49,7 +49,7 @@ func (e *Engine) jobsAhead(ctx context.Context, id line.ID) (bool, error) {
 
 // shortestLimit returns the period of the shortest limit that a spends, and the
 // time in which that limit makes room for one such call.
-func shortestLimit(a *keeper.Ask) (period, slot time.Duration) {
+func shortestLimit(a *permit.Ask) (period, slot time.Duration) {
 	for _, l := range slices.Concat(a.Own.Limits, a.Shared.Limits) {
 		cost := int64(1)
 		if l.Counts != "" {
@@ -66,7 +66,7 @@ func shortestLimit(a *keeper.Ask) (period, slot time.Duration) {
 }
 
 // takeShare takes a permit past waiting jobs, unless another has just done so.
-func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *keeper.Ask) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *permit.Ask) (*permit.Permit, *permit.Refusal, error) {
 	name := "permit-share/" + token(job.Ref{API: w.line.API, Key: w.line.Key}, w.line.Endpoint, w.line.Urgent)
 	old, err := e.o.Ledger.Note(ctx, name)
 	if err != nil {
@@ -76,7 +76,7 @@ func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *keeper.Ask) (*
 	if err != nil {
 		return nil, nil, err
 	}
-	ahead := &keeper.Refusal{Cause: keeper.LimitFull, Reason: "the jobs that are queued ahead", Until: share.Next}
+	ahead := &permit.Refusal{Cause: permit.LimitFull, Reason: "the jobs that are queued ahead", Until: share.Next}
 	if share.Next > e.now() {
 		return nil, ahead, nil
 	}
@@ -101,10 +101,10 @@ func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *keeper.Ask) (*
 
 // takeAsFreed waits at a full limit and asks the gate as soon as it wakes. Any
 // other read at that moment would lose the slot to the waiting jobs.
-func (e *Engine) takeAsFreed(ctx context.Context, w *permitWait, a *keeper.Ask) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) takeAsFreed(ctx context.Context, w *permitWait, a *permit.Ask) (*permit.Permit, *permit.Refusal, error) {
 	for {
 		p, no, err := e.takeFor(ctx, a)
-		if no == nil || no.Cause != keeper.LimitFull || !e.awaitPermit(ctx, w, no) {
+		if no == nil || no.Cause != permit.LimitFull || !e.awaitPermit(ctx, w, no) {
 			return p, no, err
 		}
 		if _, held, err := e.askFor(ctx, w.api, a.Key); held != nil || err != nil {
@@ -115,7 +115,7 @@ func (e *Engine) takeAsFreed(ctx context.Context, w *permitWait, a *keeper.Ask) 
 
 // standInLane counts as one of a lane's open calls until leave is called. The
 // lane would otherwise take each of its leases again the moment it is free.
-func (e *Engine) standInLane(id line.ID) (leave func()) {
+func (e *Engine) standInLane(id schedule.ID) (leave func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	l := e.lanes[laneOf(id)]

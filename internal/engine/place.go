@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 func byLine(tasks []*task) [][]*task {
 	slices.SortStableFunc(tasks, func(a, b *task) int { return cmp.Compare(a.record.Position(), b.record.Position()) })
 	var groups [][]*task
-	index := map[line.ID]int{}
+	index := map[schedule.ID]int{}
 	for _, t := range tasks {
 		i, known := index[t.record.Line()]
 		if !known {
@@ -82,12 +82,12 @@ func (e *Engine) arrive(tasks []*task) {
 }
 
 // turnAway finds somewhere else to wait for tasks that the gate has refused.
-func (e *Engine) turnAway(tasks []*task, no *keeper.Refusal) {
+func (e *Engine) turnAway(tasks []*task, no *permit.Refusal) {
 	for _, tasks := range byLine(tasks) {
 		// Lines that run into each other at one limit leave it to the pump, which
 		// sees them all, to share it out.
 		contested := tasks[0].booked && (no.Shared || (no.Weighed && tasks[0].record.Urgent))
-		if e.o.Host.Resident || no.Cause == keeper.Held || tasks[0].overdue() || contested {
+		if e.o.Host.Resident || no.Cause == permit.Held || tasks[0].overdue() || contested {
 			e.park(tasks)
 		} else if l, err := e.o.Ledger.Line(tasks[0].work, tasks[0].record.Line()); err != nil {
 			e.setBack(err, tasks...)
@@ -99,7 +99,7 @@ func (e *Engine) turnAway(tasks []*task, no *keeper.Refusal) {
 
 // book gives tasks of one line their turns, in one write, and has each wait
 // where that is cheapest.
-func (e *Engine) book(l *ledger.Line, tasks []*task) {
+func (e *Engine) book(l *jobstore.Line, tasks []*task) {
 	turns, err := e.turns(l, tasks)
 	if err != nil {
 		e.setBack(err, tasks...)
@@ -126,13 +126,13 @@ func (e *Engine) book(l *ledger.Line, tasks []*task) {
 }
 
 // turns books turns for as many of tasks as are within the horizon.
-func (e *Engine) turns(l *ledger.Line, tasks []*task) ([]gate.Instant, error) {
+func (e *Engine) turns(l *jobstore.Line, tasks []*task) ([]gate.Instant, error) {
 	ctx := tasks[0].work
 	base, held, err := e.askFor(ctx, tasks[0].api, l.ID.Key)
 	if held != nil || err != nil {
 		return nil, err
 	}
-	asks := make([]*keeper.Ask, len(tasks)+1)
+	asks := make([]*permit.Ask, len(tasks)+1)
 	for i, t := range tasks {
 		asks[i] = t.describe(*base)
 	}
@@ -141,9 +141,9 @@ func (e *Engine) turns(l *ledger.Line, tasks []*task) ([]gate.Instant, error) {
 		if err != nil {
 			return nil, err
 		}
-		q := &line.Queue{Line: l.Line, Gates: forecast, Pace: forecast.Pace(base), Job: func(i int) *keeper.Ask { return asks[i] }}
+		q := &schedule.Queue{Line: l.Line, Gates: forecast, Pace: forecast.Pace(base), Job: func(i int) *permit.Ask { return asks[i] }}
 		now := e.now()
-		if line.Plan([]*line.Queue{q}, now, now.Add(e.o.Host.Horizon)); len(q.Turns) == 0 {
+		if schedule.Plan([]*schedule.Queue{q}, now, now.Add(e.o.Host.Horizon)); len(q.Turns) == 0 {
 			break
 		}
 		l.Line = q.Line
@@ -160,9 +160,9 @@ func (e *Engine) park(tasks []*task) {
 	if len(tasks) == 0 {
 		return
 	}
-	jobs := make([]ledger.Parked, len(tasks))
+	jobs := make([]jobstore.Parked, len(tasks))
 	for i, t := range tasks {
-		jobs[i] = ledger.InLine(t.record, t.parkedMessage(true), t.expiry())
+		jobs[i] = jobstore.InLine(t.record, t.parkedMessage(true), t.expiry())
 	}
 	ctx, id := tasks[0].work, tasks[0].record.Line()
 	err := e.o.Ledger.Park(ctx, id, jobs)

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
 	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -39,8 +39,8 @@ func (e *Engine) Pump(ctx context.Context, everyLine bool) error {
 		until = now.Add(e.o.Host.Recheck + e.o.Host.Horizon)
 	}
 	var errs []error
-	var lines []line.ID
-	var jobs []ledger.Parked
+	var lines []schedule.ID
+	var jobs []jobstore.Parked
 	flush := func() {
 		errs = append(errs, e.pumpLines(ctx, lines), e.pumpJobs(ctx, jobs))
 		lines, jobs = nil, nil
@@ -63,16 +63,16 @@ func (e *Engine) Pump(ctx context.Context, everyLine bool) error {
 }
 
 // pumpJobs sends back jobs that are parked until a time of their own.
-func (e *Engine) pumpJobs(ctx context.Context, due []ledger.Parked) error {
+func (e *Engine) pumpJobs(ctx context.Context, due []jobstore.Parked) error {
 	err := parallel.Each(len(due), func(i int) (err error) {
 		if due[i], err = e.o.Ledger.Fetch(ctx, due[i]); err != nil {
-			due[i] = ledger.Parked{}
+			due[i] = jobstore.Parked{}
 		}
 		return err
 	})
 	now := e.now()
 	// The index lags, so some have gone or been parked anew.
-	due = slices.DeleteFunc(due, func(p ledger.Parked) bool { return p.Wake == 0 || p.Wake > now })
+	due = slices.DeleteFunc(due, func(p jobstore.Parked) bool { return p.Wake == 0 || p.Wake > now })
 	return errors.Join(err, e.release(ctx, due, func(i int) (string, time.Duration) {
 		env, _ := openEnvelope(due[i].Value) // the consumer deals with one that is damaged
 		if env.Turn {
@@ -83,7 +83,7 @@ func (e *Engine) pumpJobs(ctx context.Context, due []ledger.Parked) error {
 }
 
 // release sends parked jobs to the queue, and then unparks them.
-func (e *Engine) release(ctx context.Context, jobs []ledger.Parked, address func(i int) (group string, delay time.Duration)) error {
+func (e *Engine) release(ctx context.Context, jobs []jobstore.Parked, address func(i int) (group string, delay time.Duration)) error {
 	for start := 0; start < len(jobs); start += sendBatch {
 		batch := jobs[start:min(start+sendBatch, len(jobs))]
 		messages := make([]queue.Outgoing, len(batch))
@@ -104,14 +104,14 @@ func (e *Engine) release(ctx context.Context, jobs []ledger.Parked, address func
 // wakeLines makes the pump look at an API's lines on its next run.
 func (e *Engine) wakeLines(ctx context.Context, api string) error {
 	lines, err := e.parkedLines(ctx)
-	lines = slices.DeleteFunc(lines, func(id line.ID) bool { return id.API != api })
+	lines = slices.DeleteFunc(lines, func(id schedule.ID) bool { return id.API != api })
 	err = errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.o.Ledger.WakeLine(ctx, lines[i]) }))
 	signal(e.hungry)
 	return err
 }
 
 // parkedLines lists the lines in which jobs are parked.
-func (e *Engine) parkedLines(ctx context.Context) (lines []line.ID, err error) {
+func (e *Engine) parkedLines(ctx context.Context) (lines []schedule.ID, err error) {
 	// No line sleeps for longer than Recheck, so this passes over few jobs.
 	until := e.now().Add(e.o.Host.Recheck + time.Minute)
 	for due, err := range e.o.Ledger.Due(ctx, until) {

@@ -12,10 +12,10 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -34,16 +34,16 @@ const (
 
 // A draw is the pump's work on one line in one run.
 type draw struct {
-	line  *ledger.Line
-	queue line.Queue
+	line  *jobstore.Line
+	queue schedule.Queue
 	api   *config.API
-	base  *keeper.Ask
-	held  *keeper.Refusal
+	base  *permit.Ask
+	held  *permit.Refusal
 
 	// jobs are those read so far, and asks their calls. There are no more if
 	// ended, and no more than room are taken.
-	jobs  []ledger.Parked
-	asks  []*keeper.Ask
+	jobs  []jobstore.Parked
+	asks  []*permit.Ask
 	room  int
 	ended bool
 	err   error
@@ -54,8 +54,8 @@ type draw struct {
 }
 
 // pumpLines draws from lines. Those that wait for the same gate are planned together.
-func (e *Engine) pumpLines(ctx context.Context, ids []line.ID) error {
-	slices.SortFunc(ids, func(a, b line.ID) int {
+func (e *Engine) pumpLines(ctx context.Context, ids []schedule.ID) error {
+	slices.SortFunc(ids, func(a, b schedule.ID) int {
 		return cmp.Or(cmp.Compare(a.API, b.API), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Endpoint, b.Endpoint))
 	})
 	draws, bytes := make([]*draw, len(ids)), new(atomic.Int64)
@@ -105,7 +105,7 @@ func (d *draw) competesWith(other *draw) bool {
 }
 
 // openDraw reads a line and its first jobs. It returns nil if there is nothing to do.
-func (e *Engine) openDraw(ctx context.Context, id line.ID, bytes *atomic.Int64) (*draw, error) {
+func (e *Engine) openDraw(ctx context.Context, id schedule.ID, bytes *atomic.Int64) (*draw, error) {
 	d := &draw{api: e.o.Config.APIs[id.API], room: maxDraw, places: math.MaxInt, bytes: bytes}
 	if e.o.Host.Resident {
 		if d.places = e.room(id); d.places == 0 {
@@ -121,7 +121,7 @@ func (e *Engine) openDraw(ctx context.Context, id line.ID, bytes *atomic.Int64) 
 			return nil, err
 		}
 	}
-	d.queue = line.Queue{Line: d.line.Line, Job: func(i int) *keeper.Ask {
+	d.queue = schedule.Queue{Line: d.line.Line, Job: func(i int) *permit.Ask {
 		if i == len(d.asks) && !d.ended && d.err == nil && i < d.room && d.bytes.Load() < maxDrawBytes {
 			e.readPage(ctx, d)
 		}
@@ -138,7 +138,7 @@ func (e *Engine) openDraw(ctx context.Context, id line.ID, bytes *atomic.Int64) 
 }
 
 func (e *Engine) readPage(ctx context.Context, d *draw) {
-	var after *ledger.Parked
+	var after *jobstore.Parked
 	if len(d.jobs) > 0 {
 		after = &d.jobs[len(d.jobs)-1]
 	}
@@ -159,7 +159,7 @@ func (e *Engine) readPage(ctx context.Context, d *draw) {
 	}
 }
 
-func (d *draw) askOf(p ledger.Parked) *keeper.Ask {
+func (d *draw) askOf(p jobstore.Parked) *permit.Ask {
 	a := *d.base
 	a.Urgent, a.Endpoint = d.line.ID.Urgent, d.line.ID.Endpoint
 	if !a.Particular() {
@@ -172,8 +172,8 @@ func (d *draw) askOf(p ledger.Parked) *keeper.Ask {
 
 // planDraws books turns for lines that compete, on one forecast for each key.
 func (e *Engine) planDraws(ctx context.Context, draws []*draw, wait time.Duration) {
-	var sibling *keeper.Forecast
-	forecasts := make([]*keeper.Forecast, len(draws))
+	var sibling *permit.Forecast
+	forecasts := make([]*permit.Forecast, len(draws))
 	forecast := func(i int) error {
 		if d := draws[i]; i == 0 || d.line.ID.Key != draws[i-1].line.ID.Key {
 			forecasts[i], d.err = e.keeper.Forecast(ctx, d.base, 0, sibling)
@@ -184,7 +184,7 @@ func (e *Engine) planDraws(ctx context.Context, draws []*draw, wait time.Duratio
 	sibling = forecasts[0]
 	_ = parallel.Each(len(draws)-1, func(i int) error { return forecast(i + 1) })
 
-	var queues []*line.Queue
+	var queues []*schedule.Queue
 	for i, d := range draws {
 		if i > 0 && d.line.ID.Key == draws[i-1].line.ID.Key {
 			forecasts[i], d.err = forecasts[i-1], draws[i-1].err
@@ -204,7 +204,7 @@ func (e *Engine) planDraws(ctx context.Context, draws []*draw, wait time.Duratio
 		queues = append(queues, &d.queue)
 	}
 	now := e.now()
-	line.Plan(queues, now, now.Add(e.o.Host.Horizon))
+	schedule.Plan(queues, now, now.Add(e.o.Host.Horizon))
 }
 
 // closeDraw saves a line's turns and when it is next due, and sends its jobs.

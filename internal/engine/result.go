@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/upstream"
 )
 
@@ -47,8 +47,8 @@ func (b blobResults) Load(ctx context.Context, name string) ([]byte, error) {
 
 // keepReply puts a call's reply into r. A large body is stored apart if the job
 // has finished, and otherwise cut short.
-func (e *Engine) keepReply(ctx context.Context, r *ledger.Record, from *upstream.Reply) {
-	r.Reply = ledger.Reply{Status: from.Status, Headers: keptHeaders(job.ResultHeaders(from.Header))}
+func (e *Engine) keepReply(ctx context.Context, r *jobstore.Record, from *upstream.Reply) {
+	r.Reply = jobstore.Reply{Status: from.Status, Headers: keptHeaders(job.ResultHeaders(from.Header))}
 	result := r.Result()
 	room := maxInlineReply
 	switch {
@@ -92,7 +92,7 @@ func keptHeaders(headers map[string]string) map[string]string {
 }
 
 // storeResult stores r's whole result apart from it, and has r point there.
-func (e *Engine) storeResult(ctx context.Context, r *ledger.Record, result []byte) error {
+func (e *Engine) storeResult(ctx context.Context, r *jobstore.Record, result []byte) error {
 	var name string
 	err := insist(ctx, func() (err error) {
 		name, err = e.o.Results.Save(ctx, token(r.Ref, r.Claim), result, r.Finished.Add(e.o.Config.Retention))
@@ -106,7 +106,7 @@ func (e *Engine) storeResult(ctx context.Context, r *ledger.Record, result []byt
 }
 
 // wholeResult returns r's result, fetching a large one.
-func (e *Engine) wholeResult(ctx context.Context, r *ledger.Record) (job.Result, error) {
+func (e *Engine) wholeResult(ctx context.Context, r *jobstore.Record) (job.Result, error) {
 	result := r.Result()
 	if r.Reply.Blob == "" {
 		return result, nil
@@ -131,7 +131,7 @@ func (e *Engine) wholeResult(ctx context.Context, r *ledger.Record) (job.Result,
 }
 
 // useResult calls use with r's whole result, once there is memory for it.
-func (e *Engine) useResult(ctx context.Context, r *ledger.Record, use func(job.Result) error) error {
+func (e *Engine) useResult(ctx context.Context, r *jobstore.Record, use func(job.Result) error) error {
 	if size := int64(min(r.Reply.BlobSize, maxLoadedResults)); size > 0 {
 		if err := e.loadedResults.Acquire(ctx, size); err != nil {
 			return err
@@ -146,7 +146,7 @@ func (e *Engine) useResult(ctx context.Context, r *ledger.Record, use func(job.R
 }
 
 // reportFinished tells the host that a job's end is recorded.
-func (e *Engine) reportFinished(ctx context.Context, r *ledger.Record) error {
+func (e *Engine) reportFinished(ctx context.Context, r *jobstore.Record) error {
 	finished := e.o.Events.Finished
 	if finished == nil {
 		return nil

@@ -9,16 +9,16 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/control"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
+	"github.com/sluice/sluice/internal/permit/control"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // Orders returns what operators have said about an API, as it stands now.
-func (e *Engine) Orders(ctx context.Context, api string) (*ledger.Orders, error) {
+func (e *Engine) Orders(ctx context.Context, api string) (*jobstore.Orders, error) {
 	e.mu.Lock()
 	delete(e.orders, api)
 	e.mu.Unlock()
@@ -27,7 +27,7 @@ func (e *Engine) Orders(ctx context.Context, api string) (*ledger.Orders, error)
 
 // ChangeOrders stores a change to an API's orders, which may be applied more
 // than once. Follow it with [Engine.Rouse] if it lets more calls through.
-func (e *Engine) ChangeOrders(ctx context.Context, api string, change func(*ledger.Orders)) error {
+func (e *Engine) ChangeOrders(ctx context.Context, api string, change func(*jobstore.Orders)) error {
 	defer e.forgetOrders()
 	return e.o.Ledger.ChangeOrders(ctx, api, change)
 }
@@ -44,12 +44,12 @@ func (e *Engine) Rouse(ctx context.Context, api string) error {
 		return e.wakeLines(ctx, api)
 	}
 	lines, err := e.parkedLines(ctx)
-	lines = slices.DeleteFunc(lines, func(id line.ID) bool { return id.API != api })
+	lines = slices.DeleteFunc(lines, func(id schedule.ID) bool { return id.API != api })
 	at := e.now().Add(ordersMaxAge)
 	return errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.wakeAt(ctx, lines[i], at) }))
 }
 
-func (e *Engine) wakeAt(ctx context.Context, id line.ID, at gate.Instant) error {
+func (e *Engine) wakeAt(ctx context.Context, id schedule.ID, at gate.Instant) error {
 	l, err := e.o.Ledger.Line(ctx, id)
 	for range maxRounds {
 		if err != nil || !l.Parked() || l.Wake == at {
@@ -87,15 +87,15 @@ func (e *Engine) Reopen(ctx context.Context, api *config.API, key string, force 
 }
 
 // Records yields every record of an API. It reads all that the ledger holds.
-func (e *Engine) Records(ctx context.Context, api string) iter.Seq2[*ledger.Record, error] {
+func (e *Engine) Records(ctx context.Context, api string) iter.Seq2[*jobstore.Record, error] {
 	return e.o.Ledger.AllRecords(ctx, api)
 }
 
 // Withdraw cancels jobs of one API as [Engine.Cancel] does, and returns each
 // one's record, or nil after a store's error. Their messages leave the line at
 // once, so that they take no turn and count in no backlog.
-func (e *Engine) Withdraw(ctx context.Context, records []*ledger.Record) ([]*ledger.Record, error) {
-	after := make([]*ledger.Record, len(records))
+func (e *Engine) Withdraw(ctx context.Context, records []*jobstore.Record) ([]*jobstore.Record, error) {
+	after := make([]*jobstore.Record, len(records))
 	err := parallel.Each(len(records), func(i int) (err error) {
 		if after[i], err = e.Cancel(ctx, records[i]); err != nil || !after[i].Owes() {
 			return err

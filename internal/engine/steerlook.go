@@ -6,9 +6,9 @@ import (
 	"math"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // maxCensus bounds the wake-up entries that a census reads for scheduled jobs.
@@ -17,7 +17,7 @@ const maxCensus = 20_000
 // A Census says where jobs wait, as far as can be told without opening the queue.
 type Census struct {
 	// Lines have jobs parked, or waiting in this process.
-	Lines map[line.ID]bool
+	Lines map[schedule.ID]bool
 	// Later counts the jobs that are parked until a time of their own, and Calls
 	// those that this process has in flight.
 	Later, Calls map[Tenant]int
@@ -28,7 +28,7 @@ type Census struct {
 
 // Census looks at every API.
 func (e *Engine) Census(ctx context.Context) (*Census, error) {
-	c := &Census{Lines: map[line.ID]bool{}, Later: map[Tenant]int{}, Calls: map[Tenant]int{}}
+	c := &Census{Lines: map[schedule.ID]bool{}, Later: map[Tenant]int{}, Calls: map[Tenant]int{}}
 	e.countLanes(c)
 	read := 0
 	for due, err := range e.o.Ledger.Due(ctx, math.MaxInt64) {
@@ -77,7 +77,7 @@ func (e *Engine) IsResident() bool { return e.o.Host.Resident }
 
 // Preview returns a call like the first that is parked in a line, and a fresh
 // copy of its gates on which to try it out.
-func (e *Engine) Preview(ctx context.Context, api *config.API, id line.ID) (*keeper.Ask, *keeper.Forecast, error) {
+func (e *Engine) Preview(ctx context.Context, api *config.API, id schedule.ID) (*permit.Ask, *permit.Forecast, error) {
 	a, err := e.FirstCall(ctx, api, id)
 	if err != nil {
 		return nil, nil, err
@@ -87,7 +87,7 @@ func (e *Engine) Preview(ctx context.Context, api *config.API, id line.ID) (*kee
 }
 
 // FirstCall returns a call like the first that is parked in a line.
-func (e *Engine) FirstCall(ctx context.Context, api *config.API, id line.ID) (*keeper.Ask, error) {
+func (e *Engine) FirstCall(ctx context.Context, api *config.API, id schedule.ID) (*permit.Ask, error) {
 	a, _, err := e.askFor(ctx, api, id.Key)
 	if err != nil {
 		return nil, err

@@ -9,9 +9,9 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/queue"
 )
 
@@ -31,7 +31,7 @@ type Submission struct {
 	died string
 }
 
-func (s Submission) revives(r *ledger.Record) bool {
+func (s Submission) revives(r *jobstore.Record) bool {
 	return r.State == job.Dead && (s.RetryDead || s.died == strconv.FormatInt(int64(r.Finished), 10))
 }
 
@@ -145,7 +145,7 @@ func firstOfEach(jobs []job.Job) map[job.Ref]int {
 }
 
 // clash returns the conflict, if any, between a known job and new content for its id.
-func (s Submission) clash(known *ledger.Record, digest string) error {
+func (s Submission) clash(known *jobstore.Record, digest string) error {
 	if known.Digest == digest || s.revives(known) {
 		return nil
 	}
@@ -153,8 +153,8 @@ func (s Submission) clash(known *ledger.Record, digest string) error {
 }
 
 // accept records a job, or returns the record that its id has already.
-func (e *Engine) accept(ctx context.Context, j *job.Job, at gate.Instant, s Submission) (*ledger.Record, error) {
-	digest, known := j.Digest(), &ledger.Record{}
+func (e *Engine) accept(ctx context.Context, j *job.Job, at gate.Instant, s Submission) (*jobstore.Record, error) {
+	digest, known := j.Digest(), &jobstore.Record{}
 	for range maxRounds {
 		next := e.newRecord(j, digest, at)
 		if known.State != "" {
@@ -179,8 +179,8 @@ func (e *Engine) accept(ctx context.Context, j *job.Job, at gate.Instant, s Subm
 }
 
 // newRecord returns a job's record as it is first stored.
-func (e *Engine) newRecord(j *job.Job, digest string, accepted gate.Instant) *ledger.Record {
-	r := &ledger.Record{
+func (e *Engine) newRecord(j *job.Job, digest string, accepted gate.Instant) *jobstore.Record {
+	r := &jobstore.Record{
 		Ref: j.Ref(), State: job.Queued, Digest: digest, Accepted: accepted, Urgent: j.Urgent,
 		Metadata: j.Metadata, Notify: j.Notify, TaskToken: j.TaskToken,
 	}
@@ -188,7 +188,7 @@ func (e *Engine) newRecord(j *job.Job, digest string, accepted gate.Instant) *le
 		r.Until = gate.At(j.NotBefore)
 	}
 	if api := e.o.Config.APIs[j.API]; api != nil {
-		r.Endpoint = keeper.Endpoint(api, j.Key, j.Method, j.Path)
+		r.Endpoint = permit.Endpoint(api, j.Key, j.Method, j.Path)
 		if j.Notify == nil {
 			r.Notify = api.Notify
 		}

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/control"
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/parallel"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/permit/control"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -47,7 +47,7 @@ func (r *Reading) note(l *gate.Limit, used int64) {
 }
 
 // ReadPermit returns the gates as p's grant left them, which costs no request.
-func ReadPermit(p *keeper.Permit) Reading {
+func ReadPermit(p *permit.Permit) Reading {
 	r := Reading{BreakerOpen: p.Probe}
 	for _, g := range p.Grants {
 		r.InFlight = max(r.InFlight, g.InFlight)
@@ -63,7 +63,7 @@ func ReadPermit(p *keeper.Permit) Reading {
 	return r
 }
 
-func readStanding(s keeper.Standing, now gate.Instant) Reading {
+func readStanding(s permit.Standing, now gate.Instant) Reading {
 	r := Reading{BreakerOpen: s.Control.Breaker.Open()}
 	r.InFlight, _ = s.State.InFlight(now)
 	for i := range s.Terms.Limits {
@@ -90,7 +90,7 @@ func (e *Engine) Survey(ctx context.Context) (map[string]Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	lines := map[string][]line.ID{}
+	lines := map[string][]schedule.ID{}
 	for _, id := range parked {
 		lines[id.API] = append(lines[id.API], id)
 	}
@@ -102,7 +102,7 @@ func (e *Engine) Survey(ctx context.Context) (map[string]Survey, error) {
 	return surveys, err
 }
 
-func (e *Engine) surveyAPI(ctx context.Context, api string, lines []line.ID) (Survey, error) {
+func (e *Engine) surveyAPI(ctx context.Context, api string, lines []schedule.ID) (Survey, error) {
 	var total Survey
 	var mu sync.Mutex
 	var keyErr error
@@ -121,7 +121,7 @@ func (e *Engine) surveyAPI(ctx context.Context, api string, lines []line.ID) (Su
 	return total, errors.Join(keyErr, err)
 }
 
-func (e *Engine) surveyLine(ctx context.Context, id line.ID) (s Survey, err error) {
+func (e *Engine) surveyLine(ctx context.Context, id schedule.ID) (s Survey, err error) {
 	if s.Parked, err = e.o.Ledger.CountParked(ctx, id); err != nil {
 		return s, err
 	}

@@ -11,16 +11,16 @@ import (
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/kv"
 )
 
 type listCounter struct {
-	shelf.Shelf
+	kv.Shelf
 	lists atomic.Int64
 }
 
-func (s *listCounter) List(ctx context.Context, part, after string, limit int) ([]shelf.Item, error) {
+func (s *listCounter) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
 	s.lists.Add(1)
 	return s.Shelf.List(ctx, part, after, limit)
 }
@@ -49,7 +49,7 @@ func TestASurveySamplesALargeBacklog(t *testing.T) {
 	check(err)
 
 	// Under a pause, every job is parked.
-	check(o.Ledger.ChangeOrders(ctx, "books", func(orders *ledger.Orders) { orders.Paused = true }))
+	check(o.Ledger.ChangeOrders(ctx, "books", func(orders *jobstore.Orders) { orders.Paused = true }))
 	jobs := make([]job.Job, keys*each)
 	for i := range jobs {
 		jobs[i] = job.Job{API: "books", Key: strconv.Itoa(i % keys), Method: "GET", Path: "/"}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/keeper"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/queue"
 )
 
@@ -33,7 +33,7 @@ type task struct {
 	done func(acknowledge bool)
 
 	env    envelope
-	record *ledger.Record
+	record *jobstore.Record
 	api    *config.API
 	costs  map[string]int64
 
@@ -98,7 +98,7 @@ func (e *Engine) setBack(cause error, tasks ...*task) {
 	}
 	e.hide(tasks, func(i int) time.Duration {
 		m := &tasks[i].message
-		return backoff(config.Retry{Backoff: time.Second, MaxBackoff: maxSetback}, m.Receives, keeper.Jitter(m.ID))
+		return backoff(config.Retry{Backoff: time.Second, MaxBackoff: maxSetback}, m.Receives, permit.Jitter(m.ID))
 	})
 }
 

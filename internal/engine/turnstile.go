@@ -1,6 +1,6 @@
 package engine
 
-import "github.com/sluice/sluice/internal/keeper"
+import "github.com/sluice/sluice/internal/permit"
 
 // A turnstile makes the lanes that wait for an API's shared limit take it in
 // rotation. The lane that holds it waits at the gate, and the rest queue for it
@@ -16,7 +16,7 @@ func (ts *turnstile) leave() {
 
 // takeInRotation asks for a permit, queueing first if other keys are waiting for
 // the API's gate. If that gate refuses, the lane keeps its place at the front.
-func (e *Engine) takeInRotation(t *task, a *keeper.Ask, ts *turnstile) (*keeper.Permit, *keeper.Refusal, error) {
+func (e *Engine) takeInRotation(t *task, a *permit.Ask, ts *turnstile) (*permit.Permit, *permit.Refusal, error) {
 	if len(a.Shared.Limits) == 0 || a.Urgent {
 		ts.leave()
 		return e.takeOpen(t, a)
@@ -42,7 +42,7 @@ func (e *Engine) takeInRotation(t *task, a *keeper.Ask, ts *turnstile) (*keeper.
 			}
 		}
 		p, no, err := e.takeOpen(t, a)
-		if no == nil || !no.Shared || no.Cause != keeper.LimitFull {
+		if no == nil || !no.Shared || no.Cause != permit.LimitFull {
 			ts.leave()
 			return p, no, err
 		}

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/gate/gatetest"
+	"github.com/sluice/sluice/internal/testkit/gatetest"
 )
 
 var start = gate.At(time.Date(2040, time.January, 2, 0, 0, 0, 0, time.UTC))

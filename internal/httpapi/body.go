@@ -18,8 +18,8 @@ import (
 
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/membudget"
-	"github.com/sluice/sluice/internal/spell"
-	"github.com/sluice/sluice/internal/textfile"
+	"github.com/sluice/sluice/internal/text/spell"
+	"github.com/sluice/sluice/internal/text/textfile"
 )
 
 // maxSmall bounds a request that holds no job. It has room for the body of a

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/membudget"
 )
 
@@ -87,7 +87,7 @@ func (s *server) location(ref job.Ref) string {
 	return strings.TrimSuffix("/v1/jobs/"+segment+"?"+strings.ReplaceAll(query.Encode(), "+", "%20"), "?")
 }
 
-func (s *server) find(r *http.Request, id string) (*ledger.Record, error) {
+func (s *server) find(r *http.Request, id string) (*jobstore.Record, error) {
 	query, err := queryOf(r)
 	if err != nil {
 		return nil, err
@@ -115,7 +115,7 @@ func (s *server) cancel(w http.ResponseWriter, r *http.Request, id string) error
 }
 
 // result answers with all that is known of a job, or with where to read it.
-func (s *server) result(w http.ResponseWriter, r *http.Request, record *ledger.Record) error {
+func (s *server) result(w http.ResponseWriter, r *http.Request, record *jobstore.Record) error {
 	result, err := s.engine.Result(r.Context(), record)
 	if err != nil {
 		return err
@@ -165,7 +165,7 @@ func (s *server) call(w http.ResponseWriter, r *http.Request, _ string) error {
 
 // callOrQueue makes the one job's call at once, unless calls in flight hold all
 // the memory that they may.
-func (s *server) callOrQueue(r *http.Request, jobs []job.Job) (*ledger.Record, error) {
+func (s *server) callOrQueue(r *http.Request, jobs []job.Job) (*jobstore.Record, error) {
 	ctx := r.Context()
 	if membudget.TryHoldForCall(ctx) {
 		return s.engine.CallNow(ctx, &jobs[0], submission(r))
@@ -177,14 +177,14 @@ func (s *server) callOrQueue(r *http.Request, jobs []job.Job) (*ledger.Record, e
 	record, err := s.engine.Find(ctx, receipts[0].Ref)
 	if err != nil {
 		// The job stands, and its Location will tell the rest.
-		record = &ledger.Record{Ref: receipts[0].Ref, State: job.Queued}
+		record = &jobstore.Record{Ref: receipts[0].Ref, State: job.Queued}
 	}
 	return record, nil
 }
 
 // turnOf estimates when a job that has just been queued will start. It returns
 // nil if the stores cannot say.
-func (s *server) turnOf(r *http.Request, record *ledger.Record) *job.Waiting {
+func (s *server) turnOf(r *http.Request, record *jobstore.Record) *job.Waiting {
 	ctx := r.Context()
 	own, err := s.engine.Result(ctx, record)
 	if err != nil {

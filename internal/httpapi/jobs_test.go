@@ -16,10 +16,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/httpapi/apitest"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 const twoAPIs = apitest.Roomy + "  crm: {url: 'https://crm.test', limits: [2/minute]}\n"

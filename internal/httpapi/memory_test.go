@@ -8,9 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/httpapi/apitest"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/membudget"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 func TestSlowCallsHoldUpNoOtherRequest(t *testing.T) {

@@ -11,11 +11,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httpapi"
-	"github.com/sluice/sluice/internal/httpapi/apitest"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
 // A desk asks one site for permits.
@@ -263,7 +263,7 @@ func TestPermitCostsAndPaths(t *testing.T) {
 
 func TestAnOperatorsPauseHoldsPermits(t *testing.T) {
 	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
-		if err := d.Parts.Ledger.ChangeOrders(d.t.Context(), "books", func(o *ledger.Orders) { o.Paused = true }); err != nil {
+		if err := d.Parts.Ledger.ChangeOrders(d.t.Context(), "books", func(o *jobstore.Orders) { o.Paused = true }); err != nil {
 			d.t.Fatal(err)
 		}
 		d.denied(`{"priority": "high"}`, "operator")

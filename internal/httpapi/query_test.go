@@ -3,7 +3,7 @@ package httpapi_test
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 )
 
 func TestAQueryParameterIsNeverPassedOver(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 
 // Options configure a [Guard]. Zero MaxKeys and Timeout have defaults.
 type Options struct {
-	backend.Options
+	gateclient.Options
 	// FailClosed refuses requests while the store is down.
 	FailClosed bool
 	// MaxWait is how long a request may wait for room before it is refused.
@@ -33,7 +33,7 @@ type Options struct {
 
 // A Guard decides requests by their rules.
 type Guard struct {
-	client     *backend.Client
+	client     *gateclient.Client
 	failClosed bool
 	maxWait    time.Duration
 	waiting    atomic.Int64
@@ -42,7 +42,7 @@ type Guard struct {
 // NewGuard returns a guard. It needs no closing.
 func NewGuard(o Options) *Guard {
 	o.MaxKeys, o.Timeout = cmp.Or(o.MaxKeys, defaultMaxKeys), cmp.Or(o.Timeout, defaultTimeout)
-	return &Guard{client: backend.NewClient(o.Options), failClosed: o.FailClosed, maxWait: o.MaxWait}
+	return &Guard{client: gateclient.NewClient(o.Options), failClosed: o.FailClosed, maxWait: o.MaxWait}
 }
 
 // Adopt readies a rule for this guard before its first use, or says why the store
@@ -244,7 +244,7 @@ func answer(checks []Check, refusal *Check) Answer {
 	switch {
 	case shown == nil:
 	case shown.outcome == down:
-		a.Rule, a.RetryAfter = shown.Rule.Name, backend.ProbeEvery
+		a.Rule, a.RetryAfter = shown.Rule.Name, gateclient.ProbeEvery
 	default:
 		d := &shown.decision
 		a.Rule, a.limit, a.Penalized = shown.Rule.Name, &shown.Rule.shown[d.Limit], shown.penalized

@@ -6,10 +6,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
-	"github.com/sluice/sluice/internal/backend/backendtest"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/internal/gate/memgate"
+	"github.com/sluice/sluice/internal/testkit/gateclienttest"
 )
 
 func TestAStoredPenaltyIsRead(t *testing.T) {
@@ -27,7 +27,7 @@ func TestAStoredPenaltyIsRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { // the sample ends an hour into virtual time
 		store, now := memgate.New(), gate.At(time.Now())
 		_, _ = store.Amend(t.Context(), "p:5:login,3:ann", gate.Amendment{To: string(sample), Until: now.Add(2 * time.Hour)}, now)
-		guard := NewGuard(Options{Options: backend.Options{Store: store, Prefix: "p:"}})
+		guard := NewGuard(Options{Options: gateclient.Options{Store: store, Prefix: "p:"}})
 		for _, step := range []struct {
 			after     time.Duration
 			penalized bool
@@ -50,17 +50,17 @@ func TestAPenaltyLastsItsTimeWhateverTheWorkersClocks(t *testing.T) {
 		t.Fatal(err)
 	}
 	penalized := func(t *testing.T, store gate.Store) bool {
-		guard := NewGuard(Options{Options: backend.Options{Store: store}})
+		guard := NewGuard(Options{Options: gateclient.Options{Store: store}})
 		return guard.Decide(t.Context(), []Check{{Rule: rule, Client: []string{"ann"}}}).Penalized
 	}
 	for _, ahead := range []struct{ writer, reader time.Duration }{{-time.Hour, 0}, {time.Hour, 0}, {0, time.Hour}, {0, -time.Hour}} {
 		store := memgate.New()
-		backendtest.OnWrongClock(t, store, 0, ahead.writer, func(t *testing.T, store gate.Store) {
+		gateclienttest.OnWrongClock(t, store, 0, ahead.writer, func(t *testing.T, store gate.Store) {
 			if penalized(t, store) || !penalized(t, store) {
 				t.Fatal("the first refusal did not bring the penalty")
 			}
 		})
-		backendtest.OnWrongClock(t, store, 58*time.Second, ahead.reader, func(t *testing.T, store gate.Store) {
+		gateclienttest.OnWrongClock(t, store, 58*time.Second, ahead.reader, func(t *testing.T, store gate.Store) {
 			if !penalized(t, store) {
 				t.Errorf("%+v: the penalty ended early", ahead)
 			}

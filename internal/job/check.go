@@ -8,7 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/sluice/sluice/internal/spell"
+	"github.com/sluice/sluice/internal/text/spell"
 )
 
 // Size limits. Those without a unit are in bytes.

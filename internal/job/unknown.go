@@ -5,7 +5,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/sluice/sluice/internal/spell"
+	"github.com/sluice/sluice/internal/text/spell"
 )
 
 // synonyms are other tools' names for a job's fields, in lower case and without

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/glob"
+	"github.com/sluice/sluice/internal/text/glob"
 )
 
 // maxCount keeps a count exact in a float64, and is above any limit.

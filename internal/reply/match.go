@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/glob"
+	"github.com/sluice/sluice/internal/text/glob"
 )
 
 // A Match selects the replies that have one of its Statuses and answer one of

@@ -12,11 +12,11 @@ import (
 	"github.com/aws/aws-lambda-go/lambdacontext"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/emf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/metrics/emf"
 	"github.com/sluice/sluice/internal/queue/sqsqueue"
+	"github.com/sluice/sluice/internal/stack/intake"
 )
 
 // A Function is the engine inside one Lambda process.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/aws/aws-lambda-go/events"
 
-	"github.com/sluice/sluice/internal/emf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/httpapi/apitest"
+	"github.com/sluice/sluice/internal/metrics/emf"
+	"github.com/sluice/sluice/internal/testkit/apitest"
 	"github.com/sluice/sluice/internal/upstream"
 )
 

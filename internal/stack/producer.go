@@ -13,9 +13,9 @@ import (
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/httpapi"
-	"github.com/sluice/sluice/internal/intake"
-	"github.com/sluice/sluice/internal/rules"
-	"github.com/sluice/sluice/internal/textfile"
+	"github.com/sluice/sluice/internal/inbound/rules"
+	"github.com/sluice/sluice/internal/stack/intake"
+	"github.com/sluice/sluice/internal/text/textfile"
 )
 
 // ConfigRequest is the direct invoke that the producer answers with a [ConfigAnswer].

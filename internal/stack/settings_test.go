@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/queue/sqsqueue"
-	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 func TestFromEnv(t *testing.T) {

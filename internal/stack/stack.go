@@ -17,14 +17,14 @@ import (
 	"github.com/sluice/sluice/internal/gate/dynamogate"
 	"github.com/sluice/sluice/internal/gate/redisgate"
 	"github.com/sluice/sluice/internal/gate/tiergate"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/jobstore/s3blob"
+	"github.com/sluice/sluice/internal/kv/dynamokv"
 	"github.com/sluice/sluice/internal/notify"
 	"github.com/sluice/sluice/internal/notify/awsnotify"
 	"github.com/sluice/sluice/internal/queue/sqsqueue"
-	"github.com/sluice/sluice/internal/s3blob"
 	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/internal/secret/awssecret"
-	"github.com/sluice/sluice/internal/shelf/dynamoshelf"
 	"github.com/sluice/sluice/internal/upstream"
 )
 
@@ -45,7 +45,7 @@ func (s Settings) Open(ctx context.Context, cloud aws.Config, c *config.Config) 
 	load := func(context.Context) (aws.Config, error) { return cloud, nil }
 	db, queues := dynamodb.NewFromConfig(cloud, impatient), sqs.NewFromConfig(cloud)
 	secrets := secret.NewResolver(awssecret.Sources(load), time.Now)
-	book := ledger.New(dynamoshelf.New(db, s.Table), time.Now)
+	book := jobstore.New(dynamokv.New(db, s.Table), time.Now)
 
 	p := &Parts{Options: engine.Options{
 		Config: c, Ledger: book, Gates: dynamogate.New(db, s.Table),

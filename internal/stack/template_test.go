@@ -15,8 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/tidwall/gjson"
 
-	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/internal/testkit/rig"
 )
 
 func TestTheMappingReportsBatchItemFailures(t *testing.T) {

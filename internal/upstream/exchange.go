@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/secret"
+	"github.com/sluice/sluice/internal/upstream/credential"
 )
 
 const (

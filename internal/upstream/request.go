@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/upstream/credential"
 )
 
 const userAgent = "sluice"

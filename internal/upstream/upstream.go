@@ -19,9 +19,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/secret"
+	"github.com/sluice/sluice/internal/upstream/credential"
 )
 
 var (

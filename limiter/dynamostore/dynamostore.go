@@ -5,8 +5,8 @@ package dynamostore
 import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate/dynamogate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/limiter"
 )
 
@@ -16,5 +16,5 @@ import (
 // dynamodb:GetItem. Decisions are dated by the caller's clock, so give
 // [limiter.Config.Margin] room for the difference between your machines.
 func New(client *dynamodb.Client, table string) *limiter.Store {
-	return (*limiter.Store)(backend.NewStore(dynamogate.New(client, table), nil))
+	return (*limiter.Store)(gateclient.NewStore(dynamogate.New(client, table), nil))
 }

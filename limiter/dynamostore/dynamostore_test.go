@@ -15,7 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/truora/minidyn/server"
 
-	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/internal/gate/memgate"
 	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/limiter"
@@ -98,7 +98,7 @@ func TestLosingTheFastTierKeepsTheDay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, client := newTable(t)
 		for _, want := range []int{60, 40, 0} {
-			fresh := (*limiter.Store)(backend.NewStore(memgate.New(), nil))
+			fresh := (*limiter.Store)(gateclient.NewStore(memgate.New(), nil))
 			store := limiter.Tiered(fresh, dynamostore.New(client, "sluice"))
 			if granted := grants(t, store, limiter.MustParse("60/minute", "100/day"), 70); granted != want {
 				t.Errorf("%d granted, want %d", granted, want)
@@ -115,7 +115,7 @@ func TestWhatIsLeftOfTheDayIsKnownAfterLosingTheFastTier(t *testing.T) {
 		_, client := newTable(t)
 		limits := limiter.MustParse("60/minute", "70/day")
 		tiers := func() *limiter.Store {
-			return limiter.Tiered((*limiter.Store)(backend.NewStore(memgate.New(), nil)), dynamostore.New(client, "sluice"))
+			return limiter.Tiered((*limiter.Store)(gateclient.NewStore(memgate.New(), nil)), dynamostore.New(client, "sluice"))
 		}
 		grants(t, tiers(), limits, 25)
 		l, err := limiter.New(limiter.Config{Name: "books", Limits: limits, Store: tiers()})
@@ -179,7 +179,7 @@ func TestAnAbandonedCallIsSpentAndKeepsItsPlaceForTheGrace(t *testing.T) {
 			_, client := newTable(t)
 			store := dynamostore.New(client, "sluice")
 			if tiered {
-				store = limiter.Tiered((*limiter.Store)(backend.NewStore(memgate.New(), nil)), store)
+				store = limiter.Tiered((*limiter.Store)(gateclient.NewStore(memgate.New(), nil)), store)
 			}
 			l, err := limiter.New(limiter.Config{Name: "books", Limits: limiter.MustParse("10/day"), Concurrency: 1, Store: store})
 			if err != nil {

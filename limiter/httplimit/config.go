@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/internal/inbound"
 	"github.com/sluice/sluice/limiter"
 )
@@ -97,7 +97,7 @@ func Webhook(url string) (func(PenaltyEvent), error) {
 	return func(e PenaltyEvent) { hook.Queue(inbound.Event(e), slog.Default()) }, nil
 }
 
-func (c *Config) store() gate.Store { return (*backend.Store)(c.Store).Gate() }
+func (c *Config) store() gate.Store { return (*gateclient.Store)(c.Store).Gate() }
 
 func (c *Config) check() error {
 	switch {
@@ -116,7 +116,7 @@ func (c *Config) check() error {
 	case c.Store != nil && c.Name == "":
 		return errors.New("middleware with a Store needs a Name, to keep its keys apart from others'")
 	}
-	return backend.CheckName(c.Name)
+	return gateclient.CheckName(c.Name)
 }
 
 func (r *Rule) prepare(onPenalty func(PenaltyEvent)) (*inbound.Rule, error) {

@@ -8,15 +8,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
-	"github.com/sluice/sluice/internal/backend/backendtest"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
+	"github.com/sluice/sluice/internal/testkit/gateclienttest"
 	"github.com/sluice/sluice/limiter"
 	"github.com/sluice/sluice/limiter/httplimit"
 )
 
 // A distant store takes a millisecond to decide.
-type distant struct{ *backendtest.Store }
+type distant struct{ *gateclienttest.Store }
 
 func (d distant) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	defer time.Sleep(time.Millisecond)
@@ -32,10 +32,10 @@ func TestAFloodThatALaterRuleRefusesCostsTheEarlierOnesNothing(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			client.Name, client.Key, client.Limits = "client", []httplimit.KeyPart{httplimit.Header("User")}, limiter.MustParse("1/hour")
 			everyone := httplimit.Rule{Name: "everyone", Limits: []limiter.Limit{{Amount: 1000, Period: time.Second, Algorithm: limiter.TokenBucket, Burst: 10}}}
-			store := backendtest.New()
+			store := gateclienttest.New()
 			s := newSite(t, httplimit.Config{
 				Rules: []httplimit.Rule{everyone, client},
-				Name:  "shop", Store: (*limiter.Store)(backend.NewStore(distant{store}, nil)),
+				Name:  "shop", Store: (*limiter.Store)(gateclient.NewStore(distant{store}, nil)),
 			})
 			s.expect(get("/", "User", "flood"), 200, 429, 429)
 			before := store.Calls.Load()

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/internal/inbound"
 )
 
@@ -39,7 +39,7 @@ func New(c Config) (*Middleware, error) {
 	m := &Middleware{
 		overLimit: c.OverLimit,
 		addresses: inbound.Addresses{Trusted: slices.Clone(c.TrustedProxies), Header: c.ForwardedHeader, IPv6Prefix: c.IPv6Prefix},
-		guard: inbound.NewGuard(inbound.Options{FailClosed: c.FailClosed, MaxWait: c.MaxWait, Options: backend.Options{
+		guard: inbound.NewGuard(inbound.Options{FailClosed: c.FailClosed, MaxWait: c.MaxWait, Options: gateclient.Options{
 			Store: c.store(), MaxKeys: c.MaxKeys, Prefix: "http:" + c.Name + ":", Timeout: c.StoreTimeout, OnError: c.OnStoreError,
 		}}),
 	}

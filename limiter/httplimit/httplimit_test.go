@@ -16,8 +16,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend"
-	"github.com/sluice/sluice/internal/backend/backendtest"
+	"github.com/sluice/sluice/internal/gate/gateclient"
+	"github.com/sluice/sluice/internal/testkit/gateclienttest"
 	"github.com/sluice/sluice/limiter"
 	"github.com/sluice/sluice/limiter/httplimit"
 )
@@ -75,8 +75,8 @@ func one(rate string, key ...httplimit.KeyPart) httplimit.Config {
 	return httplimit.Config{Rules: []httplimit.Rule{{Name: "all", Key: key, Limits: limiter.MustParse(rate)}}}
 }
 
-func onStore(c httplimit.Config, store *backendtest.Store) httplimit.Config {
-	c.Name, c.Store = "shop", (*limiter.Store)(backend.NewStore(store, nil))
+func onStore(c httplimit.Config, store *gateclienttest.Store) httplimit.Config {
+	c.Name, c.Store = "shop", (*limiter.Store)(gateclient.NewStore(store, nil))
 	return c
 }
 
@@ -173,7 +173,7 @@ func TestSoftLimit(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			c := one("4/hour")
 			c.Rules[0].SoftPercent, c.Rules[0].Limits[0].Algorithm = 60, algorithm
-			s := newSite(t, onStore(c, backendtest.New()))
+			s := newSite(t, onStore(c, gateclienttest.New()))
 			hasHeaders(t, s.expect(get("/"), 200, 200, 200), map[string]string{"X-RateLimit-Limit": "4", "X-RateLimit-Remaining": "1"})
 			hasHeaders(t, s.expect(get("/"), 200), map[string]string{"X-RateLimit-Soft-Exceeded": ""})
 			w := s.expect(get("/"), 200, 200)
@@ -226,7 +226,7 @@ func penalizing(onPenalty func(httplimit.PenaltyEvent)) httplimit.Config {
 func TestAPenaltyBindsEveryInstanceAndEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var told atomic.Int64
-		c, store := penalizing(func(httplimit.PenaltyEvent) { told.Add(1) }), backendtest.New()
+		c, store := penalizing(func(httplimit.PenaltyEvent) { told.Add(1) }), gateclienttest.New()
 		here, elsewhere, r := newSite(t, onStore(c, store)), newSite(t, onStore(c, store)), get("/", "User", "u")
 		here.expect(r, 200, 200, 200, 200, 200, 429)
 		if elsewhere.expect(r, 429); told.Load() != 0 {
@@ -287,7 +287,7 @@ func TestWebhook(t *testing.T) {
 func TestAnOutageFailsQuicklyAndIsCounted(t *testing.T) {
 	for failClosed, status := range map[bool]int{false: 200, true: 503} {
 		synctest.Test(t, func(t *testing.T) {
-			store := backendtest.New()
+			store := gateclienttest.New()
 			c := onStore(one("1/hour"), store)
 			c.FailClosed = failClosed
 			s, start := newSite(t, c), time.Now()
@@ -307,11 +307,11 @@ func TestAnOutageFailsQuicklyAndIsCounted(t *testing.T) {
 func TestHangingUpDoesNotFailOpen(t *testing.T) {
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
-	newSite(t, onStore(one("1/hour"), backendtest.New())).expect(get("/").WithContext(gone), 200, 429)
+	newSite(t, onStore(one("1/hour"), gateclienttest.New())).expect(get("/").WithContext(gone), 200, 429)
 }
 
 func TestNewNamesTheMistake(t *testing.T) {
-	unfit := backendtest.New()
+	unfit := gateclienttest.New()
 	unfit.Unfit = errors.New("too long a log")
 	for want, spoil := range map[string]func(*httplimit.Config){
 		"no Rules":              func(c *httplimit.Config) { c.Rules = nil },

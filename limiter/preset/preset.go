@@ -5,8 +5,8 @@ package preset
 import (
 	"fmt"
 
-	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/limiter"
 )
 
@@ -16,5 +16,5 @@ func Replies(name string) (*limiter.Replies, error) {
 	if err != nil {
 		return nil, fmt.Errorf("preset: %w", err)
 	}
-	return (*limiter.Replies)(backend.NewReplies(&api.Replies)), nil
+	return (*limiter.Replies)(gateclient.NewReplies(&api.Replies)), nil
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/gate/gateclient"
 	"github.com/sluice/sluice/internal/gate/redisgate"
 	"github.com/sluice/sluice/limiter"
 )
@@ -22,20 +22,20 @@ func Open(url string) (*limiter.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*limiter.Store)(backend.NewStore(store, store.Close)), nil
+	return (*limiter.Store)(gateclient.NewStore(store, store.Close)), nil
 }
 
 // New returns a store on a client that stays yours to close. The client must have
 // no ConnLifetime, which makes it send some commands twice.
 func New(client valkey.Client) *limiter.Store {
-	return (*limiter.Store)(backend.NewStore(redisgate.New(client), nil))
+	return (*limiter.Store)(gateclient.NewStore(redisgate.New(client), nil))
 }
 
 // Warning says how the server's settings could let a limit be exceeded: it may
 // evict keys, or has neither persistence nor a replica to outlast a restart. It is
 // empty if they are safe. Log it at start-up.
 func Warning(ctx context.Context, s *limiter.Store) (string, error) {
-	store, ok := (*backend.Store)(s).Direct().(*redisgate.Store)
+	store, ok := (*gateclient.Store)(s).Direct().(*redisgate.Store)
 	if !ok {
 		return "", errors.New("redisstore: Warning needs a store from Open or New")
 	}

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 	"github.com/sluice/sluice/limiter"
 	"github.com/sluice/sluice/limiter/redisstore"
 )

@@ -13,9 +13,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/sim/dynamomodel"
-	"github.com/sluice/sluice/internal/sim/fault"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/internal/testkit/dynamomodel"
+	"github.com/sluice/sluice/internal/testkit/fault"
 )
 
 // shortPages cuts a query's pages at 500 items, where DynamoDB cuts them at 1 MB.

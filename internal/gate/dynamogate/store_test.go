@@ -11,10 +11,10 @@ import (
 	"github.com/truora/minidyn/server"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/gate/gatetest"
-	"github.com/sluice/sluice/internal/sim/dynamomodel"
-	"github.com/sluice/sluice/internal/sim/fault"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/internal/testkit/dynamomodel"
+	"github.com/sluice/sluice/internal/testkit/fault"
+	"github.com/sluice/sluice/internal/testkit/gatetest"
 )
 
 func newModel(t *testing.T) (*fault.World, *dynamomodel.Table) {

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 )
 
 func TestConformanceOnValkey(t *testing.T) { conform(t, valkeytest.Start(t).URL+"/3") }

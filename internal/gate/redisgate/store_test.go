@@ -14,7 +14,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/gate/gatetest"
+	"github.com/sluice/sluice/internal/testkit/gatetest"
 )
 
 func must(t testing.TB, err error) {

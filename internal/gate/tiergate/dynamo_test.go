@@ -7,8 +7,8 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/gate/dynamogate"
 	"github.com/sluice/sluice/internal/gate/memgate"
-	"github.com/sluice/sluice/internal/sim/dynamomodel"
-	"github.com/sluice/sluice/internal/sim/fault"
+	"github.com/sluice/sluice/internal/testkit/dynamomodel"
+	"github.com/sluice/sluice/internal/testkit/fault"
 )
 
 // newDynamo returns a function that opens handles on a model of a new table.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/gate/gatetest"
 	"github.com/sluice/sluice/internal/gate/memgate"
+	"github.com/sluice/sluice/internal/testkit/gatetest"
 )
 
 func TestRememberConforms(t *testing.T) {

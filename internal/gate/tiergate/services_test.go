@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/gate/gatetest"
 	"github.com/sluice/sluice/internal/gate/redisgate"
-	"github.com/sluice/sluice/internal/valkeytest"
+	"github.com/sluice/sluice/internal/testkit/gatetest"
+	"github.com/sluice/sluice/internal/testkit/valkeytest"
 )
 
 func openValkey(t *testing.T, url string) *redisgate.Store {

@@ -7,13 +7,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/backend/backendtest"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/testkit/gateclienttest"
 )
 
 func TestASilentBackStoreCostsTheFrontNeitherQuotaNorLeases(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		front, back, r := backendtest.New(), backendtest.New(), daily(t, 2)
+		front, back, r := gateclienttest.New(), gateclienttest.New(), daily(t, 2)
 		r.Lease, r.LeaseFor, r.Concurrency = "first", time.Hour, 1
 		store := tiered(t, front, back)
 		timesOut := func(call func(context.Context) error) {

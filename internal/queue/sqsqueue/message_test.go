@@ -10,8 +10,8 @@ import (
 	"github.com/aws/aws-lambda-go/events"
 
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/sim/fault"
-	"github.com/sluice/sluice/internal/sim/sqsmodel"
+	"github.com/sluice/sluice/internal/testkit/fault"
+	"github.com/sluice/sluice/internal/testkit/sqsmodel"
 )
 
 func TestTheHandlerSaysHowLongAMessageWaitedBeyondItsDelay(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate/dynamogate"
 	"github.com/sluice/sluice/internal/stack"
-	"github.com/sluice/sluice/internal/yamldoc"
 )
 
 // longestFunction is the most that Lambda allows as a timeout.

@@ -1,0 +1,134 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/job"
+)
+
+const (
+	// maxAnswer has room for the largest result, or listing.
+	maxAnswer = 128 << 20
+	// lookTimeout bounds a request whose work is bounded. The others go on for as
+	// long as there are jobs.
+	lookTimeout = time.Minute
+)
+
+// A Client is an [Operator] on a "sluice serve".
+type Client struct {
+	// URL is the server's address, and Token its token, if it has one.
+	URL, Token string
+	HTTP       *http.Client
+}
+
+// Status implements [Operator].
+func (c *Client) Status(ctx context.Context, s Scope) (Status, error) {
+	return brief[Status](ctx, c, "status", s)
+}
+
+// History implements [Operator].
+func (c *Client) History(ctx context.Context, s Scope) ([]Sample, error) {
+	return brief[[]Sample](ctx, c, "history", s)
+}
+
+// Plan implements [Operator].
+func (c *Client) Plan(ctx context.Context, w Workload) (Plan, error) {
+	return brief[Plan](ctx, c, "plan", w)
+}
+
+// Get implements [Operator].
+func (c *Client) Get(ctx context.Context, ref Ref) (job.Result, error) {
+	return brief[job.Result](ctx, c, "get", ref)
+}
+
+// Cancel implements [Operator].
+func (c *Client) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
+	return brief[job.Result](ctx, c, "cancel", ref)
+}
+
+// CancelAll implements [Operator].
+func (c *Client) CancelAll(ctx context.Context, s Sweep) (Swept, error) {
+	return call[Swept](ctx, c, "cancel-all", s)
+}
+
+// Pause implements [Operator].
+func (c *Client) Pause(ctx context.Context, s Scope) (Steered, error) {
+	return brief[Steered](ctx, c, "pause", s)
+}
+
+// Resume implements [Operator].
+func (c *Client) Resume(ctx context.Context, r Resumption) (Steered, error) {
+	return call[Steered](ctx, c, "resume", r)
+}
+
+// Limits implements [Operator].
+func (c *Client) Limits(ctx context.Context, change LimitChange) (Limits, error) {
+	return call[Limits](ctx, c, "limits", change)
+}
+
+// Letters implements [Operator].
+func (c *Client) Letters(ctx context.Context, s Selection) (Letters, error) {
+	return call[Letters](ctx, c, "letters", s)
+}
+
+// Redrive implements [Operator].
+func (c *Client) Redrive(ctx context.Context, s Selection) (Removed, error) {
+	return call[Removed](ctx, c, "redrive", s)
+}
+
+// Purge implements [Operator].
+func (c *Client) Purge(ctx context.Context, s Selection) (Removed, error) {
+	return call[Removed](ctx, c, "purge", s)
+}
+
+func brief[Out any](ctx context.Context, c *Client, name string, in any) (Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	return call[Out](ctx, c, name, in)
+}
+
+func call[Out any](ctx context.Context, c *Client, name string, in any) (out Out, err error) {
+	body, _ := json.Marshal(in) // plain data
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimRight(c.URL, "/")+prefix+name, bytes.NewReader(body))
+	if err != nil {
+		return out, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if c.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.Token)
+	}
+	response, err := c.HTTP.Do(request)
+	if err != nil {
+		return out, fmt.Errorf("%w\nis 'sluice serve' running at that address?", err)
+	}
+	defer response.Body.Close()
+	decoder := json.NewDecoder(io.LimitReader(response.Body, maxAnswer))
+	if response.StatusCode != http.StatusOK {
+		return out, problemOf(response, decoder)
+	}
+	if err := decoder.Decode(&out); err != nil {
+		return out, fmt.Errorf("the answer from %s is not Sluice's: %w", request.URL.Host, err)
+	}
+	return out, nil
+}
+
+func problemOf(response *http.Response, body *json.Decoder) error {
+	var problem struct{ Detail string }
+	switch host := response.Request.URL.Host; {
+	case response.StatusCode == http.StatusUnauthorized:
+		return fmt.Errorf("%s wants its token: give that with --token or SLUICE_TOKEN", host)
+	case body.Decode(&problem) != nil || problem.Detail == "":
+		return fmt.Errorf("%s answered %s: --server takes the address that 'sluice serve' prints", host, response.Status)
+	case statuses[response.StatusCode] != nil:
+		return refuse(statuses[response.StatusCode], "%s", problem.Detail)
+	default:
+		return fmt.Errorf("%s answered %s: %s", host, response.Status, problem.Detail)
+	}
+}

@@ -1,0 +1,67 @@
+package admin
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// maxLooks bounds the statuses at once, since each holds all of an API's keys in memory.
+const maxLooks = 4
+
+// Options are all optional.
+type Options struct {
+	// Active finds keys that may have been used lately, for an engine that makes
+	// no calls itself. partial says that there may be more.
+	Active func(context.Context) (keys []engine.Tenant, partial bool, err error)
+	// Caveat is a note for every status.
+	Caveat string
+}
+
+// Direct is an [Operator] on an engine's own stores.
+type Direct struct {
+	engine          *engine.Engine
+	config          *config.Config
+	options         Options
+	history         history
+	keyEstimates    estimates[engine.Finish]
+	sharedEstimates estimates[[]engine.SharedFinish]
+	// walking is held while the DLQ is read, since two readers would each see a part.
+	walking chan struct{}
+	// looking has a place for each status that is being worked out.
+	looking chan struct{}
+}
+
+// New returns an operator on e, which it never asks for a permit.
+func New(e *engine.Engine, o Options) *Direct {
+	return &Direct{engine: e, config: e.Config(), options: o, walking: make(chan struct{}, 1), looking: make(chan struct{}, maxLooks)}
+}
+
+func now() gate.Instant { return gate.At(time.Now()) }
+
+// one returns the API that s names, or the only one that there is.
+func one(c *config.Config, s Scope) (*config.API, error) {
+	api, err := c.Find(s.API)
+	if err != nil {
+		return nil, refuse(ErrInvalid, "%v", err)
+	}
+	return api, nil
+}
+
+// all returns the APIs that s covers, by name.
+func (d *Direct) all(s Scope) ([]*config.API, error) {
+	if s.API != "" {
+		api, err := one(d.config, s)
+		return []*config.API{api}, err
+	}
+	var apis []*config.API
+	for _, name := range slices.Sorted(maps.Keys(d.config.APIs)) {
+		apis = append(apis, d.config.APIs[name])
+	}
+	return apis, nil
+}

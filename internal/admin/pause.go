@@ -1,0 +1,129 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/parallel"
+)
+
+// A Resumption lifts operators' pauses and closes breakers.
+type Resumption struct {
+	Scope
+	// Force also ends the pauses that the API asked for.
+	Force bool `json:"force,omitempty"`
+}
+
+// Steered says what was paused or resumed, and what is still in the way.
+type Steered struct {
+	Scopes []Scope  `json:"scopes"`
+	Notes  []string `json:"notes,omitempty"`
+}
+
+// Pause implements [Operator].
+func (d *Direct) Pause(ctx context.Context, s Scope) (Steered, error) {
+	return d.steer(s, func(api *config.API) (string, error) {
+		return "", d.engine.ChangeOrders(ctx, api.Name, func(o *jobstore.Orders) {
+			if s.Key == nil {
+				o.Paused = true
+			} else {
+				amend(o, *s.Key, func(order *jobstore.Order) { order.Paused = true })
+			}
+		})
+	})
+}
+
+// Resume implements [Operator]. Resuming an API resumes each of its keys.
+func (d *Direct) Resume(ctx context.Context, r Resumption) (Steered, error) {
+	return d.steer(r.Scope, func(api *config.API) (string, error) {
+		var orders *jobstore.Orders
+		if err := d.engine.ChangeOrders(ctx, api.Name, func(o *jobstore.Orders) {
+			if orders = o; o.Paused && r.Key != nil {
+				return
+			}
+			o.Paused = false
+			for key := range o.Keys {
+				if r.covers(api.Name, key) {
+					amend(o, key, func(order *jobstore.Order) { order.Paused = false })
+				}
+			}
+		}); err != nil {
+			return "", err
+		}
+		if orders.Paused {
+			return "", refuse(ErrConflict, "all of %s is paused, so one key cannot be resumed: resume it without --key", api.Name)
+		}
+		note, err := d.reopen(ctx, api, orders, r)
+		return note, errors.Join(err, d.engine.Rouse(ctx, api.Name))
+	})
+}
+
+// steer acts on each API in scope. A key belongs to one API.
+func (d *Direct) steer(s Scope, act func(*config.API) (note string, err error)) (Steered, error) {
+	apis, err := d.all(s)
+	if s.Key != nil {
+		_, err = one(d.config, s)
+	}
+	if err != nil {
+		return Steered{}, err
+	}
+	defer d.forgetEstimates()
+	var done Steered
+	for _, api := range apis {
+		note, err := act(api)
+		if err != nil {
+			return done, err
+		}
+		if done.Scopes = append(done.Scopes, Scope{API: api.Name, Key: s.Key}); note != "" {
+			done.Notes = append(done.Notes, note)
+		}
+	}
+	return done, nil
+}
+
+// amend changes one key's order, and drops an order that says nothing.
+func amend(o *jobstore.Orders, key string, change func(*jobstore.Order)) {
+	order := o.Keys[key]
+	if change(&order); order == (jobstore.Order{}) {
+		delete(o.Keys, key)
+	} else {
+		o.Keys[key] = order
+	}
+}
+
+// reopen closes the breakers of the keys that are known, and says if the API's
+// own pause still stops any.
+func (d *Direct) reopen(ctx context.Context, api *config.API, orders *jobstore.Orders, r Resumption) (note string, err error) {
+	s, err := d.survey(ctx)
+	if err != nil {
+		return "", err
+	}
+	roster := s.roster(api, orders, r.Scope)
+	var throttled atomic.Pointer[time.Time]
+	err = parallel.Each(len(roster), func(i int) error {
+		if err := d.engine.Reopen(ctx, api, roster[i].key, r.Force); err != nil {
+			return err
+		}
+		own, shared, err := d.standing(ctx, api, roster[i].key)
+		if err != nil {
+			return err
+		}
+		if until := later(gateOf(own, now()).ThrottledUntil, gateOf(shared, now()).ThrottledUntil); !until.IsZero() {
+			throttled.Store(&until)
+		}
+		return nil
+	})
+	if until := throttled.Load(); until != nil {
+		note = fmt.Sprintf("%s itself asked for a pause, which lasts another %s; resume --force ends that too.", api.Name, time.Until(*until).Round(time.Second))
+	}
+	if s.activePartial && r.Key == nil {
+		note = strings.TrimSpace(note + " Keys of " + api.Name + " that have no jobs waiting may have been missed; resume one with --key.")
+	}
+	return note, err
+}

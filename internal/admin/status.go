@@ -1,0 +1,125 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/permit"
+)
+
+// A Status is everything at one moment.
+type Status struct {
+	At   time.Time   `json:"at"`
+	APIs []APIStatus `json:"apis"`
+	// Queue counts the messages in the queue, of every API. Those that have yet to
+	// reach a line, or wait a short time for another attempt, are in no Backlog.
+	Queue int `json:"queue"`
+	// Dead is the DLQ's size.
+	Dead int `json:"dead"`
+	// Notes say what the status leaves out.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// An APIStatus is one API, and its keys that have a backlog, recent use or an order.
+type APIStatus struct {
+	Name   string `json:"name"`
+	Paused bool   `json:"paused"`
+	// Shared is the gate of all keys together.
+	Shared Gate `json:"shared"`
+	Outlook
+	// InFlight counts the calls of all the keys that were looked at.
+	InFlight int         `json:"in_flight"`
+	Keys     []KeyStatus `json:"keys"`
+	// KeysOmitted counts the keys that may be in use and are not in Keys.
+	KeysOmitted int `json:"keys_omitted,omitempty"`
+}
+
+// A KeyStatus is one key. The jobs that have no key share the empty one.
+type KeyStatus struct {
+	Key    string `json:"key"`
+	Paused bool   `json:"paused"`
+	Gate
+	// InFlight is known for a deployed stack only where there is a Concurrency.
+	InFlight    int `json:"in_flight"`
+	Concurrency int `json:"concurrency,omitempty"`
+	Outlook
+	// Waiting completes "waiting for" if the next call cannot go now.
+	Waiting      string    `json:"waiting_for,omitempty"`
+	WaitingUntil time.Time `json:"waiting_until,omitzero"`
+}
+
+// An Outlook is a backlog and when it should be done.
+type Outlook struct {
+	// Backlog counts, roughly, the jobs in line. Scheduled are those that wait for
+	// their not_before or a distant attempt.
+	Backlog   int `json:"backlog"`
+	Scheduled int `json:"scheduled"`
+	// Finish is when the last job in line should start; zero while paused, or
+	// if it depends on jobs that were not counted.
+	Finish time.Time `json:"finish,omitzero"`
+	// Partial says that Backlog is only a part, and ScheduledPartial that Scheduled may be.
+	Partial          bool `json:"partial,omitempty"`
+	ScheduledPartial bool `json:"scheduled_partial,omitempty"`
+}
+
+// A Gate is the limits of a key or an API, and what else stops its calls.
+type Gate struct {
+	Limits []LimitUse `json:"limits"`
+	// Overridden says that an operator set the limits.
+	Overridden bool `json:"overridden"`
+	// ThrottledUntil ends the last of the pauses that the API asked for.
+	ThrottledUntil time.Time `json:"throttled_until,omitzero"`
+	Breaker        *Breaker  `json:"breaker,omitempty"`
+}
+
+// A Breaker is open. Once Until has passed, the next call tests it.
+type Breaker struct {
+	Cause string    `json:"cause"`
+	Until time.Time `json:"until"`
+}
+
+// A LimitUse is how much of a limit is spent.
+type LimitUse struct {
+	Limit    string  `json:"limit"`
+	Period   float64 `json:"period_s"`
+	Used     int64   `json:"used"`
+	Capacity int64   `json:"capacity"`
+	// ProviderLeft is set while the API's own count leaves less than ours.
+	ProviderLeft *int64 `json:"provider_left,omitempty"`
+}
+
+func gateOf(s permit.Standing, now gate.Instant) Gate {
+	g := Gate{Limits: make([]LimitUse, len(s.Terms.Limits))}
+	for i := range s.Terms.Limits {
+		l := &s.Terms.Limits[i]
+		meter := s.State.Meter(l.Meter)
+		g.Limits[i] = LimitUse{Limit: l.String(), Period: l.Period.Seconds(), Used: meter.Used(l, now), Capacity: l.Capacity()}
+		if allowance, ok := s.Control.Allowance(l.Meter, now); ok {
+			g.Limits[i].ProviderLeft = new(max(0, allowance.Ceiling-meter.Spent))
+		}
+	}
+	for _, p := range s.Control.Pauses {
+		if p.Until > now && p.Until.Time().After(g.ThrottledUntil) {
+			g.ThrottledUntil = p.Until.Time()
+		}
+	}
+	if b := &s.Control.Breaker; b.Open() {
+		g.Breaker = &Breaker{Cause: b.Cause, Until: b.Until.Time()}
+	}
+	return g
+}
+
+// fullest is the part in use, from 0 to 1, of the limit with least left.
+func (g *Gate) fullest() (part float64) {
+	for _, l := range g.Limits {
+		part = max(part, float64(l.Used)/float64(l.Capacity))
+	}
+	return part
+}
+
+// stopped reports whether something other than a limit stops the key's calls.
+func (k *KeyStatus) stopped() bool { return k.Paused || k.Breaker != nil || !k.ThrottledUntil.IsZero() }
+
+func (k *KeyStatus) idle() bool {
+	return k.Backlog+k.Scheduled+k.InFlight == 0 && k.fullest() == 0 && k.Breaker == nil && k.ThrottledUntil.IsZero()
+}

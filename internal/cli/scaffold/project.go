@@ -1,0 +1,48 @@
+// Package scaffold writes what "sluice init" puts beside a sluice.yaml: a SAM
+// project, or a template that calls one API through an EventBridge API destination.
+//
+// The command carries the functions' source, so the stack is exactly the
+// command's version and needs no checkout.
+package scaffold
+
+import (
+	"io/fs"
+	"path"
+	"strings"
+)
+
+// Source is the module's files. The root package sets it.
+var Source fs.FS
+
+const (
+	// SourceFolder holds the functions' source, and nothing of the user's.
+	SourceFolder = "sluice-src"
+	// Settings is where "sam deploy --guided" keeps the user's answers.
+	Settings = "samconfig.toml"
+)
+
+const makefile = `# 'sam build' calls this. ` + SourceFolder + `/ and template.yaml come from 'sluice init --sam'.
+
+build-%:
+	rm -f ` + SourceFolder + `/senders.yaml
+	cp sluice.yaml template.yaml $(wildcard senders.yaml) ` + SourceFolder + `/
+	$(MAKE) -C ` + SourceFolder + ` $@ ARTIFACTS_DIR="$$(mkdir -p "$$ARTIFACTS_DIR" && cd "$$ARTIFACTS_DIR" && pwd)"
+`
+
+// Files returns the project's files by slash-separated path, all but sluice.yaml.
+func Files() (map[string][]byte, error) {
+	files := map[string][]byte{"Makefile": []byte(makefile)}
+	err := fs.WalkDir(Source, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+		case entry.Name() == "testdata":
+			return fs.SkipDir
+		case name == "template.yaml", name == Settings:
+			files[name], err = fs.ReadFile(Source, name)
+		case !entry.IsDir() && !strings.HasSuffix(name, "_test.go"):
+			files[path.Join(SourceFolder, name)], err = fs.ReadFile(Source, name)
+		}
+		return err
+	})
+	return files, err
+}

@@ -1,0 +1,287 @@
+// Package yamldoc reads a YAML file strictly, and says where its mistakes are.
+//
+// A loader walks the [Node] that [Parse] returns. Asking a node for the wrong
+// kind of value records a mistake and gives a zero value, so the loader carries
+// on, and [Node.Err] reports all of the mistakes at the end.
+package yamldoc
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice/sluice/internal/text/spell"
+)
+
+type kind uint8
+
+const (
+	null kind = iota
+	scalar
+	list
+	mapping
+)
+
+var kindNames = [...]string{null: "nothing", scalar: "a single value", list: "a list", mapping: "fields (name: value)"}
+
+// A value is shared by every alias of it.
+type value struct {
+	kind kind
+	at   position
+	text string
+	// plain says that the text had no quotes, and so may be a number or a boolean.
+	plain    bool
+	children []child
+	// size counts the values within, with aliases expanded.
+	size int
+	// innerText counts the bytes of the names and texts within, likewise.
+	innerText int
+}
+
+func (v *value) textSize() int { return len(v.text) + v.innerText }
+
+// A child is an item of a list, or a field of a mapping with its key.
+type child struct {
+	key string
+	at  position
+	*value
+}
+
+type position struct{ line, column int }
+
+// A Node is a place in a document. It may be absent: then it reads as a zero
+// value, and its mistakes are reported at its parent.
+type Node struct {
+	file  *file
+	path  string
+	key   string
+	at    position
+	keyAt position
+	value *value
+}
+
+// Key is the name under which n stands in its mapping.
+func (n Node) Key() string { return n.key }
+
+// Position is where n's mistakes are reported, counted from 1.
+func (n Node) Position() (line, column int) { return n.at.line, n.at.column }
+
+// Written reports whether n is in the file, even if with no value.
+func (n Node) Written() bool { return n.value != nil }
+
+// IsSet reports whether n has a value other than null.
+func (n Node) IsSet() bool { return n.kind() != null }
+
+// IsText reports whether n is a single value.
+func (n Node) IsText() bool { return n.kind() == scalar }
+
+// IsList reports whether n is a list.
+func (n Node) IsList() bool { return n.kind() == list }
+
+// IsMap reports whether n is a mapping.
+func (n Node) IsMap() bool { return n.kind() == mapping }
+
+func (n Node) kind() kind {
+	if n.value == nil {
+		return null
+	}
+	return n.value.kind
+}
+
+func (n Node) expect(want kind) bool {
+	switch found := n.kind(); {
+	case found == want || found == null:
+	case found == scalar && want == mapping && missingSpace.MatchString(n.value.text):
+		n.Errorf("expected %s: put a space after the colon", kindNames[want])
+	default:
+		n.Errorf("expected %s, not %s", kindNames[want], kindNames[found])
+	}
+	return n.kind() == want
+}
+
+var missingSpace = regexp.MustCompile(`^\w+:[^\s/]|^\w+:\w+://`)
+
+func (n Node) field(c child) Node {
+	field := Node{file: n.file, path: fieldPath(n.path, c.key), key: c.key, at: c.at, keyAt: c.at, value: c.value}
+	if field.IsText() {
+		field.at = c.value.at
+	}
+	return field
+}
+
+func fieldPath(parent, key string) string {
+	if parent == "" {
+		return key
+	}
+	return parent + "." + key
+}
+
+func itemPath(parent string, i int) string { return parent + "[" + strconv.Itoa(i) + "]" }
+
+// Get returns a field of a mapping, or an absent node.
+func (n Node) Get(name string) Node {
+	if n.IsMap() {
+		for _, c := range n.value.children {
+			if c.key == name {
+				return n.field(c)
+			}
+		}
+	}
+	return n.field(child{key: name, at: n.at})
+}
+
+// Require is Get, and records a mistake if the field has no value.
+func (n Node) Require(name string) Node {
+	field := n.Get(name)
+	if !field.IsSet() {
+		field.Errorf("is required")
+	}
+	return field
+}
+
+// Entries returns a mapping's fields in the order written. Keys are text, even
+// where they look like numbers.
+func (n Node) Entries() []Node {
+	if !n.expect(mapping) {
+		return nil
+	}
+	entries := make([]Node, len(n.value.children))
+	for i, c := range n.value.children {
+		entries[i] = n.field(c)
+	}
+	return entries
+}
+
+// Fields checks that n is a mapping, or unset, with no fields but the known
+// ones. A field that seems to be misspelt is not also reported as missing.
+func (n Node) Fields(known ...string) {
+	var meant []string
+	for _, field := range n.Entries() {
+		if slices.Contains(known, field.key) {
+			continue
+		}
+		nearest := spell.Nearest(field.key, known)
+		if name, _, joined := strings.Cut(field.key, ":"); joined && slices.Contains(known, name) {
+			nearest = name
+			field.KeyErrorf("put a space after the colon")
+		}
+		field.KeyErrorf("unknown field %q; %s", field.key, spell.Hint(field.key, known))
+		if nearest != "" && !slices.Contains(meant, nearest) {
+			meant = append(meant, nearest)
+		}
+	}
+	if n.IsSet() && !n.IsMap() {
+		meant = known
+	}
+	for _, name := range meant {
+		if field := n.Get(name); !field.Written() {
+			n.file.silence(field.path)
+		}
+	}
+}
+
+// Without returns n less the fields whose names start with prefix.
+func (n Node) Without(prefix string) Node {
+	if !n.IsMap() {
+		return n
+	}
+	rest := *n.value
+	rest.children = slices.DeleteFunc(slices.Clone(rest.children), func(c child) bool {
+		return strings.HasPrefix(c.key, prefix)
+	})
+	n.value = &rest
+	return n
+}
+
+// List returns a list's items.
+func (n Node) List() []Node {
+	if !n.expect(list) {
+		return nil
+	}
+	items := make([]Node, len(n.value.children))
+	for i, c := range n.value.children {
+		items[i] = Node{file: n.file, path: itemPath(n.path, i), at: c.at, keyAt: c.at, value: c.value}
+	}
+	return items
+}
+
+// OneOrMore is List, except that anything else with a value is a list of one.
+func (n Node) OneOrMore() []Node {
+	if n.IsSet() && !n.IsList() {
+		return []Node{n}
+	}
+	return n.List()
+}
+
+// Text returns a single value as it was written: 007 and 1.50 keep their zeros.
+func (n Node) Text() string {
+	if !n.expect(scalar) {
+		return ""
+	}
+	return n.value.text
+}
+
+// Separators must group thousands: "1,5" is refused, not guessed.
+var wholeNumber = regexp.MustCompile(`^[-+]?(?:\d+|[1-9]\d{0,2}(?:[,_]\d{3})+)(?:\.0)?$`)
+
+var ungroup = strings.NewReplacer(",", "", "_", "", ".0", "")
+
+// Int returns a whole number from low to high; zero if n is unset or wrong.
+func (n Node) Int(low, high int64) int64 {
+	text := strings.TrimSpace(n.Text())
+	if !n.IsText() {
+		return 0
+	}
+	digits := ungroup.Replace(text)
+	number, err := strconv.ParseInt(digits, 10, 64)
+	switch {
+	case !wholeNumber.MatchString(text):
+		n.Errorf("%q is not a whole number", text)
+	case errors.Is(err, strconv.ErrRange) || number < low || number > high:
+		n.Errorf("must be from %d to %d, not %s", low, high, text)
+	default:
+		return number
+	}
+	return 0
+}
+
+// Bool reads true, yes or on, and their opposites; false if n is unset or wrong.
+func (n Node) Bool() bool {
+	text := n.Text()
+	if slices.Contains([]string{"true", "yes", "on", "y"}, strings.ToLower(text)) {
+		return true
+	}
+	if n.IsText() && !n.IsOff() {
+		n.Errorf("%q is neither true nor false", text)
+	}
+	return false
+}
+
+// IsOff reports whether n says false, no or off.
+func (n Node) IsOff() bool {
+	return n.IsText() && slices.Contains([]string{"false", "no", "off", "n"}, strings.ToLower(n.value.text))
+}
+
+// Choice returns the index of the word that n is, in any letter case and with
+// "-" and "_" alike. ok is false if n is unset or wrong.
+func (n Node) Choice(words ...string) (index int, ok bool) {
+	text := strings.TrimSpace(n.Text())
+	plain := strings.NewReplacer("-", "_", " ", "_")
+	for i, word := range words {
+		if strings.EqualFold(plain.Replace(word), plain.Replace(text)) {
+			return i, true
+		}
+	}
+	if !n.IsText() {
+		return 0, false
+	}
+	message := fmt.Sprintf("%q is not one of %s", text, strings.Join(words, ", "))
+	if nearest := spell.Nearest(text, words); nearest != "" {
+		message += fmt.Sprintf("; did you mean %q?", nearest)
+	}
+	n.Errorf("%s", message)
+	return 0, false
+}

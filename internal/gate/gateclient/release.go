@@ -1,0 +1,87 @@
+package gateclient
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+const (
+	// RetryEvery spaces the tries of whatever waits for a store that failed. Most
+	// of them are answered from memory; see [ProbeEvery].
+	RetryEvery = 100 * time.Millisecond
+	// maxPendingReleases bounds memory. A lease that finds no room expires by itself.
+	maxPendingReleases = 10_000
+)
+
+// A pendingRelease hands back a lease that the store may still hold.
+type pendingRelease struct {
+	key        string
+	settlement gate.Settlement
+	// expires is when the lease has certainly run out, on the steady clock.
+	expires gate.Instant
+}
+
+// pendingReleases is a queue that one timer works through while it is not empty.
+type pendingReleases struct {
+	mu       sync.Mutex
+	queue    []pendingRelease
+	retrying bool
+}
+
+// releaseLater tries s in the background until it succeeds or its lease has
+// expired. It drops a settlement that has no lease, which could count twice.
+func (c *Client) releaseLater(key string, s gate.Settlement) {
+	if s.Grant.Lease == "" {
+		return
+	}
+	expires := c.clock.steady().Add(s.Grant.LeaseFor)
+	if start := c.releases.push(pendingRelease{key: key, settlement: s, expires: expires}); start {
+		time.AfterFunc(RetryEvery, c.retryReleases)
+	}
+}
+
+func (c *Client) retryReleases() {
+	for {
+		release, ok := c.releases.pop()
+		if !ok {
+			return
+		}
+		if release.expires <= c.clock.steady() {
+			continue
+		}
+		if err := c.settleShared(context.Background(), release.key, release.settlement); err != nil {
+			c.releases.push(release) // at the back, so that one bad key holds up no other
+			time.AfterFunc(RetryEvery, c.retryReleases)
+			return
+		}
+	}
+}
+
+// push adds a release, and reports whether the caller must start the retries.
+func (p *pendingReleases) push(release pendingRelease) (start bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.queue) < maxPendingReleases {
+		p.queue = append(p.queue, release)
+	}
+	start = !p.retrying
+	p.retrying = true
+	return start
+}
+
+// pop takes the oldest release. If there is none, the retries are over.
+func (p *pendingReleases) pop() (pendingRelease, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.queue) == 0 {
+		p.queue = nil
+		p.retrying = false
+		return pendingRelease{}, false
+	}
+	oldest := p.queue[0]
+	p.queue = p.queue[1:]
+	return oldest, true
+}

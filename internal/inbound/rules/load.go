@@ -1,0 +1,150 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sluice/sluice/internal/config/yamldoc"
+)
+
+// A file is a rule file as it was read.
+type file struct{ name, text string }
+
+// Load reads a rule file, or the .yaml and .yml files of a directory. Its error
+// has a line for each mistake, which names the file and the line.
+func Load(path string) (*Set, error) {
+	files, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	return parse(path, files)
+}
+
+// Parse is [Load] for one file that is already read; name is for messages.
+func Parse(name string, data []byte) (*Set, error) {
+	return parse("", []file{{name, string(data)}})
+}
+
+func read(path string) ([]file, error) {
+	names, err := list(path)
+	if err != nil {
+		return nil, err
+	}
+	files := make([]file, len(names))
+	for i, name := range names {
+		if files[i], err = readFile(name); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+// list leaves out hidden names: editors' copies, and the inner workings of a
+// Kubernetes volume.
+func list(path string) (names []string, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return []string{path}, err
+	}
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		name, ext := entry.Name(), strings.ToLower(filepath.Ext(entry.Name()))
+		if (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") && !entry.IsDir() {
+			names = append(names, filepath.Join(path, name))
+		}
+	}
+	if err == nil && len(names) == 0 {
+		err = fmt.Errorf("%s: the directory has no .yaml or .yml file", path)
+	}
+	return names, err
+}
+
+func readFile(name string) (file, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return file{}, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, yamldoc.MaxSize+1)) // enough for Parse to refuse it
+	return file{name, string(data)}, err
+}
+
+func parse(path string, files []file) (*Set, error) {
+	set := &Set{domains: map[string]*level{}, keys: map[string]keyTree{}, path: path, files: files}
+	definedIn := map[string]string{}
+	var mistakes []error
+	for _, f := range files {
+		doc, err := yamldoc.Parse(f.name, []byte(f.text))
+		if err != nil {
+			mistakes = append(mistakes, err)
+			continue
+		}
+		doc.Fields("domain", "descriptors")
+		domain := required(doc, "domain")
+		if other, ok := definedIn[domain]; ok && domain != "" {
+			doc.Get("domain").Errorf("the domain %q is already defined in %s", domain, other)
+		}
+		definedIn[domain] = f.name
+		set.domains[domain] = set.parseLevel(doc.Get("descriptors"), domain)
+		set.keys[domain] = keyTree{}
+		set.keys[domain].add(set.domains[domain])
+		mistakes = append(mistakes, doc.Err())
+	}
+	if err := errors.Join(mistakes...); err != nil {
+		return nil, err
+	}
+	return set, nil
+}
+
+// required reads a field that must be there and not be empty.
+func required(n yamldoc.Node, name string) string {
+	field := n.Require(name)
+	if field.IsSet() && field.Text() == "" {
+		field.Errorf("cannot be empty")
+	}
+	return field.Text()
+}
+
+// parseLevel names each rule as Envoy's statistics do: domain.key_value.key.
+func (s *Set) parseLevel(list yamldoc.Node, above string) *level {
+	l := &level{exact: map[Entry]*node{}}
+	for _, item := range list.List() {
+		item.Fields("key", "value", "descriptors", "rate_limit", "shadow_mode", "quota_mode", "share_threshold",
+			"detailed_metric", "value_to_metric", "metadata", "ipv6_prefix")
+		n := parseNode(item)
+		name := above + "." + n.Key
+		if n.Value != "" {
+			name += "_" + n.Value
+		}
+		if l.exact[n.Entry] != nil && n.Key != "" {
+			item.Get("key").Errorf("an earlier descriptor in this list has the same key and value")
+		}
+		if l.exact[n.Entry] = n; strings.Contains(n.Value, "*") {
+			l.wildcards = append(l.wildcards, n)
+		}
+		if n.rule = parseRule(item, name); n.rule != nil {
+			s.rules = append(s.rules, n.rule)
+		}
+		n.below = s.parseLevel(item.Get("descriptors"), name)
+	}
+	return l
+}
+
+func parseNode(item yamldoc.Node) *node {
+	n := &node{
+		Entry:      Entry{required(item, "key"), item.Get("value").Text()},
+		shared:     item.Get("share_threshold").Bool(),
+		ipv6Prefix: int(item.Get("ipv6_prefix").Int(1, 128)),
+	}
+	if n.shared && !strings.Contains(n.Value, "*") {
+		item.Get("share_threshold").Errorf("needs a value with a * in it")
+	}
+	// These two would put clients' values into metric names, without bound. They
+	// are checked, and have no effect.
+	item.Get("detailed_metric").Bool()
+	item.Get("value_to_metric").Bool()
+	return n
+}

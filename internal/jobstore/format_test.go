@@ -1,0 +1,90 @@
+package jobstore
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/permit/control"
+	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/internal/testkit/formattest"
+)
+
+func TestValuesKeepTheirFormats(t *testing.T) {
+	none := []gate.Limit{}
+	for name, want := range map[string]value{
+		"record-1.json": &Record{
+			State: job.Dead, Digest: "abc", Accepted: 1, Place: 2, Endpoint: "images", Urgent: true, Attempts: 3, Round: 4,
+			Claim: "lease", Started: 5, Until: 6, FirstFailure: 7, FirstUnknown: 8,
+			Redirect: &Redirect{Method: "POST", URL: "https://api.example.com/new", KeepBody: true, Hops: 1},
+			Reply: Reply{
+				Status: 422, Headers: map[string]string{"A": "b"}, Body: []byte(`{"why":"<no>"}`), BodyBase64: []byte{0}, Truncated: true, Blob: "results/1",
+			},
+			Error: &job.Failure{Code: "rejected", Message: "422"}, Metadata: []byte(`{"n":1.50}`), Finished: 9, Expires: 10,
+			Notify: []string{"results"}, TaskToken: "token", OwesLetter: true,
+		},
+		"record-1-optional.json": &Record{
+			State: job.Queued, Digest: "abc", Accepted: 1, RedrivenInDoubt: true,
+			Redirect: &Redirect{Method: "GET", URL: "https://api.example.com/report", Waits: 2}, Reply: Reply{Blob: "results/1", BlobSize: 3},
+		},
+		"line-1.json": &Line{
+			Line: schedule.Line{End: 5_000_000, Turns: []schedule.Turns{{4000, 10}, {100, 2}}, Costs: map[string]int64{"tokens": 800}}, Closing: true,
+		},
+		"orders-1.json": &Orders{
+			Order: Order{Paused: true}, Keys: map[string]Order{"a": {Terms: &control.Terms{Limits: none, Concurrency: 1}}},
+			Shared: &control.Terms{Limits: none, Margin: 250 * time.Millisecond}, Changed: 7,
+		},
+		"orders-1-optional.json": &Orders{
+			Order: Order{Terms: &control.Terms{Limits: none, Concurrency: 2}}, Keys: map[string]Order{"a": {Paused: true}},
+		},
+	} {
+		formattest.Written(t, name, encode(want))
+		sample := formattest.Sample(t, name)
+		got := reflect.New(reflect.TypeOf(want).Elem()).Interface().(value)
+		if err := decode(kv.Item{Rev: 1, Value: sample}, got); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s is read as %+v, %v", name, got, err)
+		}
+		if decode(kv.Item{Rev: 1, Value: []byte(`{"v":2}`)}, got) == nil {
+			t.Errorf("a later format than %s was read", name)
+		}
+	}
+}
+
+func TestEveryStoredFieldIsPinned(t *testing.T) {
+	formattest.Pinned[Record](t, "record-1.json", "record-1-optional.json")
+	formattest.Pinned[Line](t, "line-1.json")
+	formattest.Pinned[Orders](t, "orders-1.json", "orders-1-optional.json")
+}
+
+func TestKeysKeepTheirFormats(t *testing.T) {
+	r := &Record{Ref: job.Ref{API: "books", Key: "a/b", ID: "c#d"}, Accepted: 255, Urgent: true}
+	for got, want := range map[kv.Key]kv.Key{
+		recordKey(r.Ref):   {Part: "job#books/a%2Fb/c%23d", Sort: "-"},
+		lineKey(r.Line()):  {Part: "line#books/a%2Fb//high", Sort: "-"},
+		countKey(r.Line()): {Part: "line#books/a%2Fb//high", Sort: "parked"},
+		inLine(r):          {Part: "parked#books/a%2Fb//high", Sort: "000000000000ff/c#d"},
+		outOfLine(r):       {Part: "later#books/a%2Fb/c%23d", Sort: "000000000000ff"},
+		ordersKey("books"): {Part: "orders#books", Sort: "-"},
+		noteKey("token"):   {Part: "note#token", Sort: "-"},
+	} {
+		if got != want {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+	if id, ok := lineID("line", lineKey(r.Line()).Part); !ok || id != r.Line() {
+		t.Errorf("the line's key reads as %+v", id)
+	}
+}
+
+func TestARecordWhoseReplyNestsTooDeepOpens(t *testing.T) {
+	deep := strings.Repeat("[", 10_000) + strings.Repeat("]", 10_000)
+	stored := `{"v":1,"state":"succeeded","reply":{"status":200,"body":` + deep + `},"finished":9}`
+	r, err := New(nil, time.Now).record(job.Ref{}, kv.Item{Rev: 1, Value: []byte(stored)})
+	if err != nil || r.State != job.Succeeded || r.Finished != 9 || string(r.Reply.Body) != `"`+deep+`"` {
+		t.Errorf("%.200v, %v", r, err)
+	}
+}

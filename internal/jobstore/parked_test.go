@@ -1,0 +1,97 @@
+package jobstore
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/kv/dynamokv"
+	"github.com/sluice/sluice/internal/testkit/dynamomodel"
+	"github.com/sluice/sluice/internal/testkit/fault"
+)
+
+// interrupted runs another worker's step just before one of its own requests.
+type interrupted struct {
+	kv.Shelf
+	countdown int
+	other     func()
+}
+
+func (s *interrupted) step() {
+	if s.countdown--; s.countdown == 0 {
+		s.other()
+	}
+}
+
+func (s *interrupted) Swap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
+	s.step()
+	return s.Shelf.Swap(ctx, next, rev)
+}
+
+func (s *interrupted) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
+	s.step()
+	return s.Shelf.List(ctx, part, after, limit)
+}
+
+func newLedger() *Ledger {
+	world := fault.NewWorld(fault.Config{})
+	model := dynamomodel.New(world, dynamomodel.Config{Name: "sluice"})
+	return New(dynamokv.New(model.Client(world.Steady("worker")), "sluice"), time.Now)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+var waiting = &Record{Ref: job.Ref{API: "books", ID: "1"}, Accepted: 1}
+
+func park(t *testing.T, l *Ledger) {
+	must(t, l.Park(t.Context(), waiting.Line(), []Parked{InLine(waiting, []byte("message"), 0)}))
+}
+
+func TestAJobParkedAgainSurvivesTheUnparkingOfItsEarlierSelf(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLedger()
+		park(t, l)
+		for _, again := range []bool{true, false} {
+			sent, err := l.ParkedIn(t.Context(), waiting.Line(), nil, 10)
+			must(t, err)
+			if again {
+				park(t, l)
+			}
+			must(t, l.Unpark(t.Context(), sent))
+			left, err := l.ParkedIn(t.Context(), waiting.Line(), nil, 10)
+			must(t, err)
+			count, err := l.CountParked(t.Context(), waiting.Line())
+			must(t, err)
+			if (len(left) == 1) != again || count != len(left) {
+				t.Errorf("parked again: %v; %d left, counted as %d", again, len(left), count)
+			}
+		}
+	})
+}
+
+func TestALineStaysOpenForAJobParkedWhileItCloses(t *testing.T) {
+	const steps = 3 // mark, look, clear
+	for step := 1; step <= steps+1; step++ {
+		synctest.Test(t, func(t *testing.T) {
+			consumer := newLedger()
+			must(t, consumer.WakeLine(t.Context(), waiting.Line()))
+			pump := New(&interrupted{consumer.Lines, step, func() { park(t, consumer) }}, time.Now)
+			l, err := pump.Line(t.Context(), waiting.Line())
+			must(t, err)
+			must(t, pump.CloseLine(t.Context(), l))
+			l, err = pump.Line(t.Context(), waiting.Line())
+			must(t, err)
+			if l.Parked() != (step <= steps) {
+				t.Errorf("with a job parked before step %d, the line is open: %v", step, l.Parked())
+			}
+		})
+	}
+}

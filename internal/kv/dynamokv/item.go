@@ -1,0 +1,64 @@
+package dynamokv
+
+import (
+	"fmt"
+	"hash/fnv"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/table"
+)
+
+const (
+	format    = 1
+	attrRev   = "r"
+	attrValue = "v"
+
+	// wakeShards spreads the index's writes. Stored items depend on it: it may
+	// grow, never shrink.
+	wakeShards = 4
+)
+
+func keyOf(k kv.Key) table.Item { return table.Key(k.Part, k.Sort) }
+
+// wakeText sorts as the instant does.
+func wakeText(at gate.Instant) string { return fmt.Sprintf("%019d", at) }
+
+func encode(it kv.Item) table.Item {
+	raw := keyOf(it.Key)
+	raw[table.Format], raw[attrRev] = table.N(format), table.N(it.Rev)
+	if utf8.Valid(it.Value) {
+		raw[attrValue] = table.S(string(it.Value)) // legible in the console
+	} else {
+		raw[attrValue] = table.B(it.Value)
+	}
+	if it.Expires != 0 {
+		raw[table.TTL] = table.N(it.Expires.Time().Unix() + 1)
+	}
+	if it.Wake != 0 {
+		h := fnv.New32a()
+		h.Write([]byte(it.Part + it.Sort))
+		raw[table.WakeShard] = table.S(strconv.Itoa(int(h.Sum32() % wakeShards)))
+		raw[table.WakeAt] = table.S(wakeText(it.Wake))
+	}
+	return raw
+}
+
+func decode(raw table.Item) (kv.Item, error) {
+	it := kv.Item{
+		Key:   kv.Key{Part: table.Text(raw[table.PartitionKey]), Sort: table.Text(raw[table.SortKey])},
+		Rev:   table.Int(raw[attrRev]),
+		Value: table.Bytes(raw[attrValue]),
+	}
+	if text := table.Text(raw[attrValue]); text != "" {
+		it.Value = []byte(text)
+	}
+	if ttl := table.Int(raw[table.TTL]); ttl != 0 {
+		it.Expires = gate.Instant((ttl - 1) * 1e6)
+	}
+	wake, _ := strconv.ParseInt(table.Text(raw[table.WakeAt]), 10, 64) // zero if there is none
+	it.Wake = gate.Instant(wake)
+	return it, table.CheckFormat(raw, format)
+}

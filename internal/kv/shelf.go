@@ -1,0 +1,63 @@
+// Package kv is the small key-value store on which the ledger is built, so
+// that DynamoDB and the embedded store need know nothing of jobs.
+package kv
+
+import (
+	"context"
+	"iter"
+
+	"github.com/sluice/sluice/internal/gate"
+)
+
+// A Key names an item. Items of one Part can be listed in the order of Sort.
+// Neither is empty, and Part holds no NUL.
+type Key struct{ Part, Sort string }
+
+// An Item is a value and its revision. Rev is zero only for a missing item.
+type Item struct {
+	Key
+	Rev   int64
+	Value []byte
+	// Wake, if set, is when [Shelf.Due] starts to list the item.
+	Wake gate.Instant
+	// Expires, if set, is when the item may be dropped. That can be days later.
+	Expires gate.Instant
+}
+
+// AnyRev makes [Shelf.Delete] unconditional.
+const AnyRev = 0
+
+// A Shelf holds items. Each write is atomic for one item and is seen by every
+// later read, except by Due. After an error a write may or may not have happened.
+type Shelf interface {
+	Get(ctx context.Context, key Key) (Item, error)
+	// Swap stores next if the item's revision is still rev, and returns the item
+	// as it then stands. It is safe to repeat.
+	Swap(ctx context.Context, next Item, rev int64) (current Item, swapped bool, err error)
+	// Put stores items with distinct keys, whatever is there.
+	Put(ctx context.Context, items []Item) error
+	// Delete removes the item if its revision is rev, and reports whether it did.
+	Delete(ctx context.Context, key Key, rev int64) (bool, error)
+	// Add adds to the Rev of an item that serves as a counter. A repeat counts twice.
+	Add(ctx context.Context, key Key, n int64) error
+
+	// List returns up to limit items of part whose Sort comes after the given one.
+	List(ctx context.Context, part, after string, limit int) ([]Item, error)
+	// Due yields the items whose Wake is not after until, with only Key and Wake
+	// set. It may lag a moment behind writes.
+	Due(ctx context.Context, until gate.Instant) iter.Seq2[Item, error]
+	// Scan yields the items whose Part starts with prefix. It reads the whole
+	// shelf, so it is for an operator's commands.
+	Scan(ctx context.Context, prefix string) iter.Seq2[Item, error]
+
+	// Sync waits until every earlier write would survive a crash. A crash never
+	// keeps a write and loses one made before it.
+	Sync(ctx context.Context) error
+}
+
+// A Sizer is a Shelf whose items can be large, and which knows their size without
+// reading them.
+type Sizer interface {
+	// Size is about the length of the item's Value; zero if that cannot be told.
+	Size(key Key) int64
+}

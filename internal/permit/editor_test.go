@@ -1,0 +1,131 @@
+package permit
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/dynamogate"
+	"github.com/sluice/sluice/internal/gate/memgate"
+	"github.com/sluice/sluice/internal/gate/tiergate"
+	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/internal/testkit/dynamomodel"
+	"github.com/sluice/sluice/internal/testkit/fault"
+)
+
+// An editor deploys one configuration after another to a fleet.
+type editor struct {
+	*fleet
+	deploys gate.Instant
+	limits  string
+	current *Keeper
+	// plain is a call under the limits, with nothing particular to it.
+	plain *Ask
+	// log has what the current worker has logged.
+	log *strings.Builder
+}
+
+func newEditor(t *testing.T) *editor {
+	e := &editor{fleet: newFleet(t)}
+	e.store = newMemory()
+	return e
+}
+
+func (e *editor) deploy(limits string) { e.deployFields("limits: [" + limits + "]") }
+
+func (e *editor) deployFields(fields string) {
+	e.deploys++
+	e.limits = fields
+	e.plain = e.ask("", e.limits)
+	e.current = e.worker(fmt.Sprint("deploy", e.deploys), e.deploys)
+	e.log = new(strings.Builder)
+	e.current.Log = slog.New(slog.NewTextHandler(e.log, nil))
+}
+
+// describe reads a call such as "a POST /x/1": a key, a method and a path.
+func (e *editor) describe(call string) *Ask {
+	words := strings.Fields(call)
+	a := new(*e.plain)
+	a.Key = words[0]
+	a.Own.Limits = a.API.Quota(a.Key).Limits
+	a.Method = words[1]
+	a.Path = words[2]
+	a.Costs = map[string]int64{"tokens": 1, "units": 1}
+	return a
+}
+
+// call makes a call up to n times, and returns how often it was allowed.
+func (e *editor) call(call string, n int) int {
+	e.Helper()
+	a := e.describe(call)
+	for made := range n {
+		_, no, err := e.current.Take(e.Context(), a)
+		if err != nil {
+			e.Fatal(err)
+		}
+		if no != nil {
+			return made
+		}
+	}
+	return n
+}
+
+// joinAsGuest is deploy for a process that may not replace the stored limits.
+func (e *editor) joinAsGuest(limits string) {
+	e.deploy(limits)
+	e.current.Stamp = 0
+}
+
+func (e *editor) expect(call string, want int) {
+	e.Helper()
+	if got := e.call(call, 100); got != want {
+		e.Errorf("%s under %s: %d calls, want %d", call, e.limits, got, want)
+	}
+}
+
+func (e *editor) expectLogged(words string) {
+	e.Helper()
+	if !strings.Contains(e.log.String(), words) {
+		e.Errorf("under %s the log lacks %q: %s", e.limits, words, e.log)
+	}
+}
+
+var stores = map[string]func() gate.Store{
+	"memory":    func() gate.Store { return newMemory() },
+	"DynamoDB":  newTable,
+	"two tiers": func() gate.Store { return tiergate.New(newMemory(), newTable()) },
+}
+
+func newTable() gate.Store {
+	world := fault.NewWorld(fault.Config{Latency: time.Microsecond})
+	index := dynamomodel.Index{Name: table.WakeIndex, PartitionKey: table.WakeShard, SortKey: table.WakeAt}
+	model := dynamomodel.New(world, dynamomodel.Config{Name: "sluice", Index: index, Lag: time.Nanosecond})
+	return dynamogate.New(model.Client(world.Steady("worker")), "sluice")
+}
+
+// memory lists its gates. As in Valkey, one that has expired is soon gone.
+type memory struct {
+	*memgate.Store
+	names sync.Map
+}
+
+func newMemory() *memory { return &memory{Store: memgate.New()} }
+
+func (m *memory) Take(ctx context.Context, name string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	m.names.Store(name, true)
+	return m.Store.Take(ctx, name, r, now)
+}
+
+func (m *memory) Names(_ context.Context, prefix string) (names []string, _ error) {
+	for name := range m.names.Range {
+		if strings.HasPrefix(name.(string), prefix) {
+			names = append(names, name.(string))
+		}
+	}
+	return names, nil
+}

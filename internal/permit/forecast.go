@@ -1,0 +1,135 @@
+package permit
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/permit/control"
+)
+
+// A Forecast is a private copy of a key's gates, on which calls can be tried
+// out ahead of time. It is advice; only the real gate admits.
+type Forecast struct {
+	own, shared shadow
+	taken       gate.Instant
+}
+
+type shadow struct {
+	level
+	*view
+}
+
+// Forecast copies the gates that a passes, as they were at most maxAge ago.
+// Forecasts made with one another as sibling spend one copy of the API's gate.
+func (k *Keeper) Forecast(ctx context.Context, a *Ask, maxAge time.Duration, sibling *Forecast) (*Forecast, error) {
+	own, shared := k.levels(a)
+	ownView, err := k.recent(ctx, own, maxAge)
+	if err != nil {
+		return nil, err
+	}
+	f := &Forecast{taken: k.now()}
+	switch {
+	case sibling != nil:
+		f.shared = sibling.shared
+	case len(a.Shared.Limits) == 0 && a.Key == "":
+		f.shared = shadow{shared, shared.unused(f.taken)}
+	default:
+		v, err := k.recent(ctx, shared, maxAge)
+		if err != nil {
+			return nil, err
+		}
+		next := v.gate()
+		if shared.replaces(v.control) {
+			next = next.Apply(shared.change(a), k.now())
+		}
+		f.shared = newShadow(shared, v, next)
+	}
+	next := ownView.gate()
+	if edited := editedKey(a, own, ownView, f.shared.view, k.now()); edited != nil {
+		next = *edited
+	}
+	f.own = newShadow(own, ownView, next)
+	return f, nil
+}
+
+// newShadow copies v, with g in place of what it saw.
+func newShadow(lv level, v *view, g control.Gate) shadow {
+	private := *v
+	private.control = g.Control
+	private.state = g.State.Clone()
+	return shadow{lv, &private}
+}
+
+// Earliest returns the first instant, not before from, at which the gates
+// would admit a, and the refusal that ends then, if any.
+func (f *Forecast) Earliest(a *Ask, from gate.Instant) (gate.Instant, *Refusal) {
+	var last *Refusal
+	for {
+		no := f.own.foresee(a, f.own.view, from)
+		if no == nil {
+			no = f.shared.foresee(a, f.shared.view, from)
+		}
+		if no == nil || no.Until <= from {
+			return from, last
+		}
+		from, last = no.Until, no
+	}
+}
+
+// Book spends n calls like a at an instant.
+func (f *Forecast) Book(a *Ask, n int, at gate.Instant) {
+	for _, s := range []shadow{f.own, f.shared} {
+		r := s.request(a, s.view, at)
+		for i := range r.Costs {
+			r.Costs[i] *= int64(n)
+		}
+		s.state.Spend(&r, at)
+	}
+}
+
+// BreakerOpen reports whether the next call would be a breaker's probe.
+func (f *Forecast) BreakerOpen() bool {
+	return f.own.control.Breaker.Open() || f.shared.control.Breaker.Open()
+}
+
+// Pace is the time between calls that the key's concurrency forces.
+func (f *Forecast) Pace(a *Ask) time.Duration {
+	concurrency := f.own.control.Rival.Share(f.own.inForce(f.own.control).Concurrency, f.taken)
+	if concurrency == 0 {
+		return 0
+	}
+	latency := f.own.state.Latency
+	if n, first := f.own.state.InFlight(f.taken); latency == 0 && n > 0 {
+		// No call has ended yet, so calls take longer than the oldest has so far.
+		latency = max(glance, (&Permit{Ask: *a}).leaseFor()-first.Sub(f.taken))
+	}
+	return latency / time.Duration(concurrency)
+}
+
+// A Standing is one gate as it stands.
+type Standing struct {
+	Terms   control.Terms
+	Control *control.Control
+	State   *gate.State
+}
+
+// Standing shows the key's gate and the API's. Call it before booking anything.
+func (f *Forecast) Standing() (own, shared Standing) {
+	return f.own.standing(), f.shared.standing()
+}
+
+func (s shadow) standing() Standing {
+	terms := s.inForce(s.control)
+	if s.stamp != 0 && !s.replaces(s.control) {
+		terms = s.control.Terms // the gate has not counted for the limits that only this worker has
+	}
+	return Standing{Terms: terms, Control: s.control, State: s.state}
+}
+
+// AllKeys returns a forecast of its own in which only the API's gate binds.
+func (f *Forecast) AllKeys() *Forecast {
+	shared := *f.shared.view
+	shared.state = shared.state.Clone()
+	return &Forecast{own: shadow{view: level{}.unused(f.taken)}, shared: shadow{f.shared.level, &shared}, taken: f.taken}
+}

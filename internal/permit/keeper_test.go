@@ -1,0 +1,204 @@
+package permit
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/memgate"
+	"github.com/sluice/sluice/internal/permit/control"
+	"github.com/sluice/sluice/internal/reply"
+)
+
+// A fleet is workers on one store and one clock that moves only when told.
+type fleet struct {
+	*testing.T
+	store gate.Store
+	now   time.Time
+}
+
+func newFleet(t *testing.T) *fleet {
+	return &fleet{t, memgate.New(), time.Date(2040, 1, 2, 0, 0, 0, 0, time.UTC)}
+}
+
+func (f *fleet) worker(name string, stamp gate.Instant) *Keeper {
+	return New(Options{Store: f.store, Now: func() time.Time { return f.now }, Log: slog.New(slog.DiscardHandler), Name: name, Stamp: stamp})
+}
+
+func (f *fleet) ask(key, fields string) *Ask {
+	f.Helper()
+	c, err := config.Parse("sluice.yaml", []byte("apis: {books: {url: https://api.invalid, "+fields+"}}"))
+	if err != nil {
+		f.Fatal(err)
+	}
+	api := c.APIs["books"]
+	return &Ask{
+		API: api, Key: key, Hold: api.Timeout, Shared: control.Terms{Limits: api.Shared, Margin: api.Margin},
+		Own: control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency, Margin: api.Margin},
+	}
+}
+
+// drain takes permits until one is refused, and checks how many and why.
+func (f *fleet) drain(k *Keeper, a *Ask, want int, cause Cause) (permits []*Permit) {
+	f.Helper()
+	for len(permits) <= want {
+		p, no, err := k.Take(f.Context(), a)
+		if err != nil {
+			f.Fatal(err)
+		}
+		if no != nil {
+			if len(permits) != want || no.Cause != cause {
+				f.Fatalf("%d permits and then %+v, want %d and then %q", len(permits), no, want, cause)
+			}
+			return permits
+		}
+		permits = append(permits, p)
+	}
+	f.Fatalf("more than %d permits", want)
+	return nil
+}
+
+func TestNewerLimitsReplaceOlderOnesAndKeepWhatWasSpent(t *testing.T) {
+	f := newFleet(t)
+	f.drain(f.worker("old", 1), f.ask("", "limits: [5/minute, 100/day]"), 5, LimitFull)
+	f.drain(f.worker("new", 2), f.ask("", "limits: [8/minute, 100/day]"), 3, LimitFull)
+	f.now = f.now.Add(2 * time.Minute)
+	f.drain(f.worker("straggler", 1), f.ask("", "limits: [20/minute, 100/day]"), 8, LimitFull)
+}
+
+func TestAGuestKeepsBothTheStoredLimitsAndItsOwn(t *testing.T) {
+	f := newFleet(t)
+	f.drain(f.worker("stack", 1), f.ask("", "limits: [5/minute, 100/day]"), 5, LimitFull)
+	for limit, want := range map[string]int{"50/minute": 5, "2/minute": 2} {
+		f.now = f.now.Add(2 * time.Minute)
+		f.drain(f.worker("guest", 0), f.ask("", "limits: ["+limit+", 100/day]"), want, LimitFull)
+	}
+}
+
+func TestARefusalAtOneGateRefundsTheOther(t *testing.T) {
+	const limits = "limits: [2/day, {rate: 5/minute, scope: api}]"
+	f := newFleet(t)
+	f.drain(f.worker("first", 1), f.ask("a", limits), 2, LimitFull)
+	for i := range 5 { // each is new, and so has to ask the store
+		f.drain(f.worker(strconv.Itoa(i), 1), f.ask("a", limits), 0, LimitFull)
+	}
+	f.drain(f.worker("second", 1), f.ask("b", limits), 2, LimitFull)
+	f.drain(f.worker("third", 1), f.ask("c", limits), 1, LimitFull)
+}
+
+func TestALeaseIsFreedUnlessTheAPIMayStillBeWorking(t *testing.T) {
+	f := newFleet(t)
+	k, a := f.worker("worker", 1), f.ask("", "concurrency: 1")
+	k.Finish(t.Context(), f.drain(k, a, 1, Concurrency)[0], &Report{Verdict: reply.Verdict{Outcome: reply.OK}})
+	p := f.drain(k, a, 1, Concurrency)[0]
+	k.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry}, StillOpen: true})
+	f.now = p.Ends.Add(-time.Microsecond).Time()
+	f.drain(k, a, 0, Concurrency)
+	f.now = p.Ends.Time()
+	f.drain(k, a, 1, Concurrency)
+}
+
+func TestAPermitLivesForHalfTheMarginOrIsDatedAhead(t *testing.T) {
+	f := newFleet(t)
+	k, a := f.worker("worker", 1), f.ask("", "limits: [60/minute]")
+	for i, step := range []struct {
+		delay time.Duration
+		valid bool
+	}{{125 * time.Millisecond, true}, {time.Second, false}, {time.Second, false}, {time.Second, true}, {time.Minute, false}} {
+		p, _, err := k.Take(t.Context(), a)
+		if f.now = f.now.Add(step.delay); err != nil || k.Valid(p) != step.valid {
+			t.Errorf("permit %d, after %v: %v, want valid: %v", i, step.delay, err, step.valid)
+		}
+	}
+}
+
+func TestAnExcusedWaitVoidsItsPermitButPadsNoOther(t *testing.T) {
+	f := newFleet(t)
+	k := f.worker("worker", 1)
+	a := f.ask("", "limits: [60/minute]")
+	const tokenWait = 11 * time.Second
+	for _, handshake := range []time.Duration{0, time.Second} {
+		var last *Permit
+		for range 5 {
+			p, _, err := k.Take(t.Context(), a)
+			if err != nil {
+				t.Fatal(err)
+			}
+			f.now = f.now.Add(tokenWait + handshake)
+			p.Excuse(tokenWait)
+			if k.Valid(p) {
+				t.Error("an old permit is valid")
+			}
+			last = p
+		}
+		if last.Lead < handshake || last.Lead > 2*handshake {
+			t.Errorf("after handshakes of %v, a permit is dated %v ahead", handshake, last.Lead)
+		}
+	}
+}
+
+func TestOnlyOneWorkerProbesAnOpenBreaker(t *testing.T) {
+	f := newFleet(t)
+	first, second, a := f.worker("first", 1), f.worker("second", 1), f.ask("", "limits: [5/minute]")
+	for i, p := range f.drain(first, a, 5, LimitFull) {
+		p.Ask.Caller = strconv.Itoa(i)
+		first.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}})
+	}
+	f.drain(second, a, 0, BreakerOpen)
+	f.now = f.now.Add(5 * time.Minute)
+	probe := f.drain(second, a, 1, Probing)[0]
+	f.drain(first, a, 0, Probing)
+	second.Finish(t.Context(), probe, &Report{Verdict: reply.Verdict{Outcome: reply.OK}})
+	f.now = f.now.Add(glance)
+	f.drain(first, a, 4, LimitFull)
+}
+
+func TestAForecastSpendsNothing(t *testing.T) {
+	f := newFleet(t)
+	k, a, now := f.worker("worker", 1), f.ask("", "limits: [5/minute]"), gate.At(f.now)
+	forecast, err := k.Forecast(t.Context(), a, 0, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	forecast.Book(a, 5, now)
+	if at, no := forecast.Earliest(a, now); at.Sub(now) != 61*time.Second || no.Reason != "the limit of 5/minute" {
+		t.Errorf("the next call is in %v, after %+v", at.Sub(now), no)
+	}
+	f.drain(k, a, 5, LimitFull)
+}
+
+type noAPIGate struct{ gate.Store }
+
+func (s noAPIGate) Load(ctx context.Context, key string, now gate.Instant) (gate.State, error) {
+	if strings.HasPrefix(key, "api:") {
+		return gate.State{}, errors.New("out of reach")
+	}
+	return s.Store.Load(ctx, key, now)
+}
+
+// The pump hands a forecast on as the sibling of others, so half of one would panic.
+func TestAForecastIsWholeOrAbsent(t *testing.T) {
+	f := newFleet(t)
+	f.store = noAPIGate{f.store}
+	if forecast, err := f.worker("pump", 1).Forecast(t.Context(), f.ask("a", "limits: [5/minute]"), 0, nil); forecast != nil || err == nil {
+		t.Errorf("got %v, %v", forecast, err)
+	}
+}
+
+func TestOurOwnMachinesFaultsNeverOpenTheBreaker(t *testing.T) {
+	f := newFleet(t)
+	k := f.worker("only", 1)
+	a := f.ask("", "limits: [20/minute]")
+	for i, p := range f.drain(k, a, 20, LimitFull) {
+		p.Ask.Caller = strconv.Itoa(i)
+		k.Finish(t.Context(), p, &Report{Verdict: reply.ReadError(reply.ErrLocal, true)})
+	}
+	f.now = f.now.Add(2 * time.Minute)
+	f.drain(k, a, 20, LimitFull)
+}

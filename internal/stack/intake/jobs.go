@@ -1,0 +1,154 @@
+package intake
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/text/textfile"
+)
+
+var errUnmatched = errors.New("carries no job and matches no route")
+
+// Jobs returns the checked jobs that an event would make, in order. It returns
+// an error, and no job, if any part of the event would be refused.
+func Jobs(cfg *config.Config, event []byte) ([]job.Job, error) {
+	event, err := textfile.Decode(event)
+	if err != nil {
+		return nil, err
+	}
+	if event, err = jobsPart(event); err != nil {
+		return nil, err
+	}
+	return allJobs(cfg, itemsOf(string(event)))
+}
+
+// jobsPart returns the body of an HTTP request or an operation, and anything else whole.
+func jobsPart(event []byte) ([]byte, error) {
+	if g, ok := gatewayOf(event); ok {
+		if _, path := splitBase(g.path()); g.method() != http.MethodPost || (path != "/v1/jobs" && path != "/v1/calls") {
+			return nil, fmt.Errorf("the request %s %s makes no job", g.method(), g.path())
+		}
+		return g.body()
+	}
+	switch name, argument := operationOf(event); name {
+	case "":
+		return event, nil
+	case "call":
+		return []byte(argument.Raw), nil
+	default:
+		return nil, fmt.Errorf("the operation %q makes no job", name)
+	}
+}
+
+func allJobs(cfg *config.Config, items []item) (all []job.Job, err error) {
+	for i := range items {
+		jobs, err := items[i].jobs(cfg)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, jobs...)
+	}
+	return all, nil
+}
+
+// jobs returns the item's jobs, with ids that a redelivery would give them too.
+func (it *item) jobs(cfg *config.Config) ([]job.Job, error) {
+	jobs, err := it.read(cfg)
+	if errors.Is(err, errUnmatched) {
+		return nil, fmt.Errorf("%s %w", it.what, err)
+	}
+	for i := 0; err == nil && i < len(jobs); i++ {
+		j := &jobs[i]
+		j.ID = it.idFor(j, i, len(jobs))
+		if err = j.Check(); err == nil {
+			_, err = cfg.Admit(j)
+		}
+		if err != nil && len(jobs) > 1 {
+			err = fmt.Errorf("[%d].%w", i, err)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s makes a bad job: %w", it.what, err)
+	}
+	return jobs, nil
+}
+
+func (it *item) idFor(j *job.Job, index, of int) string {
+	id := it.id
+	switch {
+	case j.ID != "":
+		return j.ID
+	case j.TaskToken != "":
+		id = digest(j.TaskToken)
+	case id == "":
+		return ""
+	}
+	if of > 1 {
+		id += "-" + strconv.Itoa(index)
+	}
+	return id
+}
+
+// read tries the routes before it takes a stranger's event for a job, so that
+// one which happens to have a "path" does not choose the call.
+func (it *item) read(cfg *config.Config) ([]job.Job, error) {
+	jobs, fault := parseJobs(it.content)
+	if it.addressed && fault == nil {
+		return jobs, nil
+	}
+	for _, view := range it.views {
+		for i, r := range cfg.Routes {
+			if r.Matches([]byte(view)) {
+				j, err := r.Job([]byte(view), cfg.ContentType)
+				if err != nil {
+					return nil, fmt.Errorf("routes[%d]: %w", i, err)
+				}
+				return []job.Job{j}, nil
+			}
+		}
+	}
+	if resemblesJob(it.content) || (it.addressed && len(cfg.Routes) == 0) {
+		return jobs, fault
+	}
+	if it.addressed {
+		return nil, fmt.Errorf("%w; read as a job: %w", errUnmatched, fault)
+	}
+	return nil, errUnmatched
+}
+
+func resemblesJob(content string) bool {
+	if !strings.HasPrefix(strings.TrimSpace(content), "[") {
+		content = "[" + content + "]"
+	}
+	first := gjson.Get(content, "0")
+	return first.Get("path").Exists() || first.Get("api").Exists() || first.Get("job.path").Exists()
+}
+
+// parseJobs reads a job, an array of them, or a task: a token beside a "job".
+func parseJobs(content string) ([]job.Job, error) {
+	token, inner := taskToken(content), gjson.Get(content, "job")
+	if token == "" || !inner.IsObject() || !gjson.Valid(content) {
+		jobs, _, err := job.ParseBatch([]byte(content))
+		return jobs, err
+	}
+	j, err := job.Parse([]byte(inner.Raw))
+	j.TaskToken = token
+	return []job.Job{j}, err
+}
+
+// taskToken finds a Step Functions token under the names that people give it.
+func taskToken(content string) string {
+	for name, value := range gjson.Parse(content).ForEach {
+		if strings.EqualFold(strings.ReplaceAll(name.Str, "_", ""), "tasktoken") {
+			return value.Str
+		}
+	}
+	return ""
+}

@@ -1,0 +1,133 @@
+package dynamomodel
+
+import (
+	"context"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/sluice/sluice/internal/testkit/fault"
+)
+
+// DynamoDB's bounds on a batch.
+const (
+	maxBatchWrites    = 25
+	maxBatchGets      = 100
+	maxBatchReadBytes = 16 << 20
+)
+
+// BatchGetItem models the SDK's method of that name. Items come back in no
+// particular order. If no key can be processed, the call is throttled.
+func (c *Client) BatchGetItem(ctx context.Context, in *dynamodb.BatchGetItemInput, options ...func(*dynamodb.Options)) (*dynamodb.BatchGetItemOutput, error) {
+	t := c.table
+	name, asked := soleTable(in.RequestItems)
+	check := t.check(name, asked.ExpressionAttributeNames, nil)
+	check.modern(len(asked.AttributesToGet))
+	paths, consistent := check.projection(asked.ProjectionExpression), aws.ToBool(asked.ConsistentRead)
+	keys := make([]key, len(asked.Keys))
+	for i, k := range asked.Keys {
+		keys[i] = check.key(k)
+	}
+	r := request{op: "BatchGetItem", key: check.batch(keys, maxBatchGets), options: options}
+	r.invalid = check.done()
+	return send(ctx, c, r, func(d fault.Dice) (*dynamodb.BatchGetItemOutput, error) {
+		items, left, size := []Item{}, asked, 0
+		left.Keys = nil
+		for i := range keys {
+			k := keys[(int(d%maxBatchGets)+i)%len(keys)]
+			v := t.read(k, consistent, d)
+			if size+v.size > maxBatchReadBytes || c.skips(d, i) {
+				left.Keys = append(left.Keys, tableSchema.write(k, Item{}))
+				continue
+			}
+			size += v.size
+			t.billRead(r.op, k, v.size, consistent)
+			if v.item != nil {
+				items = append(items, project(v.item, paths))
+			}
+		}
+		if len(left.Keys) == len(keys) {
+			return nil, endpoint.Throttled
+		}
+		out := &dynamodb.BatchGetItemOutput{
+			Responses:       map[string][]Item{t.cfg.Name: items},
+			UnprocessedKeys: map[string]types.KeysAndAttributes{},
+		}
+		if left.Keys != nil {
+			out.UnprocessedKeys[t.cfg.Name] = left
+		}
+		return out, nil
+	})
+}
+
+// BatchWriteItem models the SDK's method of that name. If no entry can be
+// processed, the call is throttled.
+func (c *Client) BatchWriteItem(ctx context.Context, in *dynamodb.BatchWriteItemInput, options ...func(*dynamodb.Options)) (*dynamodb.BatchWriteItemOutput, error) {
+	t := c.table
+	name, entries := soleTable(in.RequestItems)
+	entries = slices.Clone(entries)
+	check := t.check(name, nil, nil)
+	writes, keys := make([]*write, len(entries)), make([]key, len(entries))
+	for i, entry := range entries {
+		writes[i] = check.entry(entry)
+		keys[i] = writes[i].key
+	}
+	r := request{op: "BatchWriteItem", key: check.batch(keys, maxBatchWrites), write: true, options: options}
+	r.invalid = check.done()
+	return send(ctx, c, r, func(d fault.Dice) (*dynamodb.BatchWriteItemOutput, error) {
+		left := map[string][]types.WriteRequest{}
+		for i, w := range writes {
+			if !c.skips(d, i) {
+				if _, throttled := t.write(r.op, w); throttled == nil {
+					continue
+				}
+			}
+			left[t.cfg.Name] = append(left[t.cfg.Name], entries[i])
+		}
+		if len(left[t.cfg.Name]) == len(writes) {
+			return nil, endpoint.Throttled
+		}
+		return &dynamodb.BatchWriteItemOutput{UnprocessedItems: left}, nil
+	})
+}
+
+func (c *Client) skips(d fault.Dice, entry int) bool {
+	return c.process.Strikes(fault.DynamoDB, fault.PartialBatch, d.WithInt(int64(entry)))
+}
+
+// soleTable returns no name unless a batch is for exactly one table.
+func soleTable[T any](byTable map[string]T) (name *string, asked T) {
+	if len(byTable) == 1 {
+		for table, asked := range byTable {
+			return &table, asked
+		}
+	}
+	return nil, asked
+}
+
+func (c *checker) entry(entry types.WriteRequest) *write {
+	switch {
+	case (entry.PutRequest == nil) == (entry.DeleteRequest == nil):
+		c.failf("a write request must hold one put or one delete")
+		return &write{}
+	case entry.PutRequest != nil:
+		return c.put(entry.PutRequest.Item)
+	}
+	return &write{key: c.key(entry.DeleteRequest.Key)}
+}
+
+// batch checks a batch's keys and returns the first.
+func (c *checker) batch(keys []key, most int) key {
+	if len(keys) == 0 || len(keys) > most {
+		c.failf("a batch has %d entries: want 1 to %d", len(keys), most)
+		return key{}
+	}
+	for i, k := range keys {
+		if slices.Contains(keys[:i], k) {
+			c.failf("the batch holds the key (%q, %q) twice", k.pk, k.sk)
+		}
+	}
+	return keys[0]
+}

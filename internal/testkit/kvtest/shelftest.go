@@ -1,0 +1,187 @@
+// Package kvtest is the conformance suite that every [kv.Shelf] passes.
+package kvtest
+
+import (
+	"fmt"
+	"iter"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/kv"
+)
+
+// Run checks a shelf, in virtual time. Each call of open returns an empty one.
+func Run(t *testing.T, open func(*testing.T) kv.Shelf) {
+	for name, check := range map[string]func(*testing.T, kv.Shelf){
+		"KeepsAnyKeyAndValue":          keepsAnyKeyAndValue,
+		"SwapsOnlyFromTheRevisionRead": swapsOnlyFromTheRevisionRead,
+		"OneOfManySwapsWins":           oneOfManySwapsWins,
+		"DeletesOnlyItsGeneration":     deletesOnlyItsGeneration,
+		"ListsOnePartInOrder":          listsOnePartInOrder,
+		"ListsWhatIsDue":               listsWhatIsDue,
+		"ScansByPrefix":                scansByPrefix,
+		"Counts":                       counts,
+	} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { check(t, open(t)) }) })
+	}
+}
+
+func item(part, sort string, rev int64) kv.Item {
+	return kv.Item{Key: kv.Key{Part: part, Sort: sort}, Rev: rev, Value: fmt.Appendf(nil, "%s %d", sort, rev)}
+}
+
+func put(t *testing.T, s kv.Shelf, items ...kv.Item) {
+	t.Helper()
+	if err := s.Put(t.Context(), items); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func holds(t *testing.T, s kv.Shelf, want kv.Item) {
+	t.Helper()
+	if got, err := s.Get(t.Context(), want.Key); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, %v; want %+v", got, err, want)
+	}
+}
+
+func sorts(t *testing.T, items iter.Seq2[kv.Item, error]) (all []string) {
+	t.Helper()
+	for it, err := range items {
+		if err != nil {
+			t.Fatal(err)
+		}
+		all = append(all, it.Sort)
+	}
+	slices.Sort(all)
+	return all
+}
+
+func keepsAnyKeyAndValue(t *testing.T, s kv.Shelf) {
+	holds(t, s, kv.Item{Key: kv.Key{Part: "missing", Sort: "-"}})
+	for _, value := range []string{`{"é": "<b>"}`, "\xff\x00\xfe"} {
+		it := item("job#a b/:#.é", "x/../y", 7)
+		it.Value, it.Wake, it.Expires = []byte(value), 12345, gate.At(time.Now().Add(time.Hour).Truncate(time.Second))
+		put(t, s, it)
+		holds(t, s, it)
+	}
+}
+
+func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Shelf) {
+	first, second, rival := item("p", "s", 5), item("p", "s", 6), item("p", "s", 6)
+	rival.Value = []byte("rival")
+	for i, step := range []struct {
+		next    kv.Item
+		from    int64
+		swapped bool
+		current kv.Item
+	}{
+		{first, 4, false, kv.Item{Key: first.Key}},
+		{first, 0, true, first},
+		{second, 0, false, first},
+		{second, 5, true, second},
+		{second, 5, true, second}, // a repeat
+		{rival, 5, false, second},
+	} {
+		current, swapped, err := s.Swap(t.Context(), step.next, step.from)
+		if err != nil || swapped != step.swapped || !reflect.DeepEqual(current, step.current) {
+			t.Fatalf("step %d: got %+v, %t, %v; want %+v, %t", i, current, swapped, err, step.current, step.swapped)
+		}
+	}
+}
+
+func oneOfManySwapsWins(t *testing.T, s kv.Shelf) {
+	put(t, s, item("p", "s", 1))
+	var workers sync.WaitGroup
+	var wins atomic.Int64
+	for worker := range int64(20) {
+		workers.Go(func() {
+			if _, swapped, err := s.Swap(t.Context(), item("p", "s", 2+worker), 1); err != nil {
+				t.Error(err)
+			} else if swapped {
+				wins.Add(1)
+			}
+		})
+	}
+	if workers.Wait(); wins.Load() != 1 {
+		t.Errorf("%d swaps won, want 1", wins.Load())
+	}
+}
+
+func deletesOnlyItsGeneration(t *testing.T, s kv.Shelf) {
+	a, b := item("p", "a", 2), item("p", "b", 2)
+	put(t, s, a, b)
+	for i, step := range []struct {
+		key     kv.Key
+		rev     int64
+		deleted bool
+	}{{a.Key, 1, false}, {a.Key, 2, true}, {a.Key, 2, false}, {b.Key, kv.AnyRev, true}, {b.Key, kv.AnyRev, false}} {
+		if deleted, err := s.Delete(t.Context(), step.key, step.rev); err != nil || deleted != step.deleted {
+			t.Fatalf("step %d: got %t, %v; want %t", i, deleted, err, step.deleted)
+		}
+	}
+	holds(t, s, kv.Item{Key: a.Key})
+}
+
+func listsOnePartInOrder(t *testing.T, s kv.Shelf) {
+	var want []kv.Item
+	for n := range 60 {
+		want = append(want, item("line", fmt.Sprintf("%02d", n), 1))
+	}
+	put(t, s, item("lin", "e", 1), item("line2", "00", 1))
+	put(t, s, append(slices.Clone(want[30:]), want[:30]...)...)
+	for _, c := range []struct {
+		after    string
+		from, to int
+	}{{"", 0, 25}, {"24", 25, 50}, {"49", 50, 60}} {
+		if got, err := s.List(t.Context(), "line", c.after, 25); err != nil || !reflect.DeepEqual(got, want[c.from:c.to]) {
+			t.Fatalf("after %q: got %v, %v; want items %d to %d", c.after, got, err, c.from, c.to)
+		}
+	}
+}
+
+func listsWhatIsDue(t *testing.T, s kv.Shelf) {
+	var items []kv.Item
+	var want []string
+	for n := 1; n <= 1200; n++ {
+		it := item("p", fmt.Sprintf("%04d", n), 1)
+		if it.Wake = gate.Instant(n); n > 3 && n <= 1100 {
+			want = append(want, it.Sort)
+		}
+		items = append(items, it)
+	}
+	put(t, s, items...)
+	items[0].Wake, items[1].Wake = 0, 5000
+	put(t, s, items[:2]...)
+	if _, err := s.Delete(t.Context(), items[2].Key, kv.AnyRev); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(time.Second) // for an index that lags
+	if got := sorts(t, s.Due(t.Context(), 1100)); !slices.Equal(got, want) {
+		t.Errorf("%d items are due, want %d: %v", len(got), len(want), got)
+	}
+}
+
+func scansByPrefix(t *testing.T, s kv.Shelf) {
+	put(t, s, item("job#a/1", "in-1", 1), item("job#a/2", "in-2", 1), item("job#ab/1", "out", 1), item("job#", "out", 1))
+	if got := sorts(t, s.Scan(t.Context(), "job#a/")); !slices.Equal(got, []string{"in-1", "in-2"}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func counts(t *testing.T, s kv.Shelf) {
+	key := kv.Key{Part: "p", Sort: "count"}
+	for _, n := range []int64{10, -3} {
+		if err := s.Add(t.Context(), key, n); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if it, err := s.Get(t.Context(), key); err != nil || it.Rev != 7 {
+		t.Errorf("got %d, %v; want 7", it.Rev, err)
+	}
+}

@@ -1,0 +1,54 @@
+package sqsmodel
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/aws/smithy-go"
+
+	"github.com/sluice/sluice/internal/testkit/fault"
+)
+
+const maxEntryIDBytes = 80
+
+var entryID = regexp.MustCompile(`^[\w-]+$`)
+
+// checkBatch finds the faults that fail a batch as a whole.
+func checkBatch(ids []string) error {
+	switch {
+	case len(ids) == 0:
+		return &types.EmptyBatchRequest{Message: new("the batch has no entries")}
+	case len(ids) > maxBatchEntries:
+		return &types.TooManyEntriesInBatchRequest{Message: new("the batch has more than 10 entries")}
+	}
+	for i, id := range ids {
+		if len(id) > maxEntryIDBytes || !entryID.MatchString(id) {
+			return &types.InvalidBatchEntryId{Message: new("an id is not 1 to 80 letters, digits, hyphens and underscores: " + id)}
+		}
+		if slices.Contains(ids[:i], id) {
+			return &types.BatchEntryIdsNotDistinct{Message: new("two entries have the id " + id)}
+		}
+	}
+	return nil
+}
+
+// each applies the entries of a batch that no fault strikes, each with its own
+// dice, and returns those that failed.
+func (v *visit) each(ids []string, apply func(i int) error) (failed []types.BatchResultErrorEntry) {
+	batch := v.dice
+	for i, id := range ids {
+		v.dice = batch.WithInt(int64(i))
+		err := endpoint.Internal
+		if !v.client.process.Strikes(fault.SQS, fault.PartialBatch, v.dice) {
+			err = apply(i)
+		}
+		if api, ok := errors.AsType[smithy.APIError](err); ok {
+			failed = append(failed, types.BatchResultErrorEntry{
+				Id: &id, Code: new(api.ErrorCode()), Message: new(api.ErrorMessage()), SenderFault: api.ErrorFault() == smithy.FaultClient,
+			})
+		}
+	}
+	return failed
+}
