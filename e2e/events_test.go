@@ -162,7 +162,7 @@ func TestEventsFromEachSourceBecomeCalls(t *testing.T) {
 	if slices.Sort(got); !slices.Equal(got, want) {
 		t.Errorf("the API saw %q\nwant %q", got, want)
 	}
-	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(engine.ReadLetter(letters[0]).Message, `"Order Lost" from "shop" carries no job`) {
+	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(engine.ReadDeadLetter(letters[0]).Message, `"Order Lost" from "shop" carries no job`) {
 		t.Errorf("the DLQ has %+v", letters)
 	}
 }

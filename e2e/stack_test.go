@@ -52,7 +52,7 @@ apis:
 	}
 	dead := map[string]string{}
 	for _, m := range rig.Drain(t, w.DLQ) {
-		letter := engine.ReadLetter(m)
+		letter := engine.ReadDeadLetter(m)
 		if dead[letter.ID] += letter.Code; letter.ID == "" && string(letter.Body) != "not a job" {
 			t.Errorf("the unreadable message became %q", letter.Body)
 		}

@@ -115,7 +115,7 @@ func (l *Limiter) take(ctx context.Context, p *Permit, key string, r *gate.Reque
 		return l.takeControlled(ctx, p, key, *r, control)
 	}
 	var d gate.Decision
-	if err := l.client.Take(ctx, &d, key, r); err != nil {
+	if err := l.client.Acquire(ctx, &d, key, r); err != nil {
 		return l.failed(ctx, p, key, r, err)
 	}
 	if d.Verdict == gate.Stale {

@@ -33,7 +33,7 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 	}
 	// A request for nothing tells the store's time, and the key's control.
 	var current gate.Decision
-	if err := l.client.Take(ctx, &current, key, new(gate.Request)); err != nil {
+	if err := l.client.Acquire(ctx, &current, key, new(gate.Request)); err != nil {
 		return err
 	}
 	until := current.StoreTime().Add(min(d, gate.MaxPeriod))
@@ -75,7 +75,7 @@ func (l *Limiter) takeControlled(ctx context.Context, p *Permit, key string, r g
 			control, err = l.client.Amend(ctx, key, gate.Amendment{From: control})
 		} else {
 			r.Control = control
-			err = l.client.Take(ctx, &d, key, &r)
+			err = l.client.Acquire(ctx, &d, key, &r)
 			control = d.Control
 		}
 		if err != nil {

@@ -129,7 +129,7 @@ func (p *Permit) replaceLease(ctx context.Context, d time.Duration) error {
 	next := gate.Request{Lease: newLeaseID(), LeaseFor: d}
 	for range maxControlChanges {
 		var decision gate.Decision
-		if err := client.Take(context.WithoutCancel(ctx), &decision, p.key, &next); err != nil {
+		if err := client.Acquire(context.WithoutCancel(ctx), &decision, p.key, &next); err != nil {
 			return err
 		}
 		if decision.Verdict == gate.Granted {

@@ -59,13 +59,13 @@ func (c *Client) CancelAll(ctx context.Context, s Sweep) (Swept, error) {
 }
 
 // Pause implements [Operator].
-func (c *Client) Pause(ctx context.Context, s Scope) (Steered, error) {
-	return brief[Steered](ctx, c, "pause", s)
+func (c *Client) Pause(ctx context.Context, s Scope) (Changed, error) {
+	return brief[Changed](ctx, c, "pause", s)
 }
 
 // Resume implements [Operator].
-func (c *Client) Resume(ctx context.Context, r Resumption) (Steered, error) {
-	return call[Steered](ctx, c, "resume", r)
+func (c *Client) Resume(ctx context.Context, r Resumption) (Changed, error) {
+	return call[Changed](ctx, c, "resume", r)
 }
 
 // Limits implements [Operator].
@@ -73,9 +73,9 @@ func (c *Client) Limits(ctx context.Context, change LimitChange) (Limits, error)
 	return call[Limits](ctx, c, "limits", change)
 }
 
-// Letters implements [Operator].
-func (c *Client) Letters(ctx context.Context, s Selection) (Letters, error) {
-	return call[Letters](ctx, c, "letters", s)
+// DeadLetters implements [Operator].
+func (c *Client) DeadLetters(ctx context.Context, s Selection) (DeadLetters, error) {
+	return call[DeadLetters](ctx, c, "letters", s)
 }
 
 // Redrive implements [Operator].

@@ -37,9 +37,9 @@ type Selection struct {
 	Content bool `json:"content,omitempty"`
 }
 
-// A Letter is a dead job, or a message that never became one. The ID of such a
+// A DeadLetter is a dead job, or a message that never became one. The ID of such a
 // message is "message-" and the DLQ's name for it.
-type Letter struct {
+type DeadLetter struct {
 	ID     string    `json:"id"`
 	API    string    `json:"api,omitempty"`
 	Key    string    `json:"key,omitempty"`
@@ -54,9 +54,9 @@ type Letter struct {
 	Message string          `json:"message,omitempty"`
 }
 
-// Letters is a listing, the latest first.
-type Letters struct {
-	Letters []Letter `json:"letters"`
+// DeadLetters is a listing, the latest first.
+type DeadLetters struct {
+	DeadLetters []DeadLetter `json:"letters"`
 	// Partial says that the listing ended before the DLQ did, so that later letters
 	// may be missing.
 	Partial bool `json:"partial"`
@@ -80,8 +80,8 @@ func (s *Selection) matches(d *engine.Delivery) bool {
 		(s.DiedBy.IsZero() || !d.Died.After(s.DiedBy))
 }
 
-func letterOf(d *engine.Delivery, content bool) Letter {
-	l := Letter{ID: idOf(d), API: d.API, Key: d.Key, Code: d.Code, Reason: d.Message, Died: d.Died}
+func letterOf(d *engine.Delivery, content bool) DeadLetter {
+	l := DeadLetter{ID: idOf(d), API: d.API, Key: d.Key, Code: d.Code, Reason: d.Message, Died: d.Died}
 	j, isJob := d.Job()
 	if isJob {
 		l.Call = j.Method + " " + strings.ToValidUTF8(j.Path[:min(len(j.Path), maxPath)], "")
@@ -119,18 +119,18 @@ func (d *Direct) walk(ctx context.Context, s Selection, visit func([]*engine.Del
 	return !whole, err
 }
 
-// Letters implements [Operator].
-func (d *Direct) Letters(ctx context.Context, s Selection) (Letters, error) {
+// DeadLetters implements [Operator].
+func (d *Direct) DeadLetters(ctx context.Context, s Selection) (DeadLetters, error) {
 	if s.Limit < 0 || s.Limit > maxListed {
-		return Letters{}, refuse(ErrInvalid, "a listing holds from 1 to %d letters, not %d", maxListed, s.Limit)
+		return DeadLetters{}, refuse(ErrInvalid, "a listing holds from 1 to %d letters, not %d", maxListed, s.Limit)
 	}
-	letters, limit, size := []Letter{}, cmp.Or(s.Limit, maxListed), 0
+	letters, limit, size := []DeadLetter{}, cmp.Or(s.Limit, maxListed), 0
 	largest := int64(limit) * letterSize
 	if s.Content {
 		largest += maxContent
 	}
 	if err := membudget.Reserve(ctx, largest); err != nil {
-		return Letters{}, err
+		return DeadLetters{}, err
 	}
 	partial, err := d.walk(ctx, s, func(batch []*engine.Delivery) ([]*engine.Delivery, bool, error) {
 		for _, delivery := range batch {
@@ -139,8 +139,8 @@ func (d *Direct) Letters(ctx context.Context, s Selection) (Letters, error) {
 		}
 		return nil, len(letters) <= limit && size < maxContent, nil
 	})
-	slices.SortFunc(letters, func(a, b Letter) int { return cmp.Or(b.Died.Compare(a.Died), cmp.Compare(a.ID, b.ID)) })
-	return Letters{letters[:min(len(letters), limit)], partial}, err
+	slices.SortFunc(letters, func(a, b DeadLetter) int { return cmp.Or(b.Died.Compare(a.Died), cmp.Compare(a.ID, b.ID)) })
+	return DeadLetters{letters[:min(len(letters), limit)], partial}, err
 }
 
 // Redrive implements [Operator]. A job that dies again meanwhile stays dead.

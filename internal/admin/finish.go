@@ -24,10 +24,10 @@ func (d *Direct) finishOfKey(ctx context.Context, e *entry) (time.Time, error) {
 }
 
 // moving lists the workloads that take the API's limits in rotation.
-func moving(entries []*entry, orders *jobstore.Orders) []engine.Workload {
+func moving(entries []*entry, overrides *jobstore.Overrides) []engine.Workload {
 	var all []engine.Workload
 	for _, e := range entries {
-		if !orders.For(e.key).Paused {
+		if !overrides.For(e.key).Paused {
 			all = append(all, e.workloads...)
 		}
 	}

@@ -31,8 +31,8 @@ type Sample struct {
 	Shared map[string]int64 `json:"shared,omitempty"`
 }
 
-func sampleOf(own, shared permit.Standing, at gate.Instant) Sample {
-	used := func(s permit.Standing) map[string]int64 {
+func sampleOf(own, shared permit.Usage, at gate.Instant) Sample {
+	used := func(s permit.Usage) map[string]int64 {
 		byName := map[string]int64{}
 		for _, l := range gateOf(s, at).Limits {
 			byName[l.Limit] = l.Used

@@ -78,7 +78,7 @@ func (d *Direct) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
 	if err != nil {
 		return job.Result{}, err
 	}
-	after, err := d.engine.Withdraw(ctx, []*jobstore.Record{r})
+	after, err := d.engine.CancelMany(ctx, []*jobstore.Record{r})
 	if errors.Is(err, engine.ErrConflict) {
 		return job.Result{}, refuse(ErrConflict, "job %q is %s, and only a queued job can be cancelled", r.ID, after[0].State)
 	} else if err != nil {
@@ -120,7 +120,7 @@ func (d *Direct) CancelAll(ctx context.Context, sweep Sweep) (Swept, error) {
 }
 
 func (d *Direct) withdraw(ctx context.Context, batch []*jobstore.Record, swept *Swept) error {
-	after, err := d.engine.Withdraw(ctx, batch)
+	after, err := d.engine.CancelMany(ctx, batch)
 	for _, r := range after {
 		switch {
 		case r == nil:

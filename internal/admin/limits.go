@@ -54,13 +54,13 @@ func (d *Direct) Limits(ctx context.Context, c LimitChange) (list Limits, err er
 		return list, err
 	}
 	for _, api := range apis {
-		orders, err := d.engine.Orders(ctx, api.Name)
+		overrides, err := d.engine.Overrides(ctx, api.Name)
 		if err != nil {
 			return list, err
 		}
-		list.Quotas = append(list.Quotas, quotasOf(api, orders, c.Scope)...)
+		list.Quotas = append(list.Quotas, quotasOf(api, overrides, c.Scope)...)
 	}
-	if d.engine.IsGuest() {
+	if d.engine.IsFollower() {
 		list.Notes = append(list.Notes, "This server is a guest in its --store, whose limits hold as well, so an override can only slow this server down. Start it with --replace-limits to raise them.")
 	}
 	return list, nil
@@ -79,7 +79,7 @@ func (d *Direct) override(ctx context.Context, c LimitChange, setting bool) erro
 		return refuse(ErrInvalid, "limits cannot be set and cleared at once")
 	}
 	var refused error
-	err = d.engine.ChangeOrders(ctx, api.Name, func(o *jobstore.Orders) {
+	err = d.engine.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
 		next := *o
 		next.Keys, next.Changed, refused = maps.Clone(o.Keys), max(now(), o.Changed+1), nil
 		if c.Clear {
@@ -97,17 +97,17 @@ func (d *Direct) override(ctx context.Context, c LimitChange, setting bool) erro
 		return err
 	}
 	d.forgetEstimates()
-	return d.engine.Rouse(ctx, api.Name)
+	return d.engine.WakeLines(ctx, api.Name)
 }
 
 // ownKeys returns the key in scope or else, in order, those with limits of their own.
-func ownKeys(api *config.API, o *jobstore.Orders, s Scope) []string {
+func ownKeys(api *config.API, o *jobstore.Overrides, s Scope) []string {
 	if s.Key != nil {
 		return []string{*s.Key}
 	}
 	keys := slices.Collect(maps.Keys(api.Keys))
-	for key, order := range o.Keys {
-		if order.Terms != nil {
+	for key, override := range o.Keys {
+		if override.Terms != nil {
 			keys = append(keys, key)
 		}
 	}
@@ -115,29 +115,29 @@ func ownKeys(api *config.API, o *jobstore.Orders, s Scope) []string {
 	return slices.Compact(keys)
 }
 
-func termsOf(q config.Quota, order jobstore.Order) control.Terms {
-	if order.Terms != nil {
-		return *order.Terms
+func termsOf(q config.Quota, override jobstore.Override) control.Terms {
+	if override.Terms != nil {
+		return *override.Terms
 	}
 	return control.Terms{Limits: q.Limits, Concurrency: q.Concurrency}
 }
 
-func sharedTerms(api *config.API, o *jobstore.Orders) control.Terms {
-	return termsOf(config.Quota{Limits: api.Shared}, jobstore.Order{Terms: o.Shared})
+func sharedTerms(api *config.API, o *jobstore.Overrides) control.Terms {
+	return termsOf(config.Quota{Limits: api.Shared}, jobstore.Override{Terms: o.Shared})
 }
 
-func quotasOf(api *config.API, o *jobstore.Orders, s Scope) (quotas []Quota) {
-	add := func(key *string, shared bool, q config.Quota, order jobstore.Order) {
-		if inForce := termsOf(q, order).String(); inForce != "" || order.Terms != nil {
-			quotas = append(quotas, Quota{Scope{api.Name, key}, shared, inForce, termsOf(q, jobstore.Order{}).String(), order.Terms != nil})
+func quotasOf(api *config.API, o *jobstore.Overrides, s Scope) (quotas []Quota) {
+	add := func(key *string, shared bool, q config.Quota, override jobstore.Override) {
+		if inForce := termsOf(q, override).String(); inForce != "" || override.Terms != nil {
+			quotas = append(quotas, Quota{Scope{api.Name, key}, shared, inForce, termsOf(q, jobstore.Override{}).String(), override.Terms != nil})
 		}
 	}
 	if s.Key == nil {
-		add(nil, false, api.PerKey, o.Order)
+		add(nil, false, api.PerKey, o.Override)
 	}
 	for _, key := range ownKeys(api, o, s) {
 		add(&key, false, api.Quota(key), o.For(key))
 	}
-	add(nil, true, config.Quota{Limits: api.Shared}, jobstore.Order{Terms: o.Shared})
+	add(nil, true, config.Quota{Limits: api.Shared}, jobstore.Override{Terms: o.Shared})
 	return quotas
 }

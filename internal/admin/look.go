@@ -52,19 +52,19 @@ func (d *Direct) Status(ctx context.Context, scope Scope) (Status, error) {
 }
 
 func (d *Direct) lookAtAPI(ctx context.Context, s *survey, api *config.API, scope Scope) (a APIStatus, notes []string, err error) {
-	orders, err := d.engine.Orders(ctx, api.Name)
+	overrides, err := d.engine.Overrides(ctx, api.Name)
 	if err != nil {
 		return a, nil, err
 	}
-	counted, skipped, err := d.countKeys(ctx, s, api, orders, scope)
+	counted, skipped, err := d.countKeys(ctx, s, api, overrides, scope)
 	if err != nil {
 		return a, nil, err
 	}
 	inScope := slices.DeleteFunc(slices.Clone(counted), func(e *entry) bool { return !scope.covers(api.Name, e.key) })
-	a = APIStatus{Name: api.Name, Paused: orders.Paused, Keys: make([]KeyStatus, len(inScope))}
+	a = APIStatus{Name: api.Name, Paused: overrides.Paused, Keys: make([]KeyStatus, len(inScope))}
 	samples := make([]Sample, len(inScope))
 	if err := parallel.Each(len(inScope), func(i int) (err error) {
-		a.Keys[i], samples[i], err = d.lookAtKey(ctx, s, api, orders, inScope[i])
+		a.Keys[i], samples[i], err = d.lookAtKey(ctx, s, api, overrides, inScope[i])
 		return err
 	}); err != nil {
 		return a, nil, err
@@ -76,18 +76,18 @@ func (d *Direct) lookAtAPI(ctx context.Context, s *survey, api *config.API, scop
 	}
 	a.Shared = gateOf(shared, now())
 	if len(a.Shared.Limits) > 0 && a.Backlog > 0 {
-		if err := d.shareLimits(ctx, &a, inScope, moving(counted, orders)); err != nil {
+		if err := d.shareLimits(ctx, &a, inScope, moving(counted, overrides)); err != nil {
 			return a, nil, err
 		}
 	}
 	a.Finish = lastFinish(a.Keys)
-	a.Shared.Overridden = orders.Shared != nil
+	a.Shared.Overridden = overrides.Shared != nil
 
 	if why := s.whyPartial(api, counted, skipped); why != "" {
 		a.markPartial(scope, s.unread(counted))
 		notes = append(notes, why)
 	}
-	shown, omitted := worthShowing(a.Keys, orders, scope)
+	shown, omitted := worthShowing(a.Keys, overrides, scope)
 	for _, k := range shown {
 		i := slices.IndexFunc(inScope, func(e *entry) bool { return e.key == k.Key })
 		d.history.record(engine.Tenant{API: api.Name, Key: k.Key}, samples[i])
@@ -107,10 +107,10 @@ func (d *Direct) lookAtAPI(ctx context.Context, s *survey, api *config.API, scop
 
 // countKeys reads the backlogs that bear on scope, as far as one look can. One
 // key's finish depends on the others' where they share a limit.
-func (d *Direct) countKeys(ctx context.Context, s *survey, api *config.API, orders *jobstore.Orders, scope Scope) (counted, skipped []*entry, err error) {
-	roster := s.roster(api, orders, scope)
-	if scope.Key != nil && len(sharedTerms(api, orders).Limits) > 0 {
-		others := slices.DeleteFunc(s.roster(api, orders, Scope{}), func(e *entry) bool { return e.key == *scope.Key })
+func (d *Direct) countKeys(ctx context.Context, s *survey, api *config.API, overrides *jobstore.Overrides, scope Scope) (counted, skipped []*entry, err error) {
+	roster := s.roster(api, overrides, scope)
+	if scope.Key != nil && len(sharedTerms(api, overrides).Limits) > 0 {
+		others := slices.DeleteFunc(s.roster(api, overrides, Scope{}), func(e *entry) bool { return e.key == *scope.Key })
 		roster = append(roster, others...)
 	}
 	bound := maxCounted
@@ -141,19 +141,19 @@ func (a *APIStatus) addUp(s *survey, scope Scope) {
 	a.ScheduledPartial = s.Partial
 }
 
-func (d *Direct) lookAtKey(ctx context.Context, s *survey, api *config.API, orders *jobstore.Orders, e *entry) (KeyStatus, Sample, error) {
+func (d *Direct) lookAtKey(ctx context.Context, s *survey, api *config.API, overrides *jobstore.Overrides, e *entry) (KeyStatus, Sample, error) {
 	ask, forecast, err := d.engine.Preview(ctx, api, e.longest)
 	if err != nil {
 		return KeyStatus{}, Sample{}, err
 	}
-	at, tenant, order := now(), engine.Tenant{API: api.Name, Key: e.key}, orders.For(e.key)
-	own, shared := forecast.Standing()
+	at, tenant, override := now(), engine.Tenant{API: api.Name, Key: e.key}, overrides.For(e.key)
+	own, shared := forecast.Usage()
 	leases, _ := own.State.InFlight(at)
 	k := KeyStatus{
-		Key: e.key, Paused: order.Paused, Gate: gateOf(own, at), Outlook: Outlook{Backlog: e.backlog, Scheduled: s.Later[tenant], ScheduledPartial: s.Partial},
+		Key: e.key, Paused: override.Paused, Gate: gateOf(own, at), Outlook: Outlook{Backlog: e.backlog, Scheduled: s.Later[tenant], ScheduledPartial: s.Partial},
 		InFlight: max(leases, s.Calls[tenant]), Concurrency: own.Terms.Concurrency,
 	}
-	k.Overridden = order.Terms != nil
+	k.Overridden = override.Terms != nil
 	sample := sampleOf(own, shared, at)
 
 	switch until, no := forecast.Earliest(ask, at); {
@@ -174,9 +174,9 @@ func atOnce(concurrency int) string { return fmt.Sprintf("the limit of %d at onc
 // worthShowing drops idle keys, but keeps one to show the limits by. Of too many it
 // keeps those in trouble and then the first, whose backlogs are the largest. It
 // puts the keys in trouble first, and otherwise an order that holds from look to look.
-func worthShowing(keys []KeyStatus, orders *jobstore.Orders, scope Scope) (shown []KeyStatus, omitted int) {
+func worthShowing(keys []KeyStatus, overrides *jobstore.Overrides, scope Scope) (shown []KeyStatus, omitted int) {
 	shown = slices.DeleteFunc(slices.Clone(keys), func(k KeyStatus) bool {
-		_, ordered := orders.Keys[k.Key]
+		_, ordered := overrides.Keys[k.Key]
 		return k.idle() && !ordered
 	})
 	if len(shown) == 0 {
@@ -199,10 +199,10 @@ func worthShowing(keys []KeyStatus, orders *jobstore.Orders, scope Scope) (shown
 }
 
 // standing reads one key's gates.
-func (d *Direct) standing(ctx context.Context, api *config.API, key string) (own, shared permit.Standing, err error) {
+func (d *Direct) standing(ctx context.Context, api *config.API, key string) (own, shared permit.Usage, err error) {
 	_, forecast, err := d.engine.Preview(ctx, api, schedule.ID{API: api.Name, Key: key})
 	if err == nil {
-		own, shared = forecast.Standing()
+		own, shared = forecast.Usage()
 	}
 	return own, shared, err
 }

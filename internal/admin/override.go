@@ -54,7 +54,7 @@ func readEdit(api *config.API, c LimitChange) (*edit, error) {
 
 // applyTo changes the orders. A change for an API goes to each key that has
 // limits of its own as well, and leaves the rest of those as they are.
-func (e *edit) applyTo(o *jobstore.Orders, api *config.API, holds func(control.Terms) error) (err error) {
+func (e *edit) applyTo(o *jobstore.Overrides, api *config.API, holds func(control.Terms) error) (err error) {
 	change := func(t control.Terms, given []givenLimit, concurrency *int) *control.Terms {
 		if concurrency != nil {
 			t.Concurrency = *concurrency
@@ -77,12 +77,12 @@ func (e *edit) applyTo(o *jobstore.Orders, api *config.API, holds func(control.T
 		return err
 	}
 	for _, key := range ownKeys(api, o, e.Scope) {
-		amend(o, key, func(order *jobstore.Order) {
-			order.Terms = change(termsOf(api.Quota(key), o.For(key)), e.own, e.Concurrency)
+		amend(o, key, func(override *jobstore.Override) {
+			override.Terms = change(termsOf(api.Quota(key), o.For(key)), e.own, e.Concurrency)
 		})
 	}
 	if e.Key == nil {
-		o.Terms = change(termsOf(api.PerKey, o.Order), e.own, e.Concurrency)
+		o.Terms = change(termsOf(api.PerKey, o.Override), e.own, e.Concurrency)
 	}
 	return err
 }
@@ -120,7 +120,7 @@ func resized(l gate.Limit, amount int64) gate.Limit {
 	return l
 }
 
-func clearOverrides(o *jobstore.Orders, api *config.API, c LimitChange) (err error) {
+func clearOverrides(o *jobstore.Overrides, api *config.API, c LimitChange) (err error) {
 	switch {
 	case c.Shared:
 		o.Shared = nil
@@ -129,10 +129,10 @@ func clearOverrides(o *jobstore.Orders, api *config.API, c LimitChange) (err err
 		o.Terms, o.Shared = nil, nil
 	}
 	for _, key := range ownKeys(api, o, c.Scope) {
-		amend(o, key, func(order *jobstore.Order) {
-			order.Terms = nil
+		amend(o, key, func(override *jobstore.Override) {
+			override.Terms = nil
 			if own, named := api.Keys[key]; named && o.Terms != nil {
-				order.Terms, err = inherit(own, api.PerKey, *o.Terms)
+				override.Terms, err = inherit(own, api.PerKey, *o.Terms)
 			}
 		})
 	}

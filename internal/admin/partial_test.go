@@ -107,11 +107,11 @@ func TestADeadJobIsFoundBehindAnyNumberOfOthers(t *testing.T) {
 	for _, code := range []string{"first", "second"} {
 		must(0, d.engine.Reject(ctx, []byte(code), code, errors.New("wanted")))
 	}
-	list := must(d.Letters(ctx, Selection{Reason: "wanted"}))
-	if len(list.Letters) != 2 || list.Partial {
+	list := must(d.DeadLetters(ctx, Selection{Reason: "wanted"}))
+	if len(list.DeadLetters) != 2 || list.Partial {
 		t.Fatalf("got %+v", list)
 	}
-	if r := must(d.Redrive(ctx, Selection{IDs: []string{list.Letters[0].ID}})); r.Count != 1 || r.Partial {
+	if r := must(d.Redrive(ctx, Selection{IDs: []string{list.DeadLetters[0].ID}})); r.Count != 1 || r.Partial {
 		t.Errorf("the redrive: %+v", r)
 	}
 	if r := must(d.Purge(ctx, Selection{Reason: "wanted"})); r.Count != 1 || r.Partial {
@@ -132,7 +132,7 @@ func TestAStacksDLQIsReadPastManyOthers(t *testing.T) {
 		}
 		d.wait(0)
 		must(0, d.engine.Reject(d.ctx, []byte("last"), "unreadable", errors.New("wanted")))
-		if list := must(d.Letters(d.ctx, Selection{Reason: "wanted"})); len(list.Letters) != 1 || list.Partial {
+		if list := must(d.DeadLetters(d.ctx, Selection{Reason: "wanted"})); len(list.DeadLetters) != 1 || list.Partial {
 			t.Errorf("got %+v", list)
 		}
 	})
@@ -142,7 +142,7 @@ func TestLettersThatAnotherReaderHoldsMakeAWalkPartial(t *testing.T) {
 	d, o := resident(t, reference)
 	must(0, d.engine.Reject(t.Context(), []byte("junk"), "unreadable", errors.New("no JSON")))
 	must(o.DLQ.Receive(t.Context(), 1, time.Hour, 0))
-	if list := must(d.Letters(t.Context(), Selection{})); len(list.Letters) != 0 || !list.Partial {
+	if list := must(d.DeadLetters(t.Context(), Selection{})); len(list.DeadLetters) != 0 || !list.Partial {
 		t.Errorf("got %+v", list)
 	}
 }

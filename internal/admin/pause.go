@@ -20,61 +20,61 @@ type Resumption struct {
 	Force bool `json:"force,omitempty"`
 }
 
-// Steered says what was paused or resumed, and what is still in the way.
-type Steered struct {
+// Changed says what was paused or resumed, and what is still in the way.
+type Changed struct {
 	Scopes []Scope  `json:"scopes"`
 	Notes  []string `json:"notes,omitempty"`
 }
 
 // Pause implements [Operator].
-func (d *Direct) Pause(ctx context.Context, s Scope) (Steered, error) {
+func (d *Direct) Pause(ctx context.Context, s Scope) (Changed, error) {
 	return d.steer(s, func(api *config.API) (string, error) {
-		return "", d.engine.ChangeOrders(ctx, api.Name, func(o *jobstore.Orders) {
+		return "", d.engine.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
 			if s.Key == nil {
 				o.Paused = true
 			} else {
-				amend(o, *s.Key, func(order *jobstore.Order) { order.Paused = true })
+				amend(o, *s.Key, func(override *jobstore.Override) { override.Paused = true })
 			}
 		})
 	})
 }
 
 // Resume implements [Operator]. Resuming an API resumes each of its keys.
-func (d *Direct) Resume(ctx context.Context, r Resumption) (Steered, error) {
+func (d *Direct) Resume(ctx context.Context, r Resumption) (Changed, error) {
 	return d.steer(r.Scope, func(api *config.API) (string, error) {
-		var orders *jobstore.Orders
-		if err := d.engine.ChangeOrders(ctx, api.Name, func(o *jobstore.Orders) {
-			if orders = o; o.Paused && r.Key != nil {
+		var overrides *jobstore.Overrides
+		if err := d.engine.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
+			if overrides = o; o.Paused && r.Key != nil {
 				return
 			}
 			o.Paused = false
 			for key := range o.Keys {
 				if r.covers(api.Name, key) {
-					amend(o, key, func(order *jobstore.Order) { order.Paused = false })
+					amend(o, key, func(override *jobstore.Override) { override.Paused = false })
 				}
 			}
 		}); err != nil {
 			return "", err
 		}
-		if orders.Paused {
+		if overrides.Paused {
 			return "", refuse(ErrConflict, "all of %s is paused, so one key cannot be resumed: resume it without --key", api.Name)
 		}
-		note, err := d.reopen(ctx, api, orders, r)
-		return note, errors.Join(err, d.engine.Rouse(ctx, api.Name))
+		note, err := d.reopen(ctx, api, overrides, r)
+		return note, errors.Join(err, d.engine.WakeLines(ctx, api.Name))
 	})
 }
 
 // steer acts on each API in scope. A key belongs to one API.
-func (d *Direct) steer(s Scope, act func(*config.API) (note string, err error)) (Steered, error) {
+func (d *Direct) steer(s Scope, act func(*config.API) (note string, err error)) (Changed, error) {
 	apis, err := d.all(s)
 	if s.Key != nil {
 		_, err = one(d.config, s)
 	}
 	if err != nil {
-		return Steered{}, err
+		return Changed{}, err
 	}
 	defer d.forgetEstimates()
-	var done Steered
+	var done Changed
 	for _, api := range apis {
 		note, err := act(api)
 		if err != nil {
@@ -88,23 +88,23 @@ func (d *Direct) steer(s Scope, act func(*config.API) (note string, err error)) 
 }
 
 // amend changes one key's order, and drops an order that says nothing.
-func amend(o *jobstore.Orders, key string, change func(*jobstore.Order)) {
-	order := o.Keys[key]
-	if change(&order); order == (jobstore.Order{}) {
+func amend(o *jobstore.Overrides, key string, change func(*jobstore.Override)) {
+	override := o.Keys[key]
+	if change(&override); override == (jobstore.Override{}) {
 		delete(o.Keys, key)
 	} else {
-		o.Keys[key] = order
+		o.Keys[key] = override
 	}
 }
 
 // reopen closes the breakers of the keys that are known, and says if the API's
 // own pause still stops any.
-func (d *Direct) reopen(ctx context.Context, api *config.API, orders *jobstore.Orders, r Resumption) (note string, err error) {
+func (d *Direct) reopen(ctx context.Context, api *config.API, overrides *jobstore.Overrides, r Resumption) (note string, err error) {
 	s, err := d.survey(ctx)
 	if err != nil {
 		return "", err
 	}
-	roster := s.roster(api, orders, r.Scope)
+	roster := s.roster(api, overrides, r.Scope)
 	var throttled atomic.Pointer[time.Time]
 	err = parallel.Each(len(roster), func(i int) error {
 		if err := d.engine.Reopen(ctx, api, roster[i].key, r.Force); err != nil {

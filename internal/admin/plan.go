@@ -91,7 +91,7 @@ func PlanAfresh(ctx context.Context, c *config.Config, w Workload) (Plan, error)
 		return Plan{}, err
 	}
 	quota := api.Quota(w.key())
-	ask := &permit.Ask{
+	ask := &permit.Request{
 		API: api, Key: w.key(),
 		Own:    control.Terms{Limits: quota.Limits, Concurrency: quota.Concurrency, Margin: api.Margin},
 		Shared: control.Terms{Limits: api.Shared, Margin: api.Margin},
@@ -116,8 +116,8 @@ func (w *Workload) check(c *config.Config) (*config.API, error) {
 	return one(c, w.Scope)
 }
 
-func (w *Workload) plan(f *permit.Forecast, a *permit.Ask, ahead int) (Plan, error) {
-	own, shared := f.Standing()
+func (w *Workload) plan(f *permit.Forecast, a *permit.Request, ahead int) (Plan, error) {
+	own, shared := f.Usage()
 	a.Method, a.Path, a.Costs = strings.ToUpper(cmp.Or(w.Method, "GET")), cmp.Or(w.Path, "/"), w.Cost
 	notes, err := checkCosts(a, slices.Concat(own.Terms.Limits, shared.Terms.Limits))
 	if err != nil {
@@ -159,7 +159,7 @@ func (w *Workload) plan(f *permit.Forecast, a *permit.Ask, ahead int) (Plan, err
 
 // checkCosts refuses costs that no job could have, and notes the limits that the
 // plan has to leave out.
-func checkCosts(a *permit.Ask, limits []gate.Limit) (notes []string, err error) {
+func checkCosts(a *permit.Request, limits []gate.Limit) (notes []string, err error) {
 	for _, name := range slices.Sorted(maps.Keys(a.Costs)) {
 		if a.Costs[name] < 0 || !slices.ContainsFunc(limits, func(l gate.Limit) bool { return l.Counts == name }) {
 			return nil, refuse(ErrInvalid, "--cost %s=%d: give an amount of something that a limit of %s counts", name, a.Costs[name], a.API.Name)

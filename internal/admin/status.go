@@ -88,13 +88,13 @@ type LimitUse struct {
 	ProviderLeft *int64 `json:"provider_left,omitempty"`
 }
 
-func gateOf(s permit.Standing, now gate.Instant) Gate {
+func gateOf(s permit.Usage, now gate.Instant) Gate {
 	g := Gate{Limits: make([]LimitUse, len(s.Terms.Limits))}
 	for i := range s.Terms.Limits {
 		l := &s.Terms.Limits[i]
 		meter := s.State.Meter(l.Meter)
 		g.Limits[i] = LimitUse{Limit: l.String(), Period: l.Period.Seconds(), Used: meter.Used(l, now), Capacity: l.Capacity()}
-		if allowance, ok := s.Control.Allowance(l.Meter, now); ok {
+		if allowance, ok := s.Control.ReportedQuota(l.Meter, now); ok {
 			g.Limits[i].ProviderLeft = new(max(0, allowance.Ceiling-meter.Spent))
 		}
 	}

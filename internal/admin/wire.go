@@ -29,7 +29,7 @@ func Handler(o Operator) http.Handler {
 		"status": action(o.Status), "history": action(o.History), "plan": action(o.Plan),
 		"get": action(o.Get), "cancel": action(o.Cancel), "cancel-all": action(o.CancelAll),
 		"pause": action(o.Pause), "resume": action(o.Resume), "limits": action(o.Limits),
-		"letters": action(o.Letters), "redrive": action(o.Redrive), "purge": action(o.Purge),
+		"letters": action(o.DeadLetters), "redrive": action(o.Redrive), "purge": action(o.Purge),
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")

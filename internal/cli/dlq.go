@@ -59,7 +59,7 @@ func dlqListCommand() *cobra.Command {
   sluice dlq list --server http://127.0.0.1:8080 --api books --reason 404 --json`,
 	}, func(ctx context.Context, selection admin.Selection) error {
 		selection.Limit = limit
-		list, err := c.Letters(ctx, selection)
+		list, err := c.DeadLetters(ctx, selection)
 		if err != nil {
 			return err
 		}
@@ -69,9 +69,9 @@ func dlqListCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *sheet) letters(list admin.Letters, of admin.Selection) {
+func (s *sheet) letters(list admin.DeadLetters, of admin.Selection) {
 	switch {
-	case len(list.Letters) > 0:
+	case len(list.DeadLetters) > 0:
 		s.row("ID", "API", "KEY", "DIED", "CALL", "CODE", "REASON")
 	case list.Partial:
 		s.line("No dead job was found. %s", unreadLetters)
@@ -81,7 +81,7 @@ func (s *sheet) letters(list admin.Letters, of admin.Selection) {
 	default:
 		s.line("No dead jobs.")
 	}
-	for _, l := range list.Letters {
+	for _, l := range list.DeadLetters {
 		s.row(l.ID, cmp.Or(l.API, "-"), cmp.Or(l.Key, "-"), cmp.Or(diedAt(l), "-"), cmp.Or(clip(l.Call, callWidth), "-"), cmp.Or(l.Code, "-"), clip(l.Reason, reasonWidth))
 	}
 	if list.Partial {
@@ -89,7 +89,7 @@ func (s *sheet) letters(list admin.Letters, of admin.Selection) {
 	}
 }
 
-func diedAt(l admin.Letter) string {
+func diedAt(l admin.DeadLetter) string {
 	if l.Died.IsZero() {
 		return ""
 	}
@@ -105,11 +105,11 @@ func dlqShowCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}, func(ctx context.Context, selection admin.Selection) error {
 		selection.Content = true
-		list, err := c.Letters(ctx, selection)
-		if err == nil && len(list.Letters) == 0 {
+		list, err := c.DeadLetters(ctx, selection)
+		if err == nil && len(list.DeadLetters) == 0 {
 			err = notInDLQ(selection.IDs, list.Partial)
 		}
-		for _, l := range list.Letters {
+		for _, l := range list.DeadLetters {
 			err = errors.Join(err, c.showLetter(ctx, l))
 		}
 		return err
@@ -123,11 +123,11 @@ func notInDLQ(ids []string, partial bool) error {
 	return fmt.Errorf("the DLQ has no %s: 'sluice dlq list' shows what it has, and 'sluice get' where a job stands", strings.Join(ids, " or "))
 }
 
-func (c *console) showLetter(ctx context.Context, l admin.Letter) error {
+func (c *console) showLetter(ctx context.Context, l admin.DeadLetter) error {
 	whole := struct {
-		admin.Letter
+		admin.DeadLetter
 		Result *job.Result `json:"result,omitempty"`
-	}{Letter: l}
+	}{DeadLetter: l}
 	// A letter outlasts its job's record.
 	if r, err := c.Get(ctx, admin.Ref{Scope: admin.Scope{API: l.API, Key: &l.Key}, ID: l.ID}); err == nil {
 		whole.Result = &r
@@ -192,17 +192,17 @@ func dlqPurgeCommand() *cobra.Command {
 
 // confirmPurge narrows the selection to spare the jobs that die while it asks.
 func (c *console) confirmPurge(ctx context.Context, selection admin.Selection) (admin.Selection, error) {
-	list, err := c.Letters(ctx, selection)
+	list, err := c.DeadLetters(ctx, selection)
 	if err != nil {
 		return selection, err
 	}
 	// Whatever has a date died after this one.
 	selection.DiedBy = time.Unix(1, 0)
-	if len(list.Letters) == 0 {
+	if len(list.DeadLetters) == 0 {
 		return selection, nil
 	}
-	selection.DiedBy = slices.MaxFunc([]time.Time{selection.DiedBy, list.Letters[0].Died}, time.Time.Compare)
-	how := count(len(list.Letters), "dead job")
+	selection.DiedBy = slices.MaxFunc([]time.Time{selection.DiedBy, list.DeadLetters[0].Died}, time.Time.Compare)
+	how := count(len(list.DeadLetters), "dead job")
 	if list.Partial {
 		how, selection.DiedBy = "at least "+how, time.Now()
 	}

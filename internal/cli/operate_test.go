@@ -130,7 +130,7 @@ func (s *site) managesTheDead() {
 		{"id": "d3", "path": "/late", "expires_at": "2001-01-01T00:00:00Z"}]`)
 	s.awaitDead(3)
 	s.prints("dlq list", "d1 books -", "POST /broken rejected", "d2 books k", "GET /late expired")
-	if list := decoded[admin.Letters](s.do("dlq list --reason REJECTED --json")); len(list.Letters) != 2 || list.Partial {
+	if list := decoded[admin.DeadLetters](s.do("dlq list --reason REJECTED --json")); len(list.DeadLetters) != 2 || list.Partial {
 		s.t.Errorf("the listing before took letters away, or the filter is wrong: %+v", list)
 	}
 	s.prints("dlq show d1", "Code rejected", "Status 404", "no such shelf", `"total": 12.50`)

@@ -16,7 +16,7 @@ func TestAPartIsNeverPrintedAsTheWhole(t *testing.T) {
 	outlook := admin.Outlook{Backlog: 900, Partial: true, Scheduled: 7, ScheduledPartial: true}
 	answers := map[string]any{
 		"status":  admin.Status{APIs: []admin.APIStatus{{Name: "books", Keys: []admin.KeyStatus{{Outlook: outlook}}}}},
-		"letters": admin.Letters{Partial: true},
+		"letters": admin.DeadLetters{Partial: true},
 		"redrive": admin.Removed{Partial: true},
 		"purge":   admin.Removed{Partial: true},
 	}

@@ -20,7 +20,7 @@ seconds. The pause outlasts restarts and deploys.`,
   sluice pause --server http://127.0.0.1:8080 books --key tenant-7`,
 		Args: cobra.MaximumNArgs(1),
 	}, func(ctx context.Context, args []string) error {
-		return c.steer(args, "Paused", func(s admin.Scope) (admin.Steered, error) { return c.Pause(ctx, s) })
+		return c.steer(args, "Paused", func(s admin.Scope) (admin.Changed, error) { return c.Pause(ctx, s) })
 	})
 }
 
@@ -39,7 +39,7 @@ is left, stays unless you pass --force.`,
   sluice resume --server http://127.0.0.1:8080 books --key tenant-7 --force`,
 		Args: cobra.MaximumNArgs(1),
 	}, func(ctx context.Context, args []string) error {
-		return c.steer(args, "Resumed", func(s admin.Scope) (admin.Steered, error) {
+		return c.steer(args, "Resumed", func(s admin.Scope) (admin.Changed, error) {
 			return c.Resume(ctx, admin.Resumption{Scope: s, Force: force})
 		})
 	})
@@ -47,7 +47,7 @@ is left, stays unless you pass --force.`,
 	return cmd
 }
 
-func (c *console) steer(args []string, verb string, act func(admin.Scope) (admin.Steered, error)) error {
+func (c *console) steer(args []string, verb string, act func(admin.Scope) (admin.Changed, error)) error {
 	scope, err := c.scope(args...)
 	if err != nil {
 		return err

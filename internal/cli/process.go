@@ -95,18 +95,18 @@ func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, b
 		return err
 	}
 	if p.shared = shared.gates; shared.gates != nil {
-		if o.Gates, o.Stamp = shared.gates, 0; f.replaceLimits {
-			o.Stamp = gate.At(time.Now())
+		if o.Gates, o.LimitsVersion = shared.gates, 0; f.replaceLimits {
+			o.LimitsVersion = gate.At(time.Now())
 		}
 	}
 	if shared.notes != nil {
-		o.Ledger.Notes = shared.notes // so that rotating tokens are shared too
+		o.Store.Values = shared.notes // so that rotating tokens are shared too
 	}
 
 	p.secrets = secret.NewResolver(awssecret.Sources(loadAWS), time.Now)
 	o.Config, o.Log, o.Events, o.Parallel = c, log, events, f.parallel
 	o.Announcer = notify.New(c.Targets, notify.Options{Secrets: p.secrets, AWS: awsnotify.New(loadAWS)})
-	o.Upstream = upstream.New(upstream.Options{Secrets: p.secrets, Notes: o.Ledger})
+	o.Upstream = upstream.New(upstream.Options{Secrets: p.secrets, Values: o.Store})
 	p.closers = append(p.closers, func() error {
 		defer o.Upstream.Close()
 		flushCtx, cancel := context.WithTimeout(context.Background(), tokenGrace)

@@ -96,7 +96,7 @@ func retryAtOnce(ctx context.Context, p *process, file *jobFile) error {
 	if !p.store.Gates().ProbeAt(gate.At(time.Now())) {
 		return nil
 	}
-	records := p.options.Ledger
+	records := p.options.Store
 	for b, err := range file.batches(submitJobs, submitBytes) {
 		for i := 0; err == nil && i < len(b.jobs); i++ {
 			r, readErr := records.Record(ctx, b.jobs[i].Ref())
@@ -116,7 +116,7 @@ func retryAtOnce(ctx context.Context, p *process, file *jobFile) error {
 func vetFile(ctx context.Context, p *process, file *jobFile, s engine.Submission) error {
 	for b, err := range file.batches(submitJobs, submitBytes) {
 		if err == nil {
-			err = p.Vet(ctx, b.jobs, s)
+			err = p.Validate(ctx, b.jobs, s)
 		}
 		if rejection, ok := errors.AsType[*engine.Rejection](err); ok {
 			return usageError(fmt.Errorf("%w\nnothing was sent: give the job another id or, if it is dead, pass --retry-dead", file.at(b.lines[rejection.Index], err)))

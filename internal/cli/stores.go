@@ -45,7 +45,7 @@ func loadAWS(ctx context.Context) (aws.Config, error) {
 // sharedStores is what the --store flags name. Its stores are nil if there is none.
 type sharedStores struct {
 	gates gate.Store
-	notes kv.Shelf
+	notes kv.Store
 	close func() error
 }
 

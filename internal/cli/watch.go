@@ -118,10 +118,10 @@ func (w *watch) finished(r job.Result) {
 	}
 }
 
-func (w *watch) refused(_ *permit.Ask, no *permit.Refusal) {
+func (w *watch) refused(_ *permit.Request, no *permit.Refusal) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if no.Brief() {
+	if no.EndsOnRelease() {
 		w.busy, w.busyAt = *no, time.Now()
 	} else if no.Until >= w.waiting.Until || no.Reason == w.waiting.Reason {
 		w.waiting = *no

@@ -29,13 +29,13 @@ func (s *Store) Options(b Backlog) (engine.Options, error) {
 			return engine.Options{}, err
 		}
 	}
-	records, err1 := s.Shelf("records")
-	lines, err2 := s.Shelf(jobs)
+	records, err1 := s.KV("records")
+	lines, err2 := s.KV(jobs)
 	queue, err3 := s.Queue(jobs)
 	dlq, err4 := s.Queue(letters)
 	return engine.Options{
-		Ledger:  &jobstore.Ledger{Records: records, Lines: lines, Notes: records, Now: time.Now},
+		Store:   &jobstore.Store{Records: records, Lines: lines, Values: records, Now: time.Now},
 		Results: s.results, Gates: s.gates, Queue: queue, DLQ: dlq, Host: engine.InProcess,
-		Stamp: permit.SoleOwner,
+		LimitsVersion: permit.SoleOwner,
 	}, errors.Join(err1, err2, err3, err4)
 }

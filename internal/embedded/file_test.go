@@ -104,10 +104,10 @@ func TestTheShortestRunDropsWhatHasExpired(t *testing.T) {
 		s := open(t, dir)
 		items := make([]kv.Item, 2*pageSize+1)
 		for i := range items {
-			items[i] = kv.Item{Key: kv.Key{Part: "job", Sort: strconv.Itoa(i)}, Rev: 1, Expires: gate.At(time.Now().Add(time.Minute))}
+			items[i] = kv.Item{Key: kv.Key{Partition: "job", Sort: strconv.Itoa(i)}, Rev: 1, Expires: gate.At(time.Now().Add(time.Minute))}
 		}
 		items[7].Expires = 0
-		check(t, must(s.Shelf("another command's")).Put(t.Context(), items))
+		check(t, must(s.KV("another command's")).Put(t.Context(), items))
 		check(t, s.Close())
 
 		time.Sleep(time.Minute)

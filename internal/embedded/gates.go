@@ -103,9 +103,9 @@ func (g *Gates) with(key string, use func(*gate.State)) {
 	}
 }
 
-// Take implements [gate.Store].
-func (g *Gates) Take(_ context.Context, key string, r gate.Request, now gate.Instant) (d gate.Decision, _ error) {
-	g.with(key, func(s *gate.State) { d = s.Take(&r, now) })
+// Acquire implements [gate.Store].
+func (g *Gates) Acquire(_ context.Context, key string, r gate.Request, now gate.Instant) (d gate.Decision, _ error) {
+	g.with(key, func(s *gate.State) { d = s.Acquire(&r, now) })
 	if d.Verdict == gate.Granted {
 		d.Saved = g.store.durable()
 	}

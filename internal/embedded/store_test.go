@@ -54,13 +54,13 @@ func TestGatesConform(t *testing.T) {
 }
 
 func TestShelfConforms(t *testing.T) {
-	kvtest.Run(t, func(t *testing.T) kv.Shelf { return must(open(t, t.TempDir()).Shelf("test")) })
+	kvtest.Run(t, func(t *testing.T) kv.Store { return must(open(t, t.TempDir()).KV("test")) })
 }
 
 // The contents of testdata/format-1.db.gz.
 var (
 	sampleTime    = gate.At(time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC))
-	sampleItem    = kv.Item{Key: kv.Key{Part: "job#a/b/c", Sort: "-"}, Rev: 7, Value: []byte(`{"v":1}`), Wake: 5, Expires: sampleTime}
+	sampleItem    = kv.Item{Key: kv.Key{Partition: "job#a/b/c", Sort: "-"}, Rev: 7, Value: []byte(`{"v":1}`), Wake: 5, Expires: sampleTime}
 	sampleMessage = queue.Outgoing{Body: []byte("hello"), Attributes: map[string]string{"name": "value"}}
 	sampleRequest = gate.Request{
 		Limits: must(gate.Prepare(gate.Limit{Amount: 60, Period: time.Minute}, gate.Limit{Amount: 10, Period: time.Hour, Algorithm: gate.TokenBucket})),
@@ -70,16 +70,16 @@ var (
 
 // fill writes the sample's contents, and returns once they are said to be durable.
 func fill(t *testing.T, s *Store) {
-	check(t, must(s.Shelf("test")).Put(t.Context(), []kv.Item{sampleItem}))
+	check(t, must(s.KV("test")).Put(t.Context(), []kv.Item{sampleItem}))
 	check(t, must(s.Queue("test")).Send(t.Context(), []queue.Outgoing{sampleMessage}))
-	check(t, must(s.Gates().Take(t.Context(), "key", sampleRequest, sampleTime)).Saved(t.Context()))
+	check(t, must(s.Gates().Acquire(t.Context(), "key", sampleRequest, sampleTime)).Saved(t.Context()))
 }
 
 func holdsSample(t *testing.T, file []byte) {
 	dir := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, fileName), file, 0o600))
 	s := open(t, dir)
-	sh := must(s.Shelf("test"))
+	sh := must(s.KV("test"))
 	if got := must(sh.Get(t.Context(), sampleItem.Key)); !reflect.DeepEqual(got, sampleItem) {
 		t.Errorf("item: got %+v, want %+v", got, sampleItem)
 	}
@@ -179,14 +179,14 @@ func TestASecondOpenSaysSoAndWaits(t *testing.T) {
 func TestWhatHasExpiredIsSwept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, now := open(t, t.TempDir()), gate.At(time.Now())
-		sh := must(s.Shelf("test"))
+		sh := must(s.KV("test"))
 		short, long := sampleItem, sampleItem
 		short.Sort, short.Expires = "short", now.Add(time.Minute)
 		check(t, sh.Put(t.Context(), []kv.Item{short, long}))
-		must(s.Gates().Take(t.Context(), "key", sampleRequest, now))
+		must(s.Gates().Acquire(t.Context(), "key", sampleRequest, now))
 
 		time.Sleep(2 * sweepEvery)
-		if left := must(sh.List(t.Context(), long.Part, "", 10)); !reflect.DeepEqual(left, []kv.Item{long}) {
+		if left := must(sh.List(t.Context(), long.Partition, "", 10)); !reflect.DeepEqual(left, []kv.Item{long}) {
 			t.Errorf("left: %+v", left)
 		}
 		if state := must(s.Gates().Load(t.Context(), "key", now)); state.Writes != 0 {

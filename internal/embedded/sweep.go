@@ -58,8 +58,8 @@ func (s *Store) sweepShelves(ctx context.Context, now gate.Instant) {
 }
 
 // allShelves lists the shelves in the file, whether or not this process uses them.
-func (s *Store) allShelves() []*Shelf {
-	var all []*Shelf
+func (s *Store) allShelves() []*KV {
+	var all []*KV
 	_ = s.read(func(tx *bbolt.Tx) error {
 		return tx.ForEach(func(bucket []byte, _ *bbolt.Bucket) error {
 			if name, ok := bytes.CutPrefix(bucket, itemsBucket("")); ok {
@@ -73,7 +73,7 @@ func (s *Store) allShelves() []*Shelf {
 
 // sweepPage looks at a page of items after a key, and returns the last key that
 // it saw; nil at the end of the shelf.
-func (s *Shelf) sweepPage(after []byte, now gate.Instant) (last []byte, err error) {
+func (s *KV) sweepPage(after []byte, now gate.Instant) (last []byte, err error) {
 	err = s.store.read(func(tx *bbolt.Tx) error {
 		bucket := tx.Bucket(s.items)
 		if bucket == nil {

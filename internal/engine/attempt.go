@@ -111,7 +111,7 @@ func (e *Engine) call(t *task, p *permit.Permit) (*outcome, error) {
 func (t *task) request(j *job.Job) upstream.Call {
 	r := t.record
 	call := upstream.Call{API: t.api, Job: j, IdempotencyKey: token(r.Ref, r.Accepted, r.Round), Traceparent: t.env.Trace}
-	call.InDoubt = r.FirstUnknown != 0 && writes(r, j)
+	call.MaybeDelivered = r.FirstUnknown != 0 && writes(r, j)
 	if to := r.Redirect; to != nil {
 		call.Hop = &upstream.Hop{Method: to.Method, URL: to.URL, KeepBody: to.KeepBody}
 	}
@@ -162,12 +162,12 @@ func (e *Engine) report(t *task, p *permit.Permit, o *outcome) {
 	r := t.record
 	report := permit.Report{
 		Verdict: o.verdict, Latency: o.latency, FirstFailure: r.FirstFailure,
-		Unsent: !o.reply.Sent, StillOpen: o.reply.TimedOut && o.reply.Sent, Moot: o.reply.Renewed,
+		Unsent: !o.reply.Sent, StillOpen: o.reply.TimedOut && o.reply.Sent, Inconclusive: o.reply.Renewed,
 	}
-	if p.Ask.Costs != nil && o.reply.Err == nil {
+	if p.Request.Costs != nil && o.reply.Err == nil {
 		report.Actual = t.api.Actual(o.reply.Body)
 	}
-	o.probe, o.lesson = p.Probe, e.keeper.Finish(t.work, p, &report)
+	o.probe, o.breaker = p.Probe, e.keeper.Finish(t.work, p, &report)
 
 	e.o.Log.Info("call", "id", r.ID, "api", r.API, "key", r.Key, "attempt", r.Attempts, "status", o.reply.Status,
 		"outcome", o.verdict.Outcome, "reason", o.verdict.Reason, "ms", o.latency.Milliseconds(), "trace", t.env.Trace)

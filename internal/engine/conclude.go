@@ -41,8 +41,8 @@ func (e *Engine) save(ctx context.Context, next *jobstore.Record) (current *jobs
 		next.Expires = next.Finished.Add(e.o.Config.Retention)
 	}
 	err = insist(ctx, func() error {
-		if current, saved, err = e.o.Ledger.Save(ctx, next); saved && err == nil {
-			return e.o.Ledger.Records.Sync(ctx)
+		if current, saved, err = e.o.Store.Save(ctx, next); saved && err == nil {
+			return e.o.Store.Records.Sync(ctx)
 		}
 		return err
 	})
@@ -69,20 +69,20 @@ func (e *Engine) conclude(t *task) {
 // tell sends what a finished job owes: its message to the DLQ, and its result to
 // its targets. It crosses off each that succeeds, so that the rest are not repeated.
 func (e *Engine) tell(ctx context.Context, r *jobstore.Record, message []byte) error {
-	if !r.Owes() {
+	if !r.HasPendingDelivery() {
 		return nil
 	}
 	next := *r
 	var letterErr error
-	if r.OwesLetter {
+	if r.DeadLetterPending {
 		letterErr = e.sendLetter(ctx, letterOf(r, message))
-		next.OwesLetter = letterErr != nil
+		next.DeadLetterPending = letterErr != nil
 	}
 	announceErr := e.announce(ctx, &next)
-	if next.OwesLetter == r.OwesLetter && len(next.Notify) == len(r.Notify) && next.TaskToken == r.TaskToken {
+	if next.DeadLetterPending == r.DeadLetterPending && len(next.Notify) == len(r.Notify) && next.TaskToken == r.TaskToken {
 		return errors.Join(letterErr, announceErr)
 	}
-	_, _, err := e.o.Ledger.Save(ctx, &next)
+	_, _, err := e.o.Store.Save(ctx, &next)
 	return errors.Join(letterErr, announceErr, err)
 }
 

@@ -41,13 +41,13 @@ func (e *Engine) CallNow(ctx context.Context, j *job.Job, s Submission) (*jobsto
 		again = p != nil && e.attempt(t, p, func() {})
 	}
 	if settled {
-		return t.record, e.o.Ledger.Records.Sync(work) // it may have been parked
+		return t.record, e.o.Store.Records.Sync(work) // it may have been parked
 	}
 	message := queue.Outgoing{Body: t.parkedMessage(false), Group: group(j.Ref())}
 	if err := e.o.Queue.Send(work, []queue.Outgoing{message}); err != nil {
 		return nil, err
 	}
-	return t.record, e.o.Ledger.Records.Sync(work)
+	return t.record, e.o.Store.Records.Sync(work)
 }
 
 func (e *Engine) noneAhead(t *task) bool {
@@ -60,17 +60,17 @@ func (e *Engine) anyWaiting(ctx context.Context, id schedule.ID) (bool, error) {
 	if e.inLane(id) > 0 {
 		return true, nil
 	}
-	l, err := e.o.Ledger.Line(ctx, id)
+	l, err := e.o.Store.Line(ctx, id)
 	return err == nil && (l.Parked() || !l.Idle(e.now())), err
 }
 
 // Backlog counts, roughly, the jobs that wait in a line: parked, booked or here.
 func (e *Engine) Backlog(ctx context.Context, id schedule.ID) (int, error) {
-	l, err := e.o.Ledger.Line(ctx, id)
+	l, err := e.o.Store.Line(ctx, id)
 	if err != nil {
 		return 0, err
 	}
-	parked, err := e.o.Ledger.CountParked(ctx, id)
+	parked, err := e.o.Store.CountParked(ctx, id)
 	if e.o.Host.Resident {
 		return parked + e.inLane(id), err
 	}

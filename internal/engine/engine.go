@@ -33,7 +33,7 @@ import (
 // uses: one that only submits needs no Upstream, for one.
 type Options struct {
 	Config *config.Config
-	Ledger *jobstore.Ledger
+	Store  *jobstore.Store
 	Gates  gate.Store
 	// Queue carries jobs, and DLQ keeps the dead. Stranded, if set, is where the
 	// queue itself moves a message that was received too often.
@@ -49,8 +49,8 @@ type Options struct {
 	// Adopt turns a message that Sluice did not write into jobs. By default the
 	// message must be a job, or an array of them.
 	Adopt func(m queue.Message) ([]job.Job, error)
-	// Stamp dates the configuration; see [permit.Options]. Zero makes a guest.
-	Stamp gate.Instant
+	// LimitsVersion dates the configuration; see [permit.Options]. Zero makes a guest.
+	LimitsVersion gate.Instant
 	// FunctionTimeout, if set, is the consumer's: a job whose call could not fit
 	// in it is refused.
 	FunctionTimeout time.Duration
@@ -71,7 +71,7 @@ type Announcer interface {
 // Events are optional hooks. They are called from many goroutines and must not block.
 type Events struct {
 	Called  func(Call)
-	Refused func(*permit.Ask, *permit.Refusal)
+	Refused func(*permit.Request, *permit.Refusal)
 	// Finished reports a job whose end is recorded, and may report it twice.
 	Finished func(job.Result)
 	// WholeResults has Finished get even a body that is stored apart from its
@@ -95,7 +95,7 @@ type Call struct {
 // An Engine is safe for concurrent use.
 type Engine struct {
 	o      Options
-	keeper *permit.Keeper
+	keeper *permit.Manager
 	ticks  jobstore.Ticks
 	// open and heavy bound the open calls, and the large bodies in memory.
 	open, heavy chan struct{}
@@ -108,7 +108,7 @@ type Engine struct {
 	lanes      map[laneID]*lane
 	waiting    int // places taken in all lanes
 	turnstiles map[laneID]chan struct{}
-	orders     map[string]cachedOrders
+	overrides  map[string]cachedOrders
 }
 
 // New returns an engine. It makes no request and starts no goroutine.
@@ -130,11 +130,11 @@ func New(o Options) (*Engine, error) {
 		o:     o,
 		heavy: make(chan struct{}, maxHeavy), hungry: make(chan struct{}, 1),
 		loadedResults: semaphore.NewWeighted(maxLoadedResults),
-		lanes:         map[laneID]*lane{}, turnstiles: map[laneID]chan struct{}{}, orders: map[string]cachedOrders{},
+		lanes:         map[laneID]*lane{}, turnstiles: map[laneID]chan struct{}{}, overrides: map[string]cachedOrders{},
 	}
 	e.keeper = permit.New(permit.Options{
-		Store: o.Gates, Now: o.Ledger.Now, Log: o.Log, Name: o.NewID()[:8],
-		Stamp: o.Stamp, Resident: o.Host.Resident, BusyKeys: e.busyKeys,
+		Store: o.Gates, Now: o.Store.Now, Log: o.Log, Name: o.NewID()[:8],
+		LimitsVersion: o.LimitsVersion, Resident: o.Host.Resident, BusyKeys: e.busyKeys,
 	})
 	if o.Parallel > 0 {
 		e.open = make(chan struct{}, o.Parallel)
@@ -158,7 +158,7 @@ func CheckLimits(c *config.Config, store gate.Store) error {
 // Config returns the configuration.
 func (e *Engine) Config() *config.Config { return e.o.Config }
 
-func (e *Engine) now() gate.Instant { return gate.At(e.o.Ledger.Now()) }
+func (e *Engine) now() gate.Instant { return gate.At(e.o.Store.Now()) }
 
 // sleep waits for d, or for a signal if there is a channel for one. It reports
 // whether ctx is still alive.

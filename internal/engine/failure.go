@@ -23,13 +23,13 @@ func failed(r jobstore.Record, api *config.API, o *outcome, now gate.Instant) *j
 	last := r.Attempts >= api.Retry.Attempts
 	// With no other job to compare it to, one that the API keeps answering with
 	// an error must be allowed to die.
-	blamed := o.lesson.Alone && o.reply.Status != 0 && v.Fault == reply.Outage
+	blamed := o.breaker.Alone && o.reply.Status != 0 && v.Fault == reply.Outage
 
-	if o.lesson.OpenUntil != 0 && !blamed && (o.probe || last) {
+	if o.breaker.OpenUntil != 0 && !blamed && (o.probe || last) {
 		// It steps aside, so that the next probe is another job.
 		next := unclaimed(r)
 		next.Place = now
-		next.Until = o.lesson.OpenUntil.Add(api.Breaker.Open / 2)
+		next.Until = o.breaker.OpenUntil.Add(api.Breaker.Open / 2)
 		return next
 	}
 
@@ -68,10 +68,10 @@ func spendsAttempt(api *config.API, o *outcome) bool {
 	case v.Fault == reply.Local:
 		return false
 	case v.Fault == reply.Blocked && v.Scope == reply.API:
-		return o.lesson.OthersSucceed // a proxy that refuses every key has not looked at the job
+		return o.breaker.OthersSucceed // a proxy that refuses every key has not looked at the job
 	}
 	// APIs also answer so to a single call, such as one that needs another scope.
-	return o.lesson.OthersSucceed || o.lesson.OnlyFailure || api.Breaker.Failures == 0
+	return o.breaker.OthersSucceed || o.breaker.OnlyFailure || api.Breaker.Failures == 0
 }
 
 // backoff doubles with each attempt. Jitter, from 0 to 1, adds up to half as

@@ -64,12 +64,12 @@ func dead(r jobstore.Record, code, message string, now gate.Instant) *jobstore.R
 	}
 	next := finished(r, job.Dead, now)
 	next.Error = failure(code, message)
-	next.OwesLetter = true
+	next.DeadLetterPending = true
 	return next
 }
 
 // inDoubt reports whether the job is a write that may have been made.
-func inDoubt(r *jobstore.Record) bool { return r.FirstUnknown != 0 || r.RedrivenInDoubt }
+func inDoubt(r *jobstore.Record) bool { return r.FirstUnknown != 0 || r.UnknownBeforeRedrive }
 
 // doubted records that the call which started last may have made its write.
 func doubted(r jobstore.Record) jobstore.Record {
@@ -111,7 +111,7 @@ func revived(old, fresh *jobstore.Record, now gate.Instant) *jobstore.Record {
 	if old.FirstUnknown == 0 && old.Error != nil && old.Error.Code == codeRejected {
 		r.Round++
 	}
-	r.RedrivenInDoubt = inDoubt(old)
+	r.UnknownBeforeRedrive = inDoubt(old)
 	return &r
 }
 
@@ -154,8 +154,8 @@ type outcome struct {
 	// write says that the call may change something.
 	write bool
 	// probe says that the call tested an open breaker, and lesson what came of it.
-	probe  bool
-	lesson permit.Lesson
+	probe   bool
+	breaker permit.BreakerResult
 }
 
 // afterCall decides what becomes of a claimed job. Waiting is not failing: a

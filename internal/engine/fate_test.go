@@ -30,7 +30,7 @@ func fateOf(r *jobstore.Record) string {
 func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 	outage := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}
 	lost := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage, Effect: reply.Unknown}
-	open, alone := permit.Lesson{OpenUntil: someInstant.Add(time.Minute)}, permit.Lesson{OpenUntil: someInstant.Add(time.Minute), Alone: true}
+	open, alone := permit.BreakerResult{OpenUntil: someInstant.Add(time.Minute)}, permit.BreakerResult{OpenUntil: someInstant.Add(time.Minute), Alone: true}
 	answered := upstream.Reply{Response: reply.Response{Status: 500}}
 	for name, c := range map[string]struct {
 		attempt       int
@@ -45,10 +45,10 @@ func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 		"its own fault":            {1, false, outcome{verdict: reply.Verdict{Outcome: reply.Fail, Fault: reply.JobFault}}, "rejected 1"},
 		"a failure":                {2, false, outcome{verdict: outage}, "queued 2"},
 		"the last failure":         {3, false, outcome{verdict: outage}, "attempts_exhausted 3"},
-		"the last, in an outage":   {3, false, outcome{verdict: outage, lesson: open}, "queued 2"},
-		"a failed probe":           {1, false, outcome{verdict: outage, lesson: open, probe: true}, "queued 0"},
-		"the only job that probes": {3, false, outcome{verdict: outage, reply: answered, lesson: alone, probe: true}, "attempts_exhausted 3"},
-		"that, with no answer":     {3, false, outcome{verdict: outage, lesson: alone, probe: true}, "queued 2"},
+		"the last, in an outage":   {3, false, outcome{verdict: outage, breaker: open}, "queued 2"},
+		"a failed probe":           {1, false, outcome{verdict: outage, breaker: open, probe: true}, "queued 0"},
+		"the only job that probes": {3, false, outcome{verdict: outage, reply: answered, breaker: alone, probe: true}, "attempts_exhausted 3"},
+		"that, with no answer":     {3, false, outcome{verdict: outage, breaker: alone, probe: true}, "queued 2"},
 		"a lost reply":             {1, false, outcome{verdict: lost}, "queued 1"},
 		"the last lost reply":      {3, false, outcome{verdict: lost}, "outcome_unknown 3"},
 		"our own machine's fault":  {3, false, outcome{verdict: reply.Verdict{Outcome: reply.Retry, Fault: reply.Local}}, "queued 2"},
@@ -57,8 +57,8 @@ func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 		api := threeAttempts
 		api.DeadOnUnknown = c.deadOnUnknown
 		r := afterCall(jobstore.Record{State: job.Running, Attempts: c.attempt}, &api, &c.outcome, someInstant)
-		if got := fateOf(r); got != c.want || r.OwesLetter != (r.State == job.Dead) {
-			t.Errorf("%s: %s, owing a letter: %v; want %s", name, got, r.OwesLetter, c.want)
+		if got := fateOf(r); got != c.want || r.DeadLetterPending != (r.State == job.Dead) {
+			t.Errorf("%s: %s, owing a letter: %v; want %s", name, got, r.DeadLetterPending, c.want)
 		}
 	}
 }

@@ -45,7 +45,7 @@ func TestTheExpectedFinishCountsEveryLimitOrSaysThatItIsPartial(t *testing.T) {
 			t.Fatal(err)
 		}
 		now := time.Now()
-		o.Ledger.Now = func() time.Time { return now }
+		o.Store.Now = func() time.Time { return now }
 		if o.Config, err = config.Parse("", []byte("apis: {books: {url: https://api.invalid, "+c.fields+"}}")); err != nil {
 			t.Fatal(err)
 		}

@@ -62,11 +62,11 @@ func TestADeadLetterKeepsItsFormat(t *testing.T) {
 	if err := json.Unmarshal(formattest.Sample(t, "letter-1.json"), &m.Attributes); err != nil {
 		t.Fatal(err)
 	}
-	want := Letter{
+	want := DeadLetter{
 		Ref:     job.Ref{API: "books", Key: "a", ID: "invoice-42"},
 		Failure: job.Failure{Code: "rejected", Message: "422 Unprocessable Entity"}, Died: someInstant.Time(), Body: m.Body,
 	}
-	if got := ReadLetter(m); !reflect.DeepEqual(got, want) {
+	if got := ReadDeadLetter(m); !reflect.DeepEqual(got, want) {
 		t.Errorf("read as %+v", got)
 	}
 	dlq := new(outbox)
@@ -90,13 +90,13 @@ func TestThePermitsShareKeepsItsFormat(t *testing.T) {
 func TestAPermitKeepsItsFormat(t *testing.T) {
 	none := []gate.Limit{}
 	issued := permitNote{Format: 1, API: "books", Permit: &permit.Permit{
-		Ask: permit.Ask{
+		Request: permit.Request{
 			Own: control.Terms{Limits: none, Concurrency: 1}, Shared: control.Terms{Limits: none, Concurrency: 2}, Changed: 3,
 			Key: "a", Method: "POST", Path: "/invoices", Costs: map[string]int64{"tokens": 4}, Urgent: true,
 			Endpoint: "images", Caller: "caller", Notice: 5, Hold: 6, Tracked: true,
 		},
 		Lease: "lease", Issued: 7, Expires: 8, Ends: 9, Lead: 10, Probe: true,
-		Grants: []permit.Grant{{Shared: true, Control: "text", At: 11, Positions: []control.Position{{Spent: 12, Left: 13, Doubt: 14}}}},
+		Grants: []permit.Grant{{Shared: true, Control: "text", At: 11, Positions: []control.Position{{Spent: 12, Left: 13, InFlightCost: 14}}}},
 	}}
 	returned := permitNote{Format: 1, API: "books", ReturnedTo: "worker"}
 	for name, want := range map[string]permitNote{"permit-1.json": issued, "permit-1-returned.json": returned} {

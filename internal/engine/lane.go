@@ -180,7 +180,7 @@ func (e *Engine) admitTask(t *task, calls int, ts *turnstile) (*permit.Permit, *
 // takeOpen asks for a permit once the process has room for another open call.
 // That room is never held while waiting for anything but the store, and
 // [Engine.closeCall] gives it back.
-func (e *Engine) takeOpen(t *task, a *permit.Ask) (*permit.Permit, *permit.Refusal, error) {
+func (e *Engine) takeOpen(t *task, a *permit.Request) (*permit.Permit, *permit.Refusal, error) {
 	if !e.bounds(a) {
 		return e.takeFor(t.work, a)
 	}
@@ -196,9 +196,9 @@ func (e *Engine) takeOpen(t *task, a *permit.Ask) (*permit.Permit, *permit.Refus
 	return p, no, err
 }
 
-func (e *Engine) bounds(a *permit.Ask) bool { return e.open != nil && a.Own.Concurrency == 0 }
+func (e *Engine) bounds(a *permit.Request) bool { return e.open != nil && a.Own.Concurrency == 0 }
 
-func (e *Engine) closeCall(a *permit.Ask) {
+func (e *Engine) closeCall(a *permit.Request) {
 	if e.bounds(a) {
 		<-e.open
 	}
@@ -215,7 +215,7 @@ func (e *Engine) dispatch(l *lane, t *task, p *permit.Permit) {
 
 	go e.guard(t, func() {
 		again := e.attempt(t, p, func() {
-			e.closeCall(&p.Ask)
+			e.closeCall(&p.Request)
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			l.calls--
@@ -238,7 +238,7 @@ func (e *Engine) await(l *lane, head *task, calls int, no *permit.Refusal) {
 		return
 	}
 	wait := no.Until.Sub(now)
-	if no.Brief() {
+	if no.EndsOnRelease() {
 		wait = min(wait, min(max(host.Poll, now.Sub(head.since)/8), maxPoll))
 	}
 	if !head.record.Urgent && !host.Resident {
@@ -250,13 +250,13 @@ func (e *Engine) await(l *lane, head *task, calls int, no *permit.Refusal) {
 // worthWaiting reports whether t should stay in a lane that has calls in flight.
 func (h *Host) worthWaiting(t *task, calls int, no *permit.Refusal, now gate.Instant) bool {
 	switch {
-	case no.Cause == permit.Held:
+	case no.Cause == permit.OperatorPaused:
 		return false
 	case h.Resident:
-		return no.Brief() || no.Until.Sub(now) <= h.Sleep+time.Second
-	case !t.booked, t.overdue() && (calls == 0 || !no.Brief()):
+		return no.EndsOnRelease() || no.Until.Sub(now) <= h.Sleep+time.Second
+	case !t.booked, t.overdue() && (calls == 0 || !no.EndsOnRelease()):
 		return false
-	case no.Brief():
+	case no.EndsOnRelease():
 		return now.Sub(t.since) < max(2*h.Sleep, no.Latency) && t.inTime(now.Add(maxPoll))
 	}
 	// A job that gives up its turn leaves a slot unused, which is worth a longer sleep.

@@ -27,21 +27,21 @@ const (
 	letterFormat = "1"
 )
 
-// A Letter is a message in the DLQ. Its Ref is empty if it never became a job.
-type Letter struct {
+// A DeadLetter is a message in the DLQ. Its Ref is empty if it never became a job.
+type DeadLetter struct {
 	job.Ref
 	job.Failure
 	Died time.Time
 	Body []byte
 }
 
-func letterOf(r *jobstore.Record, message []byte) Letter {
-	return Letter{Ref: r.Ref, Failure: *r.Error, Died: r.Finished.Time(), Body: message}
+func letterOf(r *jobstore.Record, message []byte) DeadLetter {
+	return DeadLetter{Ref: r.Ref, Failure: *r.Error, Died: r.Finished.Time(), Body: message}
 }
 
-// ReadLetter reads a message of the DLQ.
-func ReadLetter(m queue.Message) Letter {
-	l := Letter{
+// ReadDeadLetter reads a message of the DLQ.
+func ReadDeadLetter(m queue.Message) DeadLetter {
+	l := DeadLetter{
 		Ref:     job.Ref{API: m.Attributes[attrAPI], Key: m.Attributes[attrKey], ID: m.Attributes[attrID]},
 		Failure: job.Failure{Code: m.Attributes[attrCode], Message: m.Attributes[attrReason]},
 		Body:    m.Body,
@@ -54,7 +54,7 @@ func ReadLetter(m queue.Message) Letter {
 
 // Reject puts something that cannot be made a job into the DLQ, with the reason.
 func (e *Engine) Reject(ctx context.Context, body []byte, code string, why error) error {
-	return e.sendLetter(ctx, Letter{Failure: *failure(code, why.Error()), Died: e.now().Time(), Body: body})
+	return e.sendLetter(ctx, DeadLetter{Failure: *failure(code, why.Error()), Died: e.now().Time(), Body: body})
 }
 
 func (e *Engine) reject(t *task, code string, why error) {
@@ -65,7 +65,7 @@ func (e *Engine) reject(t *task, code string, why error) {
 	t.done(true)
 }
 
-func (e *Engine) sendLetter(ctx context.Context, l Letter) error {
+func (e *Engine) sendLetter(ctx context.Context, l DeadLetter) error {
 	attributes := map[string]string{}
 	for name, value := range map[string]string{
 		attrFormat: letterFormat, attrCode: l.Code, attrReason: strings.Map(printable, l.Message),

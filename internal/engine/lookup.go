@@ -26,10 +26,10 @@ func (e *Engine) Find(ctx context.Context, ref job.Ref) (*jobstore.Record, error
 	if err := (&job.Job{API: ref.API, Key: ref.Key, ID: ref.ID, Path: "/"}).Check(); err != nil {
 		return nil, &Rejection{Err: err}
 	}
-	if err := membudget.Reserve(ctx, e.o.Ledger.RecordSize(ref)); err != nil {
+	if err := membudget.Reserve(ctx, e.o.Store.RecordSize(ref)); err != nil {
 		return nil, err
 	}
-	r, err := e.o.Ledger.Record(ctx, ref)
+	r, err := e.o.Store.Record(ctx, ref)
 	if err == nil && r.State == "" {
 		return nil, fmt.Errorf("%w: id %q with api %q and key %q", ErrNotFound, ref.ID, ref.API, ref.Key)
 	}
@@ -43,7 +43,7 @@ func (e *Engine) RecordsSize(jobs []job.Job) (size int64) {
 		ref := jobs[i].Ref()
 		if api, err := e.o.Config.Find(ref.API); err == nil && ref.ID != "" {
 			ref.API = api.Name
-			size += e.o.Ledger.RecordSize(ref)
+			size += e.o.Store.RecordSize(ref)
 		}
 	}
 	return size
@@ -126,7 +126,7 @@ func (e *Engine) Cancel(ctx context.Context, r *jobstore.Record) (*jobstore.Reco
 			}
 			// If either fails, the job's message still comes up, and ends the matter.
 			if e.tell(ctx, r, nil) == nil {
-				_ = e.o.Ledger.Discard(ctx, r)
+				_ = e.o.Store.Discard(ctx, r)
 			}
 			return r, nil
 		default:

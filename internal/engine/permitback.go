@@ -56,7 +56,7 @@ func (e *Engine) issue(ctx context.Context, w *permitWait, p *permit.Permit) (*I
 		err = p.Saved(ctx)
 	}
 	if err == nil {
-		_, err = e.o.Ledger.SwapNote(ctx, permitName(id), nil, note, p.Ends.Add(permitMemory).Time())
+		_, err = e.o.Store.CompareAndSwapValue(ctx, permitName(id), nil, note, p.Ends.Add(permitMemory).Time())
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil || !e.keeper.Valid(p) {
 		e.keeper.Refund(context.WithoutCancel(ctx), p)
@@ -73,7 +73,7 @@ func (e *Engine) issue(ctx context.Context, w *permitWait, p *permit.Permit) (*I
 // which is zero if there was no reply to read.
 func (e *Engine) HandBack(ctx context.Context, id string, r Return) (reply.Verdict, error) {
 	ctx = context.WithoutCancel(ctx) // a holder need not stay for the answer
-	old, err := e.o.Ledger.Note(ctx, permitName(id))
+	old, err := e.o.Store.Value(ctx, permitName(id))
 	if err != nil {
 		return reply.Verdict{}, err
 	} else if old == nil {
@@ -88,34 +88,34 @@ func (e *Engine) HandBack(ctx context.Context, id string, r Return) (reply.Verdi
 		return reply.Verdict{}, fmt.Errorf("%w: api %q is no longer configured", ErrNoSuchPermit, note.API)
 	}
 	if p != nil {
-		r.Failure = r.Failure.blame(e.now().Sub(p.Issued), p.Ask.Hold)
+		r.Failure = r.Failure.blame(e.now().Sub(p.Issued), p.Request.Hold)
 	}
-	report := r.report(api, e.o.Ledger.Now())
+	report := r.report(api, e.o.Store.Now())
 	verdict := report.Verdict
-	if report.Moot {
+	if report.Inconclusive {
 		verdict = reply.Verdict{}
 	}
 	if p == nil {
 		return verdict, nil
 	}
 	mine, _ := json.Marshal(permitNote{Format: permitFormat, API: note.API, ReturnedTo: e.o.NewID()}) // plain data
-	stored, err := e.o.Ledger.SwapNote(ctx, permitName(id), old, mine, p.Ends.Add(permitMemory).Time())
+	stored, err := e.o.Store.CompareAndSwapValue(ctx, permitName(id), old, mine, p.Ends.Add(permitMemory).Time())
 	if err != nil || !bytes.Equal(stored, mine) {
 		return verdict, err
 	}
-	if p.Ask.API = api; r.Unused {
+	if p.Request.API = api; r.Unused {
 		e.keeper.Refund(ctx, p)
 		return verdict, nil
 	}
-	report.Latency = min(max(e.now().Sub(p.Issued), 0), p.Ask.Hold)
+	report.Latency = min(max(e.now().Sub(p.Issued), 0), p.Request.Hold)
 	if r.Failure == GaveUp {
 		e.keeper.Abandon(ctx, p, report)
 	} else {
 		e.keeper.Finish(ctx, p, report)
 	}
-	e.o.Log.Info("permit", "id", id, "api", api.Name, "key", p.Ask.Key, "status", r.Reply.Status, "outcome", verdict.Outcome)
-	if e.o.Events.Called != nil && !report.Moot {
-		ref := job.Ref{API: api.Name, Key: p.Ask.Key, ID: id}
+	e.o.Log.Info("permit", "id", id, "api", api.Name, "key", p.Request.Key, "status", r.Reply.Status, "outcome", verdict.Outcome)
+	if e.o.Events.Called != nil && !report.Inconclusive {
+		ref := job.Ref{API: api.Name, Key: p.Request.Key, ID: id}
 		e.o.Events.Called(Call{Ref: ref, Permit: p, Verdict: verdict, Status: r.Reply.Status, Latency: report.Latency})
 	}
 	return verdict, nil
@@ -134,7 +134,7 @@ func (r *Return) report(api *config.API, now time.Time) *permit.Report {
 		report.Verdict = reply.ReadError(errors.New("a permit's call got no reply"), true)
 		report.StillOpen = true
 	case r.Reply.Status == 0:
-		report.Verdict, report.Moot = reply.Verdict{Outcome: reply.OK}, true
+		report.Verdict, report.Inconclusive = reply.Verdict{Outcome: reply.OK}, true
 	default:
 		report.Verdict = api.Replies.Read(r.Reply, now)
 	}

@@ -119,9 +119,9 @@ func (w *permitWait) stepAside() {
 func (w *permitWait) deny(no *permit.Refusal, now gate.Instant) *Denied {
 	wait := no.Until.Sub(now)
 	switch {
-	case no.Brief():
+	case no.EndsOnRelease():
 		wait = min(wait, cmp.Or(no.Latency, time.Second))
-	case no.Cause == permit.Held:
+	case no.Cause == permit.OperatorPaused:
 		wait = min(wait, ordersMaxAge)
 	case w.behind:
 		wait -= earlyBy
@@ -161,7 +161,7 @@ func (e *Engine) awaitPermit(ctx context.Context, w *permitWait, no *permit.Refu
 		left = min(left, time.Until(deadline)-wrapUp)
 	}
 	pause := no.Until.Sub(now)
-	if no.Brief() {
+	if no.EndsOnRelease() {
 		pause = min(pause, max(e.o.Host.Poll, now.Sub(w.since)/16))
 	}
 	if pause = max(pause, time.Millisecond); pause > left {

@@ -49,7 +49,7 @@ func (e *Engine) jobsAhead(ctx context.Context, id schedule.ID) (bool, error) {
 
 // shortestLimit returns the period of the shortest limit that a spends, and the
 // time in which that limit makes room for one such call.
-func shortestLimit(a *permit.Ask) (period, slot time.Duration) {
+func shortestLimit(a *permit.Request) (period, slot time.Duration) {
 	for _, l := range slices.Concat(a.Own.Limits, a.Shared.Limits) {
 		cost := int64(1)
 		if l.Counts != "" {
@@ -66,9 +66,9 @@ func shortestLimit(a *permit.Ask) (period, slot time.Duration) {
 }
 
 // takeShare takes a permit past waiting jobs, unless another has just done so.
-func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *permit.Ask) (*permit.Permit, *permit.Refusal, error) {
+func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *permit.Request) (*permit.Permit, *permit.Refusal, error) {
 	name := "permit-share/" + token(job.Ref{API: w.line.API, Key: w.line.Key}, w.line.Endpoint, w.line.Urgent)
-	old, err := e.o.Ledger.Note(ctx, name)
+	old, err := e.o.Store.Value(ctx, name)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -91,7 +91,7 @@ func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *permit.Ask) (*
 	_, slot := shortestLimit(a)
 	ahead.Until = p.Issued.Add(permitShare * max(slot, forecast.Pace(a)))
 	next, _ := json.Marshal(shareNote{Format: permitFormat, Next: ahead.Until}) // plain data
-	stored, err := e.o.Ledger.SwapNote(ctx, name, old, next, ahead.Until.Add(permitMemory).Time())
+	stored, err := e.o.Store.CompareAndSwapValue(ctx, name, old, next, ahead.Until.Add(permitMemory).Time())
 	if err == nil && bytes.Equal(stored, next) {
 		return p, nil, nil
 	}
@@ -101,7 +101,7 @@ func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *permit.Ask) (*
 
 // takeAsFreed waits at a full limit and asks the gate as soon as it wakes. Any
 // other read at that moment would lose the slot to the waiting jobs.
-func (e *Engine) takeAsFreed(ctx context.Context, w *permitWait, a *permit.Ask) (*permit.Permit, *permit.Refusal, error) {
+func (e *Engine) takeAsFreed(ctx context.Context, w *permitWait, a *permit.Request) (*permit.Permit, *permit.Refusal, error) {
 	for {
 		p, no, err := e.takeFor(ctx, a)
 		if no == nil || no.Cause != permit.LimitFull || !e.awaitPermit(ctx, w, no) {

@@ -59,7 +59,7 @@ func (e *Engine) place(tasks []*task) {
 
 // arrive places newcomers of one line. They try the gate only if no one is ahead.
 func (e *Engine) arrive(tasks []*task) {
-	l, err := e.o.Ledger.Line(tasks[0].work, tasks[0].record.Line())
+	l, err := e.o.Store.Line(tasks[0].work, tasks[0].record.Line())
 	switch {
 	case err != nil:
 		e.setBack(err, tasks...)
@@ -86,10 +86,10 @@ func (e *Engine) turnAway(tasks []*task, no *permit.Refusal) {
 	for _, tasks := range byLine(tasks) {
 		// Lines that run into each other at one limit leave it to the pump, which
 		// sees them all, to share it out.
-		contested := tasks[0].booked && (no.Shared || (no.Weighed && tasks[0].record.Urgent))
-		if e.o.Host.Resident || no.Cause == permit.Held || tasks[0].overdue() || contested {
+		contested := tasks[0].booked && (no.Shared || (no.CostLimited && tasks[0].record.Urgent))
+		if e.o.Host.Resident || no.Cause == permit.OperatorPaused || tasks[0].overdue() || contested {
 			e.park(tasks)
-		} else if l, err := e.o.Ledger.Line(tasks[0].work, tasks[0].record.Line()); err != nil {
+		} else if l, err := e.o.Store.Line(tasks[0].work, tasks[0].record.Line()); err != nil {
 			e.setBack(err, tasks...)
 		} else {
 			e.book(l, tasks)
@@ -132,7 +132,7 @@ func (e *Engine) turns(l *jobstore.Line, tasks []*task) ([]gate.Instant, error) 
 	if held != nil || err != nil {
 		return nil, err
 	}
-	asks := make([]*permit.Ask, len(tasks)+1)
+	asks := make([]*permit.Request, len(tasks)+1)
 	for i, t := range tasks {
 		asks[i] = t.describe(*base)
 	}
@@ -141,14 +141,14 @@ func (e *Engine) turns(l *jobstore.Line, tasks []*task) ([]gate.Instant, error) 
 		if err != nil {
 			return nil, err
 		}
-		q := &schedule.Queue{Line: l.Line, Gates: forecast, Pace: forecast.Pace(base), Job: func(i int) *permit.Ask { return asks[i] }}
+		q := &schedule.Queue{Line: l.Line, Gates: forecast, Pace: forecast.Pace(base), Job: func(i int) *permit.Request { return asks[i] }}
 		now := e.now()
 		if schedule.Plan([]*schedule.Queue{q}, now, now.Add(e.o.Host.Horizon)); len(q.Turns) == 0 {
 			break
 		}
 		l.Line = q.Line
 		var saved bool
-		if l, saved, err = e.o.Ledger.SaveLine(ctx, l); saved || err != nil {
+		if l, saved, err = e.o.Store.SaveLine(ctx, l); saved || err != nil {
 			return q.Turns, err
 		}
 	}
@@ -165,10 +165,10 @@ func (e *Engine) park(tasks []*task) {
 		jobs[i] = jobstore.InLine(t.record, t.parkedMessage(true), t.expiry())
 	}
 	ctx, id := tasks[0].work, tasks[0].record.Line()
-	err := e.o.Ledger.Park(ctx, id, jobs)
+	err := e.o.Store.Park(ctx, id, jobs)
 	if err == nil && slices.ContainsFunc(tasks, func(t *task) bool { return t.booked }) {
 		// The pump let the line sleep believing that this turn would be used.
-		err = e.o.Ledger.WakeLine(ctx, id)
+		err = e.o.Store.WakeLine(ctx, id)
 	}
 	if err != nil {
 		e.setBack(err, tasks...)

@@ -45,7 +45,7 @@ func (e *Engine) Pump(ctx context.Context, everyLine bool) error {
 		errs = append(errs, e.pumpLines(ctx, lines), e.pumpJobs(ctx, jobs))
 		lines, jobs = nil, nil
 	}
-	for due, err := range e.o.Ledger.Due(ctx, until) {
+	for due, err := range e.o.Store.Due(ctx, until) {
 		switch {
 		case err != nil:
 			errs = append(errs, err)
@@ -65,7 +65,7 @@ func (e *Engine) Pump(ctx context.Context, everyLine bool) error {
 // pumpJobs sends back jobs that are parked until a time of their own.
 func (e *Engine) pumpJobs(ctx context.Context, due []jobstore.Parked) error {
 	err := parallel.Each(len(due), func(i int) (err error) {
-		if due[i], err = e.o.Ledger.Fetch(ctx, due[i]); err != nil {
+		if due[i], err = e.o.Store.Fetch(ctx, due[i]); err != nil {
 			due[i] = jobstore.Parked{}
 		}
 		return err
@@ -94,7 +94,7 @@ func (e *Engine) release(ctx context.Context, jobs []jobstore.Parked, address fu
 		if err := e.o.Queue.Send(ctx, messages); err != nil {
 			return err
 		}
-		if err := e.o.Ledger.Unpark(ctx, batch); err != nil {
+		if err := e.o.Store.Unpark(ctx, batch); err != nil {
 			return err
 		}
 	}
@@ -105,7 +105,7 @@ func (e *Engine) release(ctx context.Context, jobs []jobstore.Parked, address fu
 func (e *Engine) wakeLines(ctx context.Context, api string) error {
 	lines, err := e.parkedLines(ctx)
 	lines = slices.DeleteFunc(lines, func(id schedule.ID) bool { return id.API != api })
-	err = errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.o.Ledger.WakeLine(ctx, lines[i]) }))
+	err = errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.o.Store.WakeLine(ctx, lines[i]) }))
 	signal(e.hungry)
 	return err
 }
@@ -114,7 +114,7 @@ func (e *Engine) wakeLines(ctx context.Context, api string) error {
 func (e *Engine) parkedLines(ctx context.Context) (lines []schedule.ID, err error) {
 	// No line sleeps for longer than Recheck, so this passes over few jobs.
 	until := e.now().Add(e.o.Host.Recheck + time.Minute)
-	for due, err := range e.o.Ledger.Due(ctx, until) {
+	for due, err := range e.o.Store.Due(ctx, until) {
 		if err != nil {
 			return nil, err
 		}

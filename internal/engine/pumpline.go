@@ -37,13 +37,13 @@ type draw struct {
 	line  *jobstore.Line
 	queue schedule.Queue
 	api   *config.API
-	base  *permit.Ask
+	base  *permit.Request
 	held  *permit.Refusal
 
 	// jobs are those read so far, and asks their calls. There are no more if
 	// ended, and no more than room are taken.
 	jobs  []jobstore.Parked
-	asks  []*permit.Ask
+	asks  []*permit.Request
 	room  int
 	ended bool
 	err   error
@@ -113,7 +113,7 @@ func (e *Engine) openDraw(ctx context.Context, id schedule.ID, bytes *atomic.Int
 		}
 	}
 	var err error
-	if d.line, err = e.o.Ledger.Line(ctx, id); err != nil || !d.line.Parked() {
+	if d.line, err = e.o.Store.Line(ctx, id); err != nil || !d.line.Parked() {
 		return nil, err
 	}
 	if d.api != nil {
@@ -121,7 +121,7 @@ func (e *Engine) openDraw(ctx context.Context, id schedule.ID, bytes *atomic.Int
 			return nil, err
 		}
 	}
-	d.queue = schedule.Queue{Line: d.line.Line, Job: func(i int) *permit.Ask {
+	d.queue = schedule.Queue{Line: d.line.Line, Job: func(i int) *permit.Request {
 		if i == len(d.asks) && !d.ended && d.err == nil && i < d.room && d.bytes.Load() < maxDrawBytes {
 			e.readPage(ctx, d)
 		}
@@ -146,7 +146,7 @@ func (e *Engine) readPage(ctx context.Context, d *draw) {
 	if d.base == nil {
 		size = lastPage
 	}
-	page, err := e.o.Ledger.ParkedIn(ctx, d.line.ID, after, size)
+	page, err := e.o.Store.ParkedIn(ctx, d.line.ID, after, size)
 	d.ended, d.err = err == nil && len(page) < size, err
 	for _, p := range page {
 		if d.jobs = append(d.jobs, p); d.base != nil {
@@ -159,10 +159,10 @@ func (e *Engine) readPage(ctx context.Context, d *draw) {
 	}
 }
 
-func (d *draw) askOf(p jobstore.Parked) *permit.Ask {
+func (d *draw) askOf(p jobstore.Parked) *permit.Request {
 	a := *d.base
 	a.Urgent, a.Endpoint = d.line.ID.Urgent, d.line.ID.Endpoint
-	if !a.Particular() {
+	if !a.CostVaries() {
 		return &a // every call costs the same, so the message need not be opened
 	}
 	env, _ := openEnvelope(p.Value) // the consumer deals with one that is damaged
@@ -223,7 +223,7 @@ func (e *Engine) closeDraw(ctx context.Context, d *draw) error {
 	if len(turns) > 0 || next.Wake != d.line.Wake {
 		var saved bool
 		var err error
-		if current, saved, err = e.o.Ledger.SaveLine(ctx, &next); !saved {
+		if current, saved, err = e.o.Store.SaveLine(ctx, &next); !saved {
 			return err // with no error, another pump has these jobs in hand
 		}
 	}
@@ -235,7 +235,7 @@ func (e *Engine) closeDraw(ctx context.Context, d *draw) error {
 		return tenant, turns[i].Sub(e.now()).Truncate(time.Second)
 	})
 	if err == nil && d.ended && len(turns) == len(d.jobs) {
-		err = e.o.Ledger.CloseLine(ctx, current)
+		err = e.o.Store.CloseLine(ctx, current)
 	}
 	return errors.Join(d.err, err)
 }

@@ -48,16 +48,16 @@ func (e *Engine) findRecord(t *task) (err error) {
 		t.record, fresh.Rev = fresh, int64(env.Accepted)
 		return nil
 	}
-	if t.record, err = e.o.Ledger.Record(t.work, env.Job.Ref()); err != nil {
+	if t.record, err = e.o.Store.Record(t.work, env.Job.Ref()); err != nil {
 		return err
 	}
 	switch r := t.record; {
 	case redriven && r.State == "":
 		fresh.Rev, fresh.Place = r.Rev, now
-		t.record, _, err = e.o.Ledger.Save(t.work, fresh)
+		t.record, _, err = e.o.Store.Save(t.work, fresh)
 	case r.Accepted == env.Accepted && (Submission{died: died}).revives(r):
 		// Naming the death keeps a duplicate of this message from undoing the next one.
-		t.record, _, err = e.o.Ledger.Save(t.work, revived(r, fresh, now))
+		t.record, _, err = e.o.Store.Save(t.work, revived(r, fresh, now))
 	}
 	return err
 }
@@ -97,7 +97,7 @@ func (e *Engine) adopt(t *task) bool {
 // readopt goes on with a job that an earlier delivery recorded and that is now
 // refused, so that its record comes to an end too. Otherwise it returns refusal.
 func (e *Engine) readopt(t *task, j *job.Job, refusal error) error {
-	r, err := e.o.Ledger.Record(t.work, j.Ref())
+	r, err := e.o.Store.Record(t.work, j.Ref())
 	if _, rejected := errors.AsType[*Rejection](refusal); err != nil || !rejected || r.Digest != j.Digest() || r.State.Finished() {
 		return cmp.Or(err, refusal)
 	}
@@ -111,7 +111,7 @@ func (e *Engine) acceptTask(t *task, j *job.Job, s Submission) error {
 	if err != nil {
 		return &Rejection{Err: err}
 	}
-	if t.record, err = e.accept(t.work, j, e.ticks.Take(e.now(), 1), s); errors.Is(err, ErrConflict) {
+	if t.record, err = e.accept(t.work, j, e.ticks.Next(e.now(), 1), s); errors.Is(err, ErrConflict) {
 		return &Rejection{Err: err}
 	} else if err != nil {
 		return err

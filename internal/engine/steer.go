@@ -17,26 +17,26 @@ import (
 	"github.com/sluice/sluice/internal/schedule"
 )
 
-// Orders returns what operators have said about an API, as it stands now.
-func (e *Engine) Orders(ctx context.Context, api string) (*jobstore.Orders, error) {
+// Overrides returns what operators have said about an API, as it stands now.
+func (e *Engine) Overrides(ctx context.Context, api string) (*jobstore.Overrides, error) {
 	e.mu.Lock()
-	delete(e.orders, api)
+	delete(e.overrides, api)
 	e.mu.Unlock()
 	return e.currentOrders(ctx, api)
 }
 
-// ChangeOrders stores a change to an API's orders, which may be applied more
+// ChangeOverrides stores a change to an API's orders, which may be applied more
 // than once. Follow it with [Engine.Rouse] if it lets more calls through.
-func (e *Engine) ChangeOrders(ctx context.Context, api string, change func(*jobstore.Orders)) error {
+func (e *Engine) ChangeOverrides(ctx context.Context, api string, change func(*jobstore.Overrides)) error {
 	defer e.forgetOrders()
-	return e.o.Ledger.ChangeOrders(ctx, api, change)
+	return e.o.Store.ChangeOverrides(ctx, api, change)
 }
 
-// Rouse has an API's waiting jobs ask the gate again: at once in a resident
+// WakeLines has an API's waiting jobs ask the gate again: at once in a resident
 // process, and otherwise on the pump's first run after every consumer has seen
 // the orders. Any sooner, a consumer could park them again in a line that the
 // pump, having booked their turns, has put back to sleep.
-func (e *Engine) Rouse(ctx context.Context, api string) error {
+func (e *Engine) WakeLines(ctx context.Context, api string) error {
 	if e.o.Host.Resident {
 		for _, l := range e.lanesOf(api) {
 			signal(l.news)
@@ -50,13 +50,13 @@ func (e *Engine) Rouse(ctx context.Context, api string) error {
 }
 
 func (e *Engine) wakeAt(ctx context.Context, id schedule.ID, at gate.Instant) error {
-	l, err := e.o.Ledger.Line(ctx, id)
+	l, err := e.o.Store.Line(ctx, id)
 	for range maxRounds {
 		if err != nil || !l.Parked() || l.Wake == at {
 			return err
 		}
 		l.Wake = at
-		l, _, err = e.o.Ledger.SaveLine(ctx, l)
+		l, _, err = e.o.Store.SaveLine(ctx, l)
 	}
 	return errContended
 }
@@ -70,8 +70,8 @@ func (e *Engine) lanesOf(api string) []*lane {
 // Holds says why the store of limits cannot hold these terms, if it cannot.
 func (e *Engine) Holds(t control.Terms) error { return e.o.Gates.Check(t.Limits, t.Concurrency) }
 
-// IsGuest reports whether the engine keeps a shared store's limits beside its own.
-func (e *Engine) IsGuest() bool { return e.o.Stamp == 0 }
+// IsFollower reports whether the engine keeps a shared store's limits beside its own.
+func (e *Engine) IsFollower() bool { return e.o.LimitsVersion == 0 }
 
 // Reopen closes the breakers that stop a key's calls. With force it also forgets
 // the pauses that the API asked for, and the counts that it gave.
@@ -88,20 +88,20 @@ func (e *Engine) Reopen(ctx context.Context, api *config.API, key string, force 
 
 // Records yields every record of an API. It reads all that the ledger holds.
 func (e *Engine) Records(ctx context.Context, api string) iter.Seq2[*jobstore.Record, error] {
-	return e.o.Ledger.AllRecords(ctx, api)
+	return e.o.Store.AllRecords(ctx, api)
 }
 
-// Withdraw cancels jobs of one API as [Engine.Cancel] does, and returns each
+// CancelMany cancels jobs of one API as [Engine.Cancel] does, and returns each
 // one's record, or nil after a store's error. Their messages leave the line at
 // once, so that they take no turn and count in no backlog.
-func (e *Engine) Withdraw(ctx context.Context, records []*jobstore.Record) ([]*jobstore.Record, error) {
+func (e *Engine) CancelMany(ctx context.Context, records []*jobstore.Record) ([]*jobstore.Record, error) {
 	after := make([]*jobstore.Record, len(records))
 	err := parallel.Each(len(records), func(i int) (err error) {
-		if after[i], err = e.Cancel(ctx, records[i]); err != nil || !after[i].Owes() {
+		if after[i], err = e.Cancel(ctx, records[i]); err != nil || !after[i].HasPendingDelivery() {
 			return err
 		}
 		// If this process could not announce the end, a consumer will.
-		parked, err := e.o.Ledger.ParkedOf(ctx, after[i])
+		parked, err := e.o.Store.ParkedOf(ctx, after[i])
 		if err != nil {
 			return err
 		}

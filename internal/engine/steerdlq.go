@@ -27,7 +27,7 @@ const (
 
 // A Delivery is a letter as it was received from the DLQ.
 type Delivery struct {
-	Letter
+	DeadLetter
 	message queue.Message
 }
 
@@ -55,7 +55,7 @@ func (e *Engine) WalkDLQ(ctx context.Context, visit func([]*Delivery) (remove []
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.hiding)
 		defer cancel()
-		err = errors.Join(err, w.hideAll(ctx, 0), e.o.Ledger.Records.Sync(ctx))
+		err = errors.Join(err, w.hideAll(ctx, 0), e.o.Store.Records.Sync(ctx))
 	}()
 	wait := letterWait
 	if e.o.Host.Resident {
@@ -106,7 +106,7 @@ func (w *walk) hold(messages []queue.Message) (fresh []*Delivery) {
 	for _, m := range messages {
 		if _, seen := w.held[m.ID]; !seen {
 			w.seen++
-			fresh = append(fresh, &Delivery{ReadLetter(m), m})
+			fresh = append(fresh, &Delivery{ReadDeadLetter(m), m})
 		}
 		w.held[m.ID] = m.Receipt
 	}
@@ -175,7 +175,7 @@ func (e *Engine) revival(ctx context.Context, d *Delivery) (*task, error) {
 	if t.env.Accepted == 0 || d.Died.IsZero() {
 		return t, nil
 	}
-	r, err := e.o.Ledger.Record(ctx, t.env.Job.Ref())
+	r, err := e.o.Store.Record(ctx, t.env.Job.Ref())
 	if err != nil || (r.State != "" && (r.State != job.Dead || r.Finished != gate.At(d.Died))) {
 		return nil, err
 	}

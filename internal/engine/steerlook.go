@@ -14,8 +14,8 @@ import (
 // maxCensus bounds the wake-up entries that a census reads for scheduled jobs.
 const maxCensus = 20_000
 
-// A Census says where jobs wait, as far as can be told without opening the queue.
-type Census struct {
+// A QueueStats says where jobs wait, as far as can be told without opening the queue.
+type QueueStats struct {
 	// Lines have jobs parked, or waiting in this process.
 	Lines map[schedule.ID]bool
 	// Later counts the jobs that are parked until a time of their own, and Calls
@@ -26,12 +26,12 @@ type Census struct {
 	Partial bool
 }
 
-// Census looks at every API.
-func (e *Engine) Census(ctx context.Context) (*Census, error) {
-	c := &Census{Lines: map[schedule.ID]bool{}, Later: map[Tenant]int{}, Calls: map[Tenant]int{}}
+// QueueStats looks at every API.
+func (e *Engine) QueueStats(ctx context.Context) (*QueueStats, error) {
+	c := &QueueStats{Lines: map[schedule.ID]bool{}, Later: map[Tenant]int{}, Calls: map[Tenant]int{}}
 	e.countLanes(c)
 	read := 0
-	for due, err := range e.o.Ledger.Due(ctx, math.MaxInt64) {
+	for due, err := range e.o.Store.Due(ctx, math.MaxInt64) {
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +60,7 @@ func (e *Engine) Census(ctx context.Context) (*Census, error) {
 	return c, errors.Join(queueErr, dlqErr)
 }
 
-func (e *Engine) countLanes(c *Census) {
+func (e *Engine) countLanes(c *QueueStats) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for id, l := range e.lanes {
@@ -77,7 +77,7 @@ func (e *Engine) IsResident() bool { return e.o.Host.Resident }
 
 // Preview returns a call like the first that is parked in a line, and a fresh
 // copy of its gates on which to try it out.
-func (e *Engine) Preview(ctx context.Context, api *config.API, id schedule.ID) (*permit.Ask, *permit.Forecast, error) {
+func (e *Engine) Preview(ctx context.Context, api *config.API, id schedule.ID) (*permit.Request, *permit.Forecast, error) {
 	a, err := e.FirstCall(ctx, api, id)
 	if err != nil {
 		return nil, nil, err
@@ -87,13 +87,13 @@ func (e *Engine) Preview(ctx context.Context, api *config.API, id schedule.ID) (
 }
 
 // FirstCall returns a call like the first that is parked in a line.
-func (e *Engine) FirstCall(ctx context.Context, api *config.API, id schedule.ID) (*permit.Ask, error) {
+func (e *Engine) FirstCall(ctx context.Context, api *config.API, id schedule.ID) (*permit.Request, error) {
 	a, _, err := e.askFor(ctx, api, id.Key)
 	if err != nil {
 		return nil, err
 	}
-	if a.Urgent, a.Endpoint = id.Urgent, id.Endpoint; a.Particular() {
-		first, err := e.o.Ledger.ParkedIn(ctx, id, nil, 1)
+	if a.Urgent, a.Endpoint = id.Urgent, id.Endpoint; a.CostVaries() {
+		first, err := e.o.Store.ParkedIn(ctx, id, nil, 1)
 		if err != nil {
 			return nil, err
 		}

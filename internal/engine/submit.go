@@ -55,7 +55,7 @@ func (e *Engine) Submit(ctx context.Context, jobs []job.Job, s Submission) ([]Re
 			jobs[i].ID = e.o.NewID()
 		}
 	}
-	first, accepted := firstOfEach(jobs), e.ticks.Take(e.now(), len(jobs))
+	first, accepted := firstOfEach(jobs), e.ticks.Next(e.now(), len(jobs))
 	receipts, messages := make([]Receipt, len(jobs)), make([]queue.Outgoing, len(jobs))
 	failure := parallel.Each(len(jobs), func(i int) error {
 		j := &jobs[i]
@@ -70,7 +70,7 @@ func (e *Engine) Submit(ctx context.Context, jobs []job.Job, s Submission) ([]Re
 		}
 		receipts[i] = Receipt{Ref: r.Ref, State: r.State}
 		// A known job is sent again, in case its first submitter died in between.
-		if !r.State.Finished() || r.Owes() {
+		if !r.State.Finished() || r.HasPendingDelivery() {
 			env, err := e.wrap(ctx, j, e.o.Config.APIs[j.API], r, s.Trace)
 			if err != nil {
 				return err
@@ -80,7 +80,7 @@ func (e *Engine) Submit(ctx context.Context, jobs []job.Job, s Submission) ([]Re
 		return nil
 	})
 	messages = slices.DeleteFunc(messages, func(m queue.Outgoing) bool { return m.Body == nil })
-	if err := errors.Join(e.o.Queue.Send(ctx, messages), e.o.Ledger.Records.Sync(ctx)); err != nil {
+	if err := errors.Join(e.o.Queue.Send(ctx, messages), e.o.Store.Records.Sync(ctx)); err != nil {
 		return nil, err
 	}
 	if failure != nil {
@@ -92,8 +92,8 @@ func (e *Engine) Submit(ctx context.Context, jobs []job.Job, s Submission) ([]Re
 	return receipts, nil
 }
 
-// Vet returns the error that [Engine.Submit] would, and accepts nothing.
-func (e *Engine) Vet(ctx context.Context, jobs []job.Job, s Submission) error {
+// Validate returns the error that [Engine.Submit] would, and accepts nothing.
+func (e *Engine) Validate(ctx context.Context, jobs []job.Job, s Submission) error {
 	return e.vet(ctx, jobs, s, true)
 }
 
@@ -115,7 +115,7 @@ func (e *Engine) vet(ctx context.Context, jobs []job.Job, s Submission, lookUp b
 		if twin := first[j.Ref()]; twin != i && jobs[twin].Digest() != j.Digest() {
 			return &Rejection{Index: i, Err: conflict("id %q is used twice, with different content", j.ID)}
 		}
-		r, err := e.o.Ledger.Record(ctx, j.Ref())
+		r, err := e.o.Store.Record(ctx, j.Ref())
 		if err == nil && r.State != "" {
 			if err := s.clash(r, j.Digest()); err != nil {
 				return &Rejection{Index: i, Err: err}
@@ -171,7 +171,7 @@ func (e *Engine) accept(ctx context.Context, j *job.Job, at gate.Instant, s Subm
 		next.Rev = known.Rev
 		var saved bool
 		var err error
-		if known, saved, err = e.o.Ledger.Save(ctx, next); saved || err != nil {
+		if known, saved, err = e.o.Store.Save(ctx, next); saved || err != nil {
 			return known, err
 		}
 	}

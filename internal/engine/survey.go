@@ -22,9 +22,9 @@ const (
 	longPeriod = time.Hour
 )
 
-// A Reading shows how hard an API's gates are pressed. Each field is that of the
+// A Utilization shows how hard an API's gates are pressed. Each field is that of the
 // key which is worst off.
-type Reading struct {
+type Utilization struct {
 	// Short and Long are the parts in use, from 0 to 1, of the fullest limit of
 	// under an hour and of the fullest longer one.
 	Short, Long float64
@@ -34,11 +34,11 @@ type Reading struct {
 }
 
 // Worst combines two readings.
-func (r Reading) Worst(other Reading) Reading {
-	return Reading{max(r.Short, other.Short), max(r.Long, other.Long), max(r.InFlight, other.InFlight), r.BreakerOpen || other.BreakerOpen}
+func (r Utilization) Worst(other Utilization) Utilization {
+	return Utilization{max(r.Short, other.Short), max(r.Long, other.Long), max(r.InFlight, other.InFlight), r.BreakerOpen || other.BreakerOpen}
 }
 
-func (r *Reading) note(l *gate.Limit, used int64) {
+func (r *Utilization) note(l *gate.Limit, used int64) {
 	part := &r.Short
 	if l.Monthly || l.Period >= longPeriod {
 		part = &r.Long
@@ -47,8 +47,8 @@ func (r *Reading) note(l *gate.Limit, used int64) {
 }
 
 // ReadPermit returns the gates as p's grant left them, which costs no request.
-func ReadPermit(p *permit.Permit) Reading {
-	r := Reading{BreakerOpen: p.Probe}
+func ReadPermit(p *permit.Permit) Utilization {
+	r := Utilization{BreakerOpen: p.Probe}
 	for _, g := range p.Grants {
 		r.InFlight = max(r.InFlight, g.InFlight)
 		c, err := control.Decode(g.Control)
@@ -63,8 +63,8 @@ func ReadPermit(p *permit.Permit) Reading {
 	return r
 }
 
-func readStanding(s permit.Standing, now gate.Instant) Reading {
-	r := Reading{BreakerOpen: s.Control.Breaker.Open()}
+func readStanding(s permit.Usage, now gate.Instant) Utilization {
+	r := Utilization{BreakerOpen: s.Control.Breaker.Open()}
 	r.InFlight, _ = s.State.InFlight(now)
 	for i := range s.Terms.Limits {
 		l := &s.Terms.Limits[i]
@@ -73,19 +73,19 @@ func readStanding(s permit.Standing, now gate.Instant) Reading {
 	return r
 }
 
-// A Survey is one API as it stands.
-type Survey struct {
-	Reading
+// A APIStats is one API as it stands.
+type APIStats struct {
+	Utilization
 	// Parked counts, roughly, the jobs that are parked in line, and Oldest is how
 	// long ago the first of them was accepted.
 	Parked int
 	Oldest time.Duration
 }
 
-// Survey looks at each API's keys that have jobs parked, and at its unnamed key.
+// APIStats looks at each API's keys that have jobs parked, and at its unnamed key.
 // Its work is bounded whatever the backlog. After an error it still returns what
 // it could read.
-func (e *Engine) Survey(ctx context.Context) (map[string]Survey, error) {
+func (e *Engine) APIStats(ctx context.Context) (map[string]APIStats, error) {
 	parked, err := e.parkedLines(ctx)
 	if err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func (e *Engine) Survey(ctx context.Context) (map[string]Survey, error) {
 	for _, id := range parked {
 		lines[id.API] = append(lines[id.API], id)
 	}
-	surveys := map[string]Survey{}
+	surveys := map[string]APIStats{}
 	for name := range e.o.Config.APIs {
 		s, apiErr := e.surveyAPI(ctx, name, lines[name])
 		surveys[name], err = s, errors.Join(err, apiErr)
@@ -102,17 +102,17 @@ func (e *Engine) Survey(ctx context.Context) (map[string]Survey, error) {
 	return surveys, err
 }
 
-func (e *Engine) surveyAPI(ctx context.Context, api string, lines []schedule.ID) (Survey, error) {
-	var total Survey
+func (e *Engine) surveyAPI(ctx context.Context, api string, lines []schedule.ID) (APIStats, error) {
+	var total APIStats
 	var mu sync.Mutex
 	var keyErr error
-	total.Reading, keyErr = e.readKey(ctx, api, "")
+	total.Utilization, keyErr = e.readKey(ctx, api, "")
 	sample := min(len(lines), maxSurveyed)
 	err := parallel.Each(sample, func(i int) error {
 		s, err := e.surveyLine(ctx, lines[i*len(lines)/sample])
 		mu.Lock()
 		defer mu.Unlock()
-		total = Survey{total.Worst(s.Reading), total.Parked + s.Parked, max(total.Oldest, s.Oldest)}
+		total = APIStats{total.Worst(s.Utilization), total.Parked + s.Parked, max(total.Oldest, s.Oldest)}
 		return err
 	})
 	if sample > 0 {
@@ -121,11 +121,11 @@ func (e *Engine) surveyAPI(ctx context.Context, api string, lines []schedule.ID)
 	return total, errors.Join(keyErr, err)
 }
 
-func (e *Engine) surveyLine(ctx context.Context, id schedule.ID) (s Survey, err error) {
-	if s.Parked, err = e.o.Ledger.CountParked(ctx, id); err != nil {
+func (e *Engine) surveyLine(ctx context.Context, id schedule.ID) (s APIStats, err error) {
+	if s.Parked, err = e.o.Store.CountParked(ctx, id); err != nil {
 		return s, err
 	}
-	first, err := e.o.Ledger.ParkedIn(ctx, id, nil, 1)
+	first, err := e.o.Store.ParkedIn(ctx, id, nil, 1)
 	if err != nil {
 		return s, err
 	}
@@ -134,19 +134,19 @@ func (e *Engine) surveyLine(ctx context.Context, id schedule.ID) (s Survey, err 
 			s.Oldest = e.now().Sub(env.Accepted)
 		}
 	}
-	s.Reading, err = e.readKey(ctx, id.API, id.Key)
+	s.Utilization, err = e.readKey(ctx, id.API, id.Key)
 	return s, err
 }
 
-func (e *Engine) readKey(ctx context.Context, api, key string) (Reading, error) {
+func (e *Engine) readKey(ctx context.Context, api, key string) (Utilization, error) {
 	a, _, err := e.askFor(ctx, e.o.Config.APIs[api], key)
 	if err != nil {
-		return Reading{}, err
+		return Utilization{}, err
 	}
 	forecast, err := e.keeper.Forecast(ctx, a, forecastMaxAge, nil)
 	if err != nil {
-		return Reading{}, err
+		return Utilization{}, err
 	}
-	own, shared := forecast.Standing()
+	own, shared := forecast.Usage()
 	return readStanding(own, e.now()).Worst(readStanding(shared, e.now())), nil
 }

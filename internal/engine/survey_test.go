@@ -16,13 +16,13 @@ import (
 )
 
 type listCounter struct {
-	kv.Shelf
+	kv.Store
 	lists atomic.Int64
 }
 
 func (s *listCounter) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
 	s.lists.Add(1)
-	return s.Shelf.List(ctx, part, after, limit)
+	return s.Store.List(ctx, part, after, limit)
 }
 
 func TestASurveySamplesALargeBacklog(t *testing.T) {
@@ -43,13 +43,13 @@ func TestASurveySamplesALargeBacklog(t *testing.T) {
   books: {url: "http://127.0.0.1:1", limits: [60/minute]}
   idle: {url: "http://127.0.0.1:1", limits: [60/minute]}`))
 	check(err)
-	lines, now := &listCounter{Shelf: o.Ledger.Lines}, time.Now()
-	o.Host, o.Ledger.Lines, o.Ledger.Now = engine.InLambda, lines, func() time.Time { return now }
+	lines, now := &listCounter{Store: o.Store.Lines}, time.Now()
+	o.Host, o.Store.Lines, o.Store.Now = engine.InLambda, lines, func() time.Time { return now }
 	e, err := engine.New(o)
 	check(err)
 
 	// Under a pause, every job is parked.
-	check(o.Ledger.ChangeOrders(ctx, "books", func(orders *jobstore.Orders) { orders.Paused = true }))
+	check(o.Store.ChangeOverrides(ctx, "books", func(overrides *jobstore.Overrides) { overrides.Paused = true }))
 	jobs := make([]job.Job, keys*each)
 	for i := range jobs {
 		jobs[i] = job.Job{API: "books", Key: strconv.Itoa(i % keys), Method: "GET", Path: "/"}
@@ -64,12 +64,12 @@ func TestASurveySamplesALargeBacklog(t *testing.T) {
 
 	now = now.Add(time.Hour)
 	lines.lists.Store(0)
-	surveys, err := e.Survey(ctx)
+	surveys, err := e.APIStats(ctx)
 	check(err)
 	if s := surveys["books"]; s.Parked != len(jobs) || s.Oldest.Round(time.Second) != time.Hour {
 		t.Errorf("the survey is %+v, want %d jobs parked for an hour", s, len(jobs))
 	}
-	if s, ok := surveys["idle"]; !ok || s != (engine.Survey{}) {
+	if s, ok := surveys["idle"]; !ok || s != (engine.APIStats{}) {
 		t.Errorf("the idle API's survey is %+v, %v", s, ok)
 	}
 	if n := lines.lists.Load(); n != 200 {

@@ -61,7 +61,7 @@ func (t *task) inTime(at gate.Instant) bool { return t.lastStart == 0 || at <= t
 // letterBody is the message for the DLQ. A call made at once came in none, and
 // holds no second copy of its body while it waits for the API.
 func (t *task) letterBody() []byte {
-	if t.message.Body == nil && t.record.OwesLetter {
+	if t.message.Body == nil && t.record.DeadLetterPending {
 		return t.env.encode()
 	}
 	return t.message.Body
@@ -81,7 +81,7 @@ func (e *Engine) putOff(t *task, until gate.Instant) {
 		e.hide([]*task{t}, func(int) time.Duration { return wait })
 		return
 	}
-	if err := e.o.Ledger.ParkUntil(t.work, t.record, t.parkedMessage(false), until.Add(-e.o.Host.Horizon)); err != nil {
+	if err := e.o.Store.ParkUntil(t.work, t.record, t.parkedMessage(false), until.Add(-e.o.Host.Horizon)); err != nil {
 		e.setBack(err, t)
 		return
 	}

@@ -16,7 +16,7 @@ func (ts *turnstile) leave() {
 
 // takeInRotation asks for a permit, queueing first if other keys are waiting for
 // the API's gate. If that gate refuses, the lane keeps its place at the front.
-func (e *Engine) takeInRotation(t *task, a *permit.Ask, ts *turnstile) (*permit.Permit, *permit.Refusal, error) {
+func (e *Engine) takeInRotation(t *task, a *permit.Request, ts *turnstile) (*permit.Permit, *permit.Refusal, error) {
 	if len(a.Shared.Limits) == 0 || a.Urgent {
 		ts.leave()
 		return e.takeOpen(t, a)

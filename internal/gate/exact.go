@@ -37,7 +37,7 @@ func (l *Limit) exactRefill(cost int64) (whole time.Duration, parts int64) {
 }
 
 // early is the carried remainder, which may date from a higher amount.
-func (m *Meter) early(l *Limit) int64 { return min(m.Held, l.Amount-1) }
+func (m *Meter) early(l *Limit) int64 { return min(m.Total, l.Amount-1) }
 
 // exactUsed counts a unit that is partly back as used. The bucket must not be full.
 func (m *Meter) exactUsed(l *Limit, now Instant) int64 {
@@ -57,7 +57,7 @@ func (m *Meter) exactWait(l *Limit, used int64, margin time.Duration, now Instan
 
 func (m *Meter) exactCharge(l *Limit, cost int64, now Instant) {
 	if m.Full <= now {
-		m.Full, m.Held = now, 0
+		m.Full, m.Total = now, 0
 	}
 	whole, parts := l.exactRefill(cost)
 	m.shift(l, whole, parts)
@@ -72,10 +72,10 @@ func (m *Meter) exactCredit(l *Limit, cost int64, lost time.Duration) {
 
 // shift makes the bucket full later by whole and parts.
 func (m *Meter) shift(l *Limit, whole time.Duration, parts int64) {
-	m.Full, m.Held = m.Full.Add(whole), m.early(l)-parts
-	if m.Held < 0 {
-		m.Full, m.Held = m.Full+1, m.Held+l.Amount
-	} else if m.Held >= l.Amount {
-		m.Full, m.Held = m.Full-1, m.Held-l.Amount
+	m.Full, m.Total = m.Full.Add(whole), m.early(l)-parts
+	if m.Total < 0 {
+		m.Full, m.Total = m.Full+1, m.Total+l.Amount
+	} else if m.Total >= l.Amount {
+		m.Full, m.Total = m.Full-1, m.Total-l.Amount
 	}
 }

@@ -27,7 +27,7 @@ func TestAnExactBucketIsTheTextbookOne(t *testing.T) {
 			step := rapid.Int64Range(0, 2*token/amount+1).Draw(t, "step")
 			now, level = now+gate.Instant(step), min(burst*token, level+step*amount)
 			r.Cost = rapid.Int64Range(1, burst).Draw(t, "cost")
-			d, wait := state.Take(&r, now), max(0, r.Cost*token-level+amount-1)/amount
+			d, wait := state.Acquire(&r, now), max(0, r.Cost*token-level+amount-1)/amount
 			if wait == 0 {
 				level -= r.Cost * token
 			}
@@ -46,8 +46,8 @@ func TestAnExactBucketIsTheTextbookOne(t *testing.T) {
 func TestAnExactBucketSurvivesTheLargestNumbers(t *testing.T) {
 	for _, r := range []gate.Request{exactBucket(t, 1, gate.MaxPeriod, 1), exactBucket(t, gate.MaxAmount, gate.MaxPeriod, 0)} {
 		var state gate.State
-		state.Settle(&gate.Settlement{Grant: r, At: state.Take(&r, start).At, Actual: []int64{gate.MaxAmount}}, start)
-		if d := state.Take(&r, start); d.Verdict != gate.Full || d.Wait <= 0 || d.Remaining != 0 {
+		state.Settle(&gate.Settlement{Grant: r, At: state.Acquire(&r, start).At, Actual: []int64{gate.MaxAmount}}, start)
+		if d := state.Acquire(&r, start); d.Verdict != gate.Full || d.Wait <= 0 || d.Remaining != 0 {
 			t.Errorf("%s: got %+v", r.Limits[0], d)
 		}
 	}
@@ -56,10 +56,10 @@ func TestAnExactBucketSurvivesTheLargestNumbers(t *testing.T) {
 func TestALateRefundDoesNotOverfillAnExactBucket(t *testing.T) {
 	r := exactBucket(t, 3, time.Second, 1)
 	var state gate.State
-	first, later := state.Take(&r, start), start.Add(400*time.Millisecond)
-	state.Take(&r, later)
+	first, later := state.Acquire(&r, start), start.Add(400*time.Millisecond)
+	state.Acquire(&r, later)
 	state.Settle(&gate.Settlement{Grant: r, At: first.At, Unsent: true}, later)
-	if d := state.Take(&r, later); d.Wait != 333_334*time.Microsecond {
+	if d := state.Acquire(&r, later); d.Wait != 333_334*time.Microsecond {
 		t.Errorf("got %+v", d)
 	}
 }

@@ -16,8 +16,8 @@ type Meter struct {
 	Spent int64
 	// Full is when a token or leaky bucket is full again.
 	Full Instant
-	// Held is the sum of Buckets, or an exact token bucket's remainder; see [MakeExact].
-	Held int64
+	// Total is the sum of Buckets, or an exact token bucket's remainder; see [MakeExact].
+	Total int64
 	// Buckets is a window's spending by expiry, earliest first.
 	Buckets []Bucket
 	ID      MeterID
@@ -31,7 +31,7 @@ type Bucket struct {
 
 // live returns the buckets that still count, and their sum.
 func (m *Meter) live(now Instant) ([]Bucket, int64) {
-	buckets, held := m.Buckets, m.Held
+	buckets, held := m.Buckets, m.Total
 	for len(buckets) > 0 && buckets[0].Until <= now {
 		buckets, held = buckets[1:], held-buckets[0].Amount
 	}
@@ -108,9 +108,9 @@ func (m *Meter) charge(l *Limit, r *Request, cost int64, now Instant) Instant {
 		return m.Full
 	}
 	if live, held := m.live(now); len(live) > 0 {
-		m.Buckets, m.Held = live, held
+		m.Buckets, m.Total = live, held
 	} else {
-		m.Buckets, m.Held = m.Buckets[:0], 0 // reuse the array
+		m.Buckets, m.Total = m.Buckets[:0], 0 // reuse the array
 	}
 	until := r.expiry(l, now)
 	m.Add(until, cost)
@@ -124,7 +124,7 @@ func (m *Meter) Add(until Instant, amount int64) {
 		m.Buckets = slices.Insert(m.Buckets, i, Bucket{Until: until})
 	}
 	m.Buckets[i].Amount += amount
-	m.Held += amount
+	m.Total += amount
 }
 
 // credit gives back what a settlement frees of limit i.
@@ -141,7 +141,7 @@ func (m *Meter) credit(s *Settlement, i int, now Instant) {
 	if at, found := m.find(s.Grant.expiry(l, s.At)); found {
 		amount := min(-s.Correction(i), m.Buckets[at].Amount)
 		m.Buckets[at].Amount -= amount
-		m.Held -= amount
+		m.Total -= amount
 		if m.Buckets[at].Amount == 0 { // it would take room, and its expiry would free nothing
 			m.Buckets = slices.Delete(m.Buckets, at, at+1)
 		}

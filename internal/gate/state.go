@@ -119,8 +119,8 @@ func (s *State) Describe(d *Decision, r *Request) {
 	}
 }
 
-// Take decides r, and spends what it grants.
-func (s *State) Take(r *Request, now Instant) (d Decision) {
+// Acquire decides r, and spends what it grants.
+func (s *State) Acquire(r *Request, now Instant) (d Decision) {
 	s.decide(&d, r, now)
 	if d.Verdict == Granted && !s.Holds(r.Lease) {
 		s.Spend(r, now)

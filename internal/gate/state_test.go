@@ -61,7 +61,7 @@ func TestNeverOver(t *testing.T) {
 			} else {
 				now = now.Add(upTo(t, l.Period/3, "pause"))
 			}
-			d := state.Take(&r, now.Add(-behind))
+			d := state.Acquire(&r, now.Add(-behind))
 			if d.Verdict != gate.Granted {
 				continue
 			}
@@ -85,15 +85,15 @@ func TestWaitIsExactAndARefusalChangesNothing(t *testing.T) {
 		for range 30 {
 			r.Cost, now = rapid.Int64Range(1, l.Capacity()).Draw(t, "cost"), now.Add(upTo(t, l.Period/8, "pause"))
 			before := state.Clone()
-			d := state.Take(&r, now)
+			d := state.Acquire(&r, now)
 			if d.Verdict == gate.Granted {
 				continue
 			}
 			now = now.Add(d.Wait)
-			if early := state.Take(&r, now-1); early.Verdict != gate.Full || !reflect.DeepEqual(&state, before) {
+			if early := state.Acquire(&r, now-1); early.Verdict != gate.Full || !reflect.DeepEqual(&state, before) {
 				t.Fatalf("just before a wait of %v ends: %+v, leaving %+v of %+v", d.Wait, early, state, before)
 			}
-			if then := state.Take(&r, now); then.Verdict != gate.Granted {
+			if then := state.Acquire(&r, now); then.Verdict != gate.Granted {
 				t.Fatalf("after a wait of %v: %+v", d.Wait, then)
 			}
 		}
@@ -104,9 +104,9 @@ func TestRemainingIsWhatCanBeHad(t *testing.T) {
 	forEachAlgorithm(t, func(t *rapid.T, l gate.Limit) {
 		r := gate.Request{Limits: []gate.Limit{l}, Cost: 1}
 		var state gate.State
-		d := state.Take(&r, start)
+		d := state.Acquire(&r, start)
 		var more int64
-		for state.Take(&r, start).Verdict == gate.Granted {
+		for state.Acquire(&r, start).Verdict == gate.Granted {
 			more++
 		}
 		// A fast bucket loses up to a microsecond's refill on each call.
@@ -127,7 +127,7 @@ func TestBacklogUsesTheWholeQuota(t *testing.T) {
 		var state gate.State
 		granted := 0
 		for now := start; now < start.Add(windows*(time.Minute+margin)); {
-			d := state.Take(&r, now)
+			d := state.Acquire(&r, now)
 			if now = now.Add(d.Wait); d.Verdict == gate.Granted {
 				granted++
 			}
@@ -142,9 +142,9 @@ func TestRefundsLeaveNoBucketsBehind(t *testing.T) {
 	r := gate.Request{Limits: prepare(t, gate.Limit{Amount: 2, Period: day, Algorithm: gate.SlidingLog}), Cost: 1}
 	var state gate.State
 	for now := start; now < start+100; now++ {
-		state.Settle(&gate.Settlement{Grant: r, At: state.Take(&r, now).At, Unsent: true}, now)
+		state.Settle(&gate.Settlement{Grant: r, At: state.Acquire(&r, now).At, Unsent: true}, now)
 	}
-	d := state.Take(&r, start.Add(time.Hour))
+	d := state.Acquire(&r, start.Add(time.Hour))
 	if buckets := state.Meter(r.Limits[0].Meter).Buckets; len(buckets) != 1 || d.Reset != day {
 		t.Errorf("%d buckets, and more in %v; want one, and a day", len(buckets), d.Reset)
 	}

@@ -16,8 +16,8 @@ import (
 //
 // The caller's clock, now, counts unless the store has a clock of its own.
 type Store interface {
-	// Take grants all that r asks for, or nothing.
-	Take(ctx context.Context, key string, r Request, now Instant) (Decision, error)
+	// Acquire grants all that r asks for, or nothing.
+	Acquire(ctx context.Context, key string, r Request, now Instant) (Decision, error)
 	// Settle hands back a lease and corrects what its grant spent.
 	Settle(ctx context.Context, key string, s Settlement, now Instant) error
 	// Load returns the current state; the zero State if there is none.

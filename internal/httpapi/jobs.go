@@ -35,7 +35,7 @@ func (s *server) submit(w http.ResponseWriter, r *http.Request, _ string) error 
 	}
 	var accepted []engine.Receipt
 	if dryRun {
-		err = s.engine.Vet(r.Context(), jobs, how)
+		err = s.engine.Validate(r.Context(), jobs, how)
 	} else {
 		accepted, err = s.engine.Submit(r.Context(), jobs, how)
 	}

@@ -90,7 +90,7 @@ func TestRefusals(t *testing.T) {
 	site := apitest.New(t, apitest.Options{Config: twoAPIs})
 	const good = `{"api": "crm", "id": "a", "path": "/x"}`
 	expect(t, site.Do("POST", "/v1/jobs", good), 202)
-	site.Take(site.Parts.Queue)
+	site.Acquire(site.Parts.Queue)
 	for _, c := range []struct {
 		request, body string
 		status        int
@@ -131,7 +131,7 @@ func TestRefusals(t *testing.T) {
 		})
 	}
 	expect(t, site.Do("POST", "/v1/jobs?dry_run=true", `{"api": "crm", "path": "/"}`), 204)
-	if queued := site.Take(site.Parts.Queue); len(queued) != 0 {
+	if queued := site.Acquire(site.Parts.Queue); len(queued) != 0 {
 		t.Errorf("%d jobs were queued", len(queued))
 	}
 }

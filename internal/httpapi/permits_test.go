@@ -263,7 +263,7 @@ func TestPermitCostsAndPaths(t *testing.T) {
 
 func TestAnOperatorsPauseHoldsPermits(t *testing.T) {
 	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
-		if err := d.Parts.Ledger.ChangeOrders(d.t.Context(), "books", func(o *jobstore.Orders) { o.Paused = true }); err != nil {
+		if err := d.Parts.Store.ChangeOverrides(d.t.Context(), "books", func(o *jobstore.Overrides) { o.Paused = true }); err != nil {
 			d.t.Fatal(err)
 		}
 		d.denied(`{"priority": "high"}`, "operator")
@@ -313,7 +313,7 @@ func TestAPermitOfFormat1IsTakenBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
-		if _, err := d.Parts.Ledger.SwapNote(d.t.Context(), "permit/sample", nil, note, time.Time{}); err != nil {
+		if _, err := d.Parts.Store.CompareAndSwapValue(d.t.Context(), "permit/sample", nil, note, time.Time{}); err != nil {
 			d.t.Fatal(err)
 		}
 		d.take(`{"key": "tenant-7"}`)

@@ -142,7 +142,7 @@ func (g *Guard) try(ctx context.Context, checks []Check) (refusal *Check) {
 		c := &checks[(first+i)%len(checks)]
 		g.take(ctx, c)
 		switch policy := &c.Rule.policy; {
-		case policy.Shadow || c.outcome == free:
+		case policy.DryRun || c.outcome == free:
 		case c.outcome == down && g.failClosed, c.outcome == over && !policy.Quota:
 			refusal = c
 		case policy.Quota && c.outcome != over:
@@ -176,7 +176,7 @@ func (g *Guard) likelyRefusal(checks []Check) int {
 
 func (g *Guard) looksOver(c *Check) bool {
 	policy := &c.Rule.policy
-	if policy.Shadow || policy.Quota {
+	if policy.DryRun || policy.Quota {
 		return false // neither refuses by itself
 	}
 	if len(policy.Limits) == 0 {
@@ -214,7 +214,7 @@ func count(checks []Check, refused bool) {
 		switch c := &checks[i]; {
 		case c.outcome == down:
 			c.Rule.Tally.unavailable.Add(1)
-		case c.outcome == over && refused && !c.Rule.policy.Shadow:
+		case c.outcome == over && refused && !c.Rule.policy.DryRun:
 			c.Rule.Tally.refused.Add(1)
 		case c.outcome == over:
 			c.Rule.Tally.shadowed.Add(1)
@@ -233,7 +233,7 @@ func answer(checks []Check, refusal *Check) Answer {
 	for i := range checks {
 		c := &checks[i]
 		a.StoreDown = a.StoreDown || c.outcome == down
-		if c.Rule.policy.Shadow || (c.outcome != within && c.outcome != soft) {
+		if c.Rule.policy.DryRun || (c.outcome != within && c.outcome != soft) {
 			continue
 		}
 		a.Soft = a.Soft || c.outcome == soft

@@ -59,7 +59,7 @@ func (g *Guard) strike(ctx context.Context, c *Check) {
 	r := c.Rule.strike
 	r.Control = c.control
 	var d gate.Decision
-	if err := g.client.Take(ctx, &d, c.key, &r); err != nil || d.Verdict == gate.Stale || d.Remaining > 0 {
+	if err := g.client.Acquire(ctx, &d, c.key, &r); err != nil || d.Verdict == gate.Stale || d.Remaining > 0 {
 		return
 	}
 	until := d.StoreTime().Add(penalty.For)
@@ -69,8 +69,8 @@ func (g *Guard) strike(ctx context.Context, c *Check) {
 	}
 	c.penalized = true
 	c.Rule.Tally.penalties.Add(1)
-	if penalty.Tell != nil {
-		penalty.Tell(Event{Rule: c.Rule.Name, Client: clipped(c.Client), Until: g.client.WallTime(until)})
+	if penalty.Publish != nil {
+		penalty.Publish(Event{Rule: c.Rule.Name, Client: clipped(c.Client), Until: g.client.WallTime(until)})
 	}
 }
 

@@ -24,8 +24,8 @@ type Policy struct {
 	// SoftPercent allows that much more than the limits, and reports it.
 	SoftPercent int
 	Penalty     *Penalty
-	// Shadow counts refusals but lets the requests through.
-	Shadow bool
+	// DryRun counts refusals but lets the requests through.
+	DryRun bool
 	// Quota rules refuse a request only if all of those that it matched do.
 	Quota bool
 }
@@ -36,7 +36,7 @@ type Penalty struct {
 	After       int
 	Within, For time.Duration
 	Limits      []gate.Limit
-	Tell        func(Event)
+	Publish     func(Event)
 }
 
 // A Rule is a checked Policy.

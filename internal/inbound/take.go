@@ -69,10 +69,10 @@ func (g *Guard) take(ctx context.Context, c *Check) {
 func (g *Guard) ask(ctx context.Context, d *gate.Decision, key string, r *gate.Request) error {
 	i, found := tooSmall(r)
 	if !found {
-		return g.client.Take(ctx, d, key, r)
+		return g.client.Acquire(ctx, d, key, r)
 	}
 	look := gate.Request{Limits: r.Limits[i : i+1], Control: r.Control, DescribeAll: true}
-	if err := g.client.Take(ctx, d, key, &look); err != nil || d.Verdict == gate.Stale {
+	if err := g.client.Acquire(ctx, d, key, &look); err != nil || d.Verdict == gate.Stale {
 		return err
 	}
 	d.Verdict = gate.Full

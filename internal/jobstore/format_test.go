@@ -25,21 +25,21 @@ func TestValuesKeepTheirFormats(t *testing.T) {
 				Status: 422, Headers: map[string]string{"A": "b"}, Body: []byte(`{"why":"<no>"}`), BodyBase64: []byte{0}, Truncated: true, Blob: "results/1",
 			},
 			Error: &job.Failure{Code: "rejected", Message: "422"}, Metadata: []byte(`{"n":1.50}`), Finished: 9, Expires: 10,
-			Notify: []string{"results"}, TaskToken: "token", OwesLetter: true,
+			Notify: []string{"results"}, TaskToken: "token", DeadLetterPending: true,
 		},
 		"record-1-optional.json": &Record{
-			State: job.Queued, Digest: "abc", Accepted: 1, RedrivenInDoubt: true,
+			State: job.Queued, Digest: "abc", Accepted: 1, UnknownBeforeRedrive: true,
 			Redirect: &Redirect{Method: "GET", URL: "https://api.example.com/report", Waits: 2}, Reply: Reply{Blob: "results/1", BlobSize: 3},
 		},
 		"line-1.json": &Line{
 			Line: schedule.Line{End: 5_000_000, Turns: []schedule.Turns{{4000, 10}, {100, 2}}, Costs: map[string]int64{"tokens": 800}}, Closing: true,
 		},
-		"orders-1.json": &Orders{
-			Order: Order{Paused: true}, Keys: map[string]Order{"a": {Terms: &control.Terms{Limits: none, Concurrency: 1}}},
+		"orders-1.json": &Overrides{
+			Override: Override{Paused: true}, Keys: map[string]Override{"a": {Terms: &control.Terms{Limits: none, Concurrency: 1}}},
 			Shared: &control.Terms{Limits: none, Margin: 250 * time.Millisecond}, Changed: 7,
 		},
-		"orders-1-optional.json": &Orders{
-			Order: Order{Terms: &control.Terms{Limits: none, Concurrency: 2}}, Keys: map[string]Order{"a": {Paused: true}},
+		"orders-1-optional.json": &Overrides{
+			Override: Override{Terms: &control.Terms{Limits: none, Concurrency: 2}}, Keys: map[string]Override{"a": {Paused: true}},
 		},
 	} {
 		formattest.Written(t, name, encode(want))
@@ -57,25 +57,25 @@ func TestValuesKeepTheirFormats(t *testing.T) {
 func TestEveryStoredFieldIsPinned(t *testing.T) {
 	formattest.Pinned[Record](t, "record-1.json", "record-1-optional.json")
 	formattest.Pinned[Line](t, "line-1.json")
-	formattest.Pinned[Orders](t, "orders-1.json", "orders-1-optional.json")
+	formattest.Pinned[Overrides](t, "orders-1.json", "orders-1-optional.json")
 }
 
 func TestKeysKeepTheirFormats(t *testing.T) {
 	r := &Record{Ref: job.Ref{API: "books", Key: "a/b", ID: "c#d"}, Accepted: 255, Urgent: true}
 	for got, want := range map[kv.Key]kv.Key{
-		recordKey(r.Ref):   {Part: "job#books/a%2Fb/c%23d", Sort: "-"},
-		lineKey(r.Line()):  {Part: "line#books/a%2Fb//high", Sort: "-"},
-		countKey(r.Line()): {Part: "line#books/a%2Fb//high", Sort: "parked"},
-		inLine(r):          {Part: "parked#books/a%2Fb//high", Sort: "000000000000ff/c#d"},
-		outOfLine(r):       {Part: "later#books/a%2Fb/c%23d", Sort: "000000000000ff"},
-		ordersKey("books"): {Part: "orders#books", Sort: "-"},
-		noteKey("token"):   {Part: "note#token", Sort: "-"},
+		recordKey(r.Ref):      {Partition: "job#books/a%2Fb/c%23d", Sort: "-"},
+		lineKey(r.Line()):     {Partition: "line#books/a%2Fb//high", Sort: "-"},
+		countKey(r.Line()):    {Partition: "line#books/a%2Fb//high", Sort: "parked"},
+		inLine(r):             {Partition: "parked#books/a%2Fb//high", Sort: "000000000000ff/c#d"},
+		outOfLine(r):          {Partition: "later#books/a%2Fb/c%23d", Sort: "000000000000ff"},
+		overridesKey("books"): {Partition: "orders#books", Sort: "-"},
+		valueKey("token"):     {Partition: "note#token", Sort: "-"},
 	} {
 		if got != want {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	}
-	if id, ok := lineID("line", lineKey(r.Line()).Part); !ok || id != r.Line() {
+	if id, ok := lineID("line", lineKey(r.Line()).Partition); !ok || id != r.Line() {
 		t.Errorf("the line's key reads as %+v", id)
 	}
 }

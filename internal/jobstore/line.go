@@ -47,8 +47,8 @@ func lineID(kind, part string) (schedule.ID, bool) {
 	return schedule.ID{API: f[0], Key: f[1], Endpoint: f[2], Urgent: f[3] == "high"}, true
 }
 
-func lineKey(id schedule.ID) kv.Key  { return kv.Key{Part: linePart("line", id), Sort: only} }
-func countKey(id schedule.ID) kv.Key { return kv.Key{Part: linePart("line", id), Sort: "parked"} }
+func lineKey(id schedule.ID) kv.Key  { return kv.Key{Partition: linePart("line", id), Sort: only} }
+func countKey(id schedule.ID) kv.Key { return kv.Key{Partition: linePart("line", id), Sort: "parked"} }
 
 func decodeLine(id schedule.ID, it kv.Item) (*Line, error) {
 	l := &Line{ID: id, Rev: it.Rev, Wake: it.Wake}
@@ -56,7 +56,7 @@ func decodeLine(id schedule.ID, it kv.Item) (*Line, error) {
 }
 
 // Line returns a line; an empty one if no job has waited in it lately.
-func (l *Ledger) Line(ctx context.Context, id schedule.ID) (*Line, error) {
+func (l *Store) Line(ctx context.Context, id schedule.ID) (*Line, error) {
 	it, err := l.Lines.Get(ctx, lineKey(id))
 	if err != nil {
 		return nil, err
@@ -66,12 +66,12 @@ func (l *Ledger) Line(ctx context.Context, id schedule.ID) (*Line, error) {
 
 // SaveLine stores next unless the line has changed since it was read, and
 // returns the line as it then stands.
-func (l *Ledger) SaveLine(ctx context.Context, next *Line) (current *Line, saved bool, err error) {
+func (l *Store) SaveLine(ctx context.Context, next *Line) (current *Line, saved bool, err error) {
 	it := kv.Item{Key: lineKey(next.ID), Rev: l.nextRev(next.Rev), Value: encode(next), Wake: next.Wake}
 	if !next.Parked() {
 		it.Expires = max(next.End, l.now()).Add(time.Hour)
 	}
-	if it, saved, err = l.Lines.Swap(ctx, it, next.Rev); err != nil {
+	if it, saved, err = l.Lines.CompareAndSwap(ctx, it, next.Rev); err != nil {
 		return nil, false, err
 	}
 	current, err = decodeLine(next.ID, it)
@@ -79,12 +79,12 @@ func (l *Ledger) SaveLine(ctx context.Context, next *Line) (current *Line, saved
 }
 
 // WakeLine makes the pump look at a line on its next run.
-func (l *Ledger) WakeLine(ctx context.Context, id schedule.ID) error {
+func (l *Store) WakeLine(ctx context.Context, id schedule.ID) error {
 	return l.open(ctx, id, true)
 }
 
 // open makes sure that the pump will look at a line: soon, or when it meant to.
-func (l *Ledger) open(ctx context.Context, id schedule.ID, soon bool) error {
+func (l *Store) open(ctx context.Context, id schedule.ID, soon bool) error {
 	current, err := l.Line(ctx, id)
 	for range maxRounds {
 		if err != nil || (current.Parked() && !current.Closing && (!soon || current.Wake <= l.now())) {
@@ -99,10 +99,10 @@ func (l *Ledger) open(ctx context.Context, id schedule.ID, soon bool) error {
 
 // CloseLine stops the pump from looking at a line in which no job is parked.
 //
-// It marks the line, looks once more, and only then clears it. [Ledger.Park]
+// It marks the line, looks once more, and only then clears it. [Store.Park]
 // writes its jobs and only then looks at the line. So one of the two sees the
 // other, and a crash in between leaves the line due.
-func (l *Ledger) CloseLine(ctx context.Context, current *Line) error {
+func (l *Store) CloseLine(ctx context.Context, current *Line) error {
 	next := *current
 	next.Closing = true
 	current, saved, err := l.SaveLine(ctx, &next)
@@ -122,13 +122,13 @@ func (l *Ledger) CloseLine(ctx context.Context, current *Line) error {
 
 // CountParked says roughly how many jobs are parked in a line. Duplicates and
 // crashes put the count out until the line next empties.
-func (l *Ledger) CountParked(ctx context.Context, id schedule.ID) (int, error) {
+func (l *Store) CountParked(ctx context.Context, id schedule.ID) (int, error) {
 	it, err := l.Lines.Get(ctx, countKey(id))
 	return int(max(0, it.Rev)), err
 }
 
 // recount ignores errors: the count is only ever shown.
-func (l *Ledger) recount(ctx context.Context, id schedule.ID, change int) {
+func (l *Store) recount(ctx context.Context, id schedule.ID, change int) {
 	if change != 0 {
 		_ = l.Lines.Add(ctx, countKey(id), int64(change))
 	}

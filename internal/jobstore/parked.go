@@ -21,20 +21,20 @@ type Parked = kv.Item
 
 // inLine is the same for every copy of a job's message, so duplicates merge.
 func inLine(r *Record) kv.Key {
-	return kv.Key{Part: linePart("parked", r.Line()), Sort: fmt.Sprintf("%014x/%s", int64(r.Position()), r.ID)}
+	return kv.Key{Partition: linePart("parked", r.Line()), Sort: fmt.Sprintf("%014x/%s", int64(r.Position()), r.ID)}
 }
 
 func outOfLine(r *Record) kv.Key {
-	return kv.Key{Part: join("later", r.API, r.Key, r.ID), Sort: fmt.Sprintf("%014x", int64(r.Accepted))}
+	return kv.Key{Partition: join("later", r.API, r.Key, r.ID), Sort: fmt.Sprintf("%014x", int64(r.Accepted))}
 }
 
-// InLine prepares a job's message for [Ledger.Park].
+// InLine prepares a job's message for [Store.Park].
 func InLine(r *Record, message []byte, wake gate.Instant) Parked {
 	return Parked{Key: inLine(r), Value: message, Wake: wake}
 }
 
 // Park puts jobs in a line, and sees to it that the pump will come for them.
-func (l *Ledger) Park(ctx context.Context, id schedule.ID, jobs []Parked) error {
+func (l *Store) Park(ctx context.Context, id schedule.ID, jobs []Parked) error {
 	seen := map[kv.Key]bool{}
 	jobs = slices.DeleteFunc(slices.Clone(jobs), func(p Parked) bool {
 		defer func() { seen[p.Key] = true }()
@@ -51,12 +51,12 @@ func (l *Ledger) Park(ctx context.Context, id schedule.ID, jobs []Parked) error 
 }
 
 // ParkUntil keeps a job's message out of any line until wake.
-func (l *Ledger) ParkUntil(ctx context.Context, r *Record, message []byte, wake gate.Instant) error {
+func (l *Store) ParkUntil(ctx context.Context, r *Record, message []byte, wake gate.Instant) error {
 	return l.Lines.Put(ctx, []Parked{{Key: outOfLine(r), Rev: l.nextRev(0), Value: message, Wake: wake}})
 }
 
 // ParkedIn lists up to limit of a line's jobs in order, from the first or after one.
-func (l *Ledger) ParkedIn(ctx context.Context, id schedule.ID, after *Parked, limit int) ([]Parked, error) {
+func (l *Store) ParkedIn(ctx context.Context, id schedule.ID, after *Parked, limit int) ([]Parked, error) {
 	var sort string
 	if after != nil {
 		sort = after.Sort
@@ -66,18 +66,18 @@ func (l *Ledger) ParkedIn(ctx context.Context, id schedule.ID, after *Parked, li
 
 // Unpark removes jobs whose messages are back in the queue. One that has been
 // parked again since is of another generation, and stays.
-func (l *Ledger) Unpark(ctx context.Context, jobs []Parked) error {
+func (l *Store) Unpark(ctx context.Context, jobs []Parked) error {
 	removed := map[schedule.ID]*atomic.Int64{}
 	var lines []schedule.ID
 	for _, p := range jobs {
-		if id, ok := lineID("parked", p.Part); ok && removed[id] == nil {
+		if id, ok := lineID("parked", p.Partition); ok && removed[id] == nil {
 			removed[id], lines = new(atomic.Int64), append(lines, id)
 		}
 	}
 	err := parallel.Each(len(jobs), func(i int) error {
 		deleted, err := l.Lines.Delete(ctx, jobs[i].Key, jobs[i].Rev)
 		// One that stayed was counted again when it was parked again.
-		if id, ok := lineID("parked", jobs[i].Part); ok && err == nil && (deleted || jobs[i].Rev != kv.AnyRev) {
+		if id, ok := lineID("parked", jobs[i].Partition); ok && err == nil && (deleted || jobs[i].Rev != kv.AnyRev) {
 			removed[id].Add(1)
 		}
 		return err
@@ -89,7 +89,7 @@ func (l *Ledger) Unpark(ctx context.Context, jobs []Parked) error {
 }
 
 // Discard removes a finished job's message from wherever it may be parked.
-func (l *Ledger) Discard(ctx context.Context, r *Record) error {
+func (l *Store) Discard(ctx context.Context, r *Record) error {
 	return l.Unpark(ctx, []Parked{{Key: inLine(r)}, {Key: outOfLine(r)}})
 }
 
@@ -97,15 +97,15 @@ func (l *Ledger) Discard(ctx context.Context, r *Record) error {
 type Due struct {
 	Line   schedule.ID
 	IsLine bool
-	// Job has only its Key and Wake; see [Ledger.Fetch].
+	// Job has only its Key and Wake; see [Store.Fetch].
 	Job Parked
 }
 
 // Due yields what is to be woken by until.
-func (l *Ledger) Due(ctx context.Context, until gate.Instant) iter.Seq2[Due, error] {
+func (l *Store) Due(ctx context.Context, until gate.Instant) iter.Seq2[Due, error] {
 	return func(yield func(Due, error) bool) {
 		for it, err := range l.Lines.Due(ctx, until) {
-			id, isLine := lineID("line", it.Part)
+			id, isLine := lineID("line", it.Partition)
 			if !yield(Due{Line: id, IsLine: isLine, Job: it}, err) {
 				return
 			}
@@ -113,5 +113,5 @@ func (l *Ledger) Due(ctx context.Context, until gate.Instant) iter.Seq2[Due, err
 	}
 }
 
-// Fetch reads a job that [Ledger.Due] listed. Its Rev is zero if it has gone.
-func (l *Ledger) Fetch(ctx context.Context, p Parked) (Parked, error) { return l.Lines.Get(ctx, p.Key) }
+// Fetch reads a job that [Store.Due] listed. Its Rev is zero if it has gone.
+func (l *Store) Fetch(ctx context.Context, p Parked) (Parked, error) { return l.Lines.Get(ctx, p.Key) }

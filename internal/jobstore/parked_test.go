@@ -15,7 +15,7 @@ import (
 
 // interrupted runs another worker's step just before one of its own requests.
 type interrupted struct {
-	kv.Shelf
+	kv.Store
 	countdown int
 	other     func()
 }
@@ -26,17 +26,17 @@ func (s *interrupted) step() {
 	}
 }
 
-func (s *interrupted) Swap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
+func (s *interrupted) CompareAndSwap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
 	s.step()
-	return s.Shelf.Swap(ctx, next, rev)
+	return s.Store.CompareAndSwap(ctx, next, rev)
 }
 
 func (s *interrupted) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
 	s.step()
-	return s.Shelf.List(ctx, part, after, limit)
+	return s.Store.List(ctx, part, after, limit)
 }
 
-func newLedger() *Ledger {
+func newLedger() *Store {
 	world := fault.NewWorld(fault.Config{})
 	model := dynamomodel.New(world, dynamomodel.Config{Name: "sluice"})
 	return New(dynamokv.New(model.Client(world.Steady("worker")), "sluice"), time.Now)
@@ -51,7 +51,7 @@ func must(t *testing.T, err error) {
 
 var waiting = &Record{Ref: job.Ref{API: "books", ID: "1"}, Accepted: 1}
 
-func park(t *testing.T, l *Ledger) {
+func park(t *testing.T, l *Store) {
 	must(t, l.Park(t.Context(), waiting.Line(), []Parked{InLine(waiting, []byte("message"), 0)}))
 }
 

@@ -39,9 +39,9 @@ type Record struct {
 	// first write whose outcome is not known.
 	FirstFailure gate.Instant `json:"failed,omitempty"`
 	FirstUnknown gate.Instant `json:"unknown,omitempty"`
-	// RedrivenInDoubt says that there was such a write before the job was redriven.
-	RedrivenInDoubt bool      `json:"redriven_in_doubt,omitempty"`
-	Redirect        *Redirect `json:"redirect,omitempty"`
+	// UnknownBeforeRedrive says that there was such a write before the job was redriven.
+	UnknownBeforeRedrive bool      `json:"redriven_in_doubt,omitempty"`
+	Redirect             *Redirect `json:"redirect,omitempty"`
 
 	Reply Reply `json:"reply,omitzero"`
 	// Error is why the job is dead or, while it is queued, why it last failed.
@@ -52,9 +52,9 @@ type Record struct {
 	Expires gate.Instant `json:"expires,omitempty"`
 
 	// What is yet to be told once the job has finished. Each is cleared when done.
-	Notify     []string `json:"notify,omitempty"`
-	TaskToken  string   `json:"task_token,omitempty"`
-	OwesLetter bool     `json:"owes_letter,omitempty"`
+	Notify            []string `json:"notify,omitempty"`
+	TaskToken         string   `json:"task_token,omitempty"`
+	DeadLetterPending bool     `json:"owes_letter,omitempty"`
 }
 
 // A Redirect is where a job's next call goes instead.
@@ -79,9 +79,9 @@ type Reply struct {
 	BlobSize int    `json:"blob_size,omitempty"`
 }
 
-// Owes reports whether a finished job has yet to be announced somewhere.
-func (r *Record) Owes() bool {
-	return r.State.Finished() && (r.OwesLetter || len(r.Notify) > 0 || r.TaskToken != "")
+// HasPendingDelivery reports whether a finished job has yet to be announced somewhere.
+func (r *Record) HasPendingDelivery() bool {
+	return r.State.Finished() && (r.DeadLetterPending || len(r.Notify) > 0 || r.TaskToken != "")
 }
 
 // Line names the line in which the job waits.
@@ -105,11 +105,11 @@ func (r *Record) Result() job.Result {
 }
 
 func recordKey(ref job.Ref) kv.Key {
-	return kv.Key{Part: join("job", ref.API, ref.Key, ref.ID), Sort: only}
+	return kv.Key{Partition: join("job", ref.API, ref.Key, ref.ID), Sort: only}
 }
 
 // record decodes it. A job that is past its retention reads as having no State.
-func (l *Ledger) record(ref job.Ref, it kv.Item) (*Record, error) {
+func (l *Store) record(ref job.Ref, it kv.Item) (*Record, error) {
 	r := &Record{Ref: ref, Rev: it.Rev}
 	if decode(it, r) != nil {
 		it.Value = job.QuoteDeepJSON(it.Value, "reply.body")
@@ -117,14 +117,14 @@ func (l *Ledger) record(ref job.Ref, it kv.Item) (*Record, error) {
 			return nil, err
 		}
 	}
-	if r.Expires != 0 && r.Expires <= l.now() && !r.Owes() {
+	if r.Expires != 0 && r.Expires <= l.now() && !r.HasPendingDelivery() {
 		return &Record{Ref: ref, Rev: it.Rev}, nil
 	}
 	return r, nil
 }
 
 // Record returns the job's record, which has no State if the job is not known.
-func (l *Ledger) Record(ctx context.Context, ref job.Ref) (*Record, error) {
+func (l *Store) Record(ctx context.Context, ref job.Ref) (*Record, error) {
 	it, err := l.Records.Get(ctx, recordKey(ref))
 	if err != nil {
 		return nil, err
@@ -134,16 +134,16 @@ func (l *Ledger) Record(ctx context.Context, ref job.Ref) (*Record, error) {
 
 // Save stores r unless the record has changed since revision r.Rev, and returns
 // the record as it then stands. Passing the same r again after an error is safe.
-func (l *Ledger) Save(ctx context.Context, r *Record) (current *Record, saved bool, err error) {
+func (l *Store) Save(ctx context.Context, r *Record) (current *Record, saved bool, err error) {
 	next := *r
 	// A new record's revision is known to whoever holds its message, which saves
 	// them a read. Later ones differ from every Accepted that is still around.
 	next.Rev = max(r.Rev+1, int64(r.Accepted))
 	it := kv.Item{Key: recordKey(r.Ref), Rev: next.Rev, Value: encode(&next)}
-	if !r.Owes() {
+	if !r.HasPendingDelivery() {
 		it.Expires = r.Expires
 	}
-	if it, saved, err = l.Records.Swap(ctx, it, r.Rev); err != nil || saved {
+	if it, saved, err = l.Records.CompareAndSwap(ctx, it, r.Rev); err != nil || saved {
 		return &next, saved, err
 	}
 	current, err = l.record(r.Ref, it)
@@ -151,11 +151,11 @@ func (l *Ledger) Save(ctx context.Context, r *Record) (current *Record, saved bo
 }
 
 // AllRecords yields every record of an API, reading the whole shelf.
-func (l *Ledger) AllRecords(ctx context.Context, api string) iter.Seq2[*Record, error] {
+func (l *Store) AllRecords(ctx context.Context, api string) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		for it, err := range l.Records.Scan(ctx, join("job", api, "")) {
 			var r *Record
-			if fields, ok := split("job", it.Part, 3); ok && err == nil {
+			if fields, ok := split("job", it.Partition, 3); ok && err == nil {
 				r, err = l.record(job.Ref{API: fields[0], Key: fields[1], ID: fields[2]}, it)
 			}
 			if (err != nil || (r != nil && r.State != "")) && !yield(r, err) {

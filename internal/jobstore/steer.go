@@ -9,7 +9,7 @@ import (
 
 // Later returns the job, if d is one that is parked out of line.
 func (d Due) Later() (job.Ref, bool) {
-	f, ok := split("later", d.Job.Part, 3)
+	f, ok := split("later", d.Job.Partition, 3)
 	if !ok {
 		return job.Ref{}, false
 	}
@@ -17,7 +17,7 @@ func (d Due) Later() (job.Ref, bool) {
 }
 
 // ParkedOf returns a job's messages from wherever they are parked.
-func (l *Ledger) ParkedOf(ctx context.Context, r *Record) (parked []Parked, err error) {
+func (l *Store) ParkedOf(ctx context.Context, r *Record) (parked []Parked, err error) {
 	for _, key := range []kv.Key{inLine(r), outOfLine(r)} {
 		p, err := l.Lines.Get(ctx, key)
 		if err != nil {

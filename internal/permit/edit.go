@@ -10,14 +10,14 @@ import (
 // prepare brings a's gates in line with the worker's terms where a refused
 // request would not: a limit may have moved from one gate to the other. It reads
 // the API's gate and memo once, and otherwise costs nothing until there is an edit.
-func (k *Keeper) prepare(ctx context.Context, a *Ask, own, shared level) error {
+func (k *Manager) prepare(ctx context.Context, a *Request, own, shared gateRef) error {
 	if k.outdated(shared) {
 		if err := k.prepareShared(ctx, a, shared); err != nil {
 			return err
 		}
 	}
 	// A key's first request would adopt our terms with nothing spent.
-	if own.stamp != 0 && k.view(shared).control.HasLifted(k.now()) && k.view(own).state.Writes == 0 {
+	if own.limitsVersion != 0 && k.snapshot(shared).control.HasLifted(k.now()) && k.snapshot(own).state.Writes == 0 {
 		_, err := k.editKey(ctx, a, own)
 		return err
 	}
@@ -25,25 +25,25 @@ func (k *Keeper) prepare(ctx context.Context, a *Ask, own, shared level) error {
 }
 
 // sharedLimits returns the limits on all keys that the worker keeps to.
-func (k *Keeper) sharedLimits(shared level) []gate.Limit {
-	return shared.inForce(k.view(shared).control).Limits
+func (k *Manager) sharedLimits(shared gateRef) []gate.Limit {
+	return shared.inForce(k.snapshot(shared).control).Limits
 }
 
 // edit puts the worker's terms in force, keeping what was spent. If another
 // write gets in first it is not done, and the caller comes round again.
-func (k *Keeper) edit(ctx context.Context, a *Ask, lv level) (done bool, err error) {
-	if lv.shared {
-		return k.editShared(ctx, a, lv)
+func (k *Manager) edit(ctx context.Context, a *Request, ref gateRef) (done bool, err error) {
+	if ref.shared {
+		return k.editShared(ctx, a, ref)
 	}
-	return k.editKey(ctx, a, lv)
+	return k.editKey(ctx, a, ref)
 }
 
-func (k *Keeper) editKey(ctx context.Context, a *Ask, own level) (done bool, err error) {
+func (k *Manager) editKey(ctx context.Context, a *Request, own gateRef) (done bool, err error) {
 	v, err := k.recent(ctx, own, 0)
 	if err != nil {
 		return false, err
 	}
-	next := editedKey(a, own, v, k.view(k.sharedLevel(a)), k.now())
+	next := editedKey(a, own, v, k.snapshot(k.sharedGateRef(a)), k.now())
 	if next == nil {
 		return true, nil
 	}
@@ -52,13 +52,13 @@ func (k *Keeper) editKey(ctx context.Context, a *Ask, own level) (done bool, err
 
 // editedKey returns the key's gate in v as it would be under the worker's terms,
 // given a view of the API's. It is nil if that is no different.
-func editedKey(a *Ask, own level, v, api *view, now gate.Instant) *control.Gate {
+func editedKey(a *Request, own gateRef, v, api *snapshot, now gate.Instant) *control.Gate {
 	change := own.change(a)
 	change.API = new(api.gate())
 	if own.replaces(v.control) {
 		return new(v.gate().Apply(change, now))
 	}
-	if v.state.Writes != 0 || own.stamp == 0 || !api.control.HasLifted(now) {
+	if v.state.Writes != 0 || own.limitsVersion == 0 || !api.control.HasLifted(now) {
 		return nil
 	}
 	next := control.Gate{Control: new(control.Control), State: v.state}.Apply(change, now)
@@ -69,33 +69,33 @@ func editedKey(a *Ask, own level, v, api *view, now gate.Instant) *control.Gate 
 }
 
 // change is the one that puts lv's terms in force.
-func (lv level) change(a *Ask) control.Change {
-	if lv.shared {
-		return control.Change{Terms: lv.terms, Beside: a.Own.Limits}
+func (ref gateRef) change(a *Request) control.Change {
+	if ref.shared {
+		return control.Change{Terms: ref.terms, Beside: a.Own.Limits}
 	}
-	return control.Change{Terms: lv.terms, Tallies: lv.tallies, Beside: a.Shared.Limits}
+	return control.Change{Terms: ref.terms, Tallies: ref.tallies, Beside: a.Shared.Limits}
 }
 
 // replaceGate stores next in place of the gate in v.
-func (k *Keeper) replaceGate(ctx context.Context, lv level, v *view, next control.Gate) (done bool, err error) {
-	next.Control.Stamp = lv.stamp
+func (k *Manager) replaceGate(ctx context.Context, ref gateRef, v *snapshot, next control.Gate) (done bool, err error) {
+	next.Control.LimitsVersion = ref.limitsVersion
 	next.State.Control = next.Control.Encode()
-	done, err = k.replaceState(ctx, lv, next.State)
-	if done && !v.control.Terms.Equal(lv.terms) {
-		k.Log.Info("limits replaced", "gate", lv.name, "old", v.control.Terms.String(), "new", lv.terms.String())
+	done, err = k.replaceState(ctx, ref, next.State)
+	if done && !v.control.Terms.Equal(ref.terms) {
+		k.Log.Info("limits replaced", "gate", ref.name, "old", v.control.Terms.String(), "new", ref.terms.String())
 	}
 	return done, err
 }
 
-func (k *Keeper) replaceState(ctx context.Context, lv level, next *gate.State) (done bool, err error) {
+func (k *Manager) replaceState(ctx context.Context, ref gateRef, next *gate.State) (done bool, err error) {
 	now := k.now()
-	done, err = k.Store.Replace(ctx, lv.name, *next, now)
+	done, err = k.Store.Replace(ctx, ref.name, *next, now)
 	if !done {
 		return false, err
 	}
 	next.Writes++
-	_, err = k.see(lv, next.Control, next, now)
+	_, err = k.see(ref, next.Control, next, now)
 	return true, err
 }
 
-func (v *view) gate() control.Gate { return control.Gate{Control: v.control, State: v.state} }
+func (v *snapshot) gate() control.Gate { return control.Gate{Control: v.control, State: v.state} }

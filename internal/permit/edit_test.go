@@ -138,7 +138,7 @@ func TestTheProvidersCountOutlastsAnEdit(t *testing.T) {
 	for _, next := range []string{"100/day", "200/day", "100/day,50/minute", "{rate: 100/day, zone: UTC}", "{rate: 100/day, except: /z/*}", "{rate: 100/day, scope: api}"} {
 		e := newEditor(t)
 		e.deploy("100/day")
-		p, _, err := e.current.Take(t.Context(), e.describe("a GET /x"))
+		p, _, err := e.current.Acquire(t.Context(), e.describe("a GET /x"))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -14,14 +14,14 @@ import (
 )
 
 // addKeyCalls adds up what the API's keys have spent.
-func (k *Keeper) addKeyCalls(ctx context.Context, a *Ask, calls *control.KeyCalls, m *memo) error {
+func (k *Manager) addKeyCalls(ctx context.Context, a *Request, calls *control.KeyCalls, m *memo) error {
 	var dropped []gate.Limit
-	if k.Stamp != 0 { // a guest keeps the stored limits of the keys
+	if k.LimitsVersion != 0 { // a guest keeps the stored limits of the keys
 		dropped = m.DroppedByKeys(a.API.PerKey.Limits)
 	}
 	// If the keys lose a limit, and no guest has come between, this is surely an edit.
-	if len(dropped) == 0 || m.Stamp == 0 {
-		calls.Doubt(m.Known())
+	if len(dropped) == 0 || m.LimitsVersion == 0 {
+		calls.InFlightCost(m.Known())
 	}
 	keys, err := k.listKeys(ctx, a)
 	switch {
@@ -30,7 +30,7 @@ func (k *Keeper) addKeyCalls(ctx context.Context, a *Ask, calls *control.KeyCall
 		return err
 	case calls.AddUnknown(dropped):
 		k.Log.Warn("a limit that moved to all keys starts used up, since it cannot count the calls of every key", "api", a.API.Name, "cause", err)
-	case calls.AreSure() || m.IsNew() || (k.Stamp != 0 && m.Stamp == 0):
+	case calls.AreSure() || m.IsNew() || (k.LimitsVersion != 0 && m.LimitsVersion == 0):
 		k.Log.Warn("if a limit on all keys is new, it counts no earlier calls of idle keys", "api", a.API.Name, "cause", err)
 	}
 	return k.eachKeyGate(ctx, a, keys, calls.Add)
@@ -38,7 +38,7 @@ func (k *Keeper) addKeyCalls(ctx context.Context, a *Ask, calls *control.KeyCall
 
 // narrowToStoredKeys is for an edit at an upgrade, when the configuration does not
 // say which limits the keys had.
-func (k *Keeper) narrowToStoredKeys(ctx context.Context, a *Ask, u *control.Untallied) error {
+func (k *Manager) narrowToStoredKeys(ctx context.Context, a *Request, u *control.Untallied) error {
 	keys, err := k.listKeys(ctx, a)
 	if err != nil && !errors.Is(err, gate.ErrUnlisted) {
 		return err
@@ -56,7 +56,7 @@ func (k *Keeper) narrowToStoredKeys(ctx context.Context, a *Ask, u *control.Unta
 
 // listKeys lists the API's keys that may have a gate. With an error that matches
 // [gate.ErrUnlisted], it lists those that are known to have work.
-func (k *Keeper) listKeys(ctx context.Context, a *Ask) ([]string, error) {
+func (k *Manager) listKeys(ctx context.Context, a *Request) ([]string, error) {
 	keys := []string{"", a.Key}
 	if k.BusyKeys != nil {
 		busy, err := k.BusyKeys(ctx, a.API.Name)
@@ -78,7 +78,7 @@ func (k *Keeper) listKeys(ctx context.Context, a *Ask) ([]string, error) {
 }
 
 // eachKeyGate reads the keys' gates side by side, and visits one at a time.
-func (k *Keeper) eachKeyGate(ctx context.Context, a *Ask, keys []string, visit func(control.Gate)) error {
+func (k *Manager) eachKeyGate(ctx context.Context, a *Request, keys []string, visit func(control.Gate)) error {
 	var visiting sync.Mutex
 	return parallel.Each(len(keys), func(i int) error {
 		state, err := k.Store.Load(ctx, keyGateName(a.API, keys[i]), k.now())

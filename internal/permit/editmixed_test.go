@@ -116,7 +116,7 @@ func TestAnOlderStampIsShownTheStoredLimits(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if own, _ := f.Standing(); own.Terms.String() != "10/day" {
+	if own, _ := f.Usage(); own.Terms.String() != "10/day" {
 		t.Errorf("got %s", own.Terms)
 	}
 }
@@ -217,9 +217,9 @@ func (s *countingStore) Load(ctx context.Context, name string, now gate.Instant)
 	return s.memory.Load(ctx, name, now)
 }
 
-func (s *countingStore) Take(ctx context.Context, name string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (s *countingStore) Acquire(ctx context.Context, name string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	s.takes++
-	return s.memory.Take(ctx, name, r, now)
+	return s.memory.Acquire(ctx, name, r, now)
 }
 
 func (s *countingStore) Replace(ctx context.Context, name string, next gate.State, now gate.Instant) (bool, error) {
@@ -241,14 +241,14 @@ func TestWorkersThatDifferSoonStopRewriting(t *testing.T) {
 			e := newEditor(t)
 			store := &countingStore{memory: newMemory()}
 			e.store = store
-			workers := []*Keeper{e.worker("first", stamps[0]), e.worker("second", stamps[1])}
-			asks := []*Ask{e.ask("a", "limits: [900/minute,{rate: 9000/hour, scope: api}]"), e.ask("a", "limits: [900/minute"+other+"]")}
+			workers := []*Manager{e.worker("first", stamps[0]), e.worker("second", stamps[1])}
+			asks := []*Request{e.ask("a", "limits: [900/minute,{rate: 9000/hour, scope: api}]"), e.ask("a", "limits: [900/minute"+other+"]")}
 			for i := range 100 {
 				e.now = e.now.Add(time.Second)
 				if i == 10 {
 					store.rewrites = 0
 				}
-				if _, no, err := workers[i%2].Take(t.Context(), asks[i%2]); no != nil || err != nil {
+				if _, no, err := workers[i%2].Acquire(t.Context(), asks[i%2]); no != nil || err != nil {
 					t.Fatalf("stamps %v, %q: got %+v, %v", stamps, other, no, err)
 				}
 			}
@@ -290,7 +290,7 @@ func TestTheLossOfTheFastTierIsNoEdit(t *testing.T) {
 func TestAPermitHasAPositionInEachLimitAndInNoTally(t *testing.T) {
 	e := newEditor(t)
 	e.deploy("10/day,{rate: 1000/month, scope: api}")
-	p, _, err := e.current.Take(t.Context(), e.describe("a GET /"))
+	p, _, err := e.current.Acquire(t.Context(), e.describe("a GET /"))
 	if err != nil || len(p.Grants) != 2 || len(p.Grants[0].Positions) != 1 || p.Grants[0].Positions[0].Left != 9 {
 		t.Errorf("got %+v, %v", p, err)
 	}

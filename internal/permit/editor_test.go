@@ -23,9 +23,9 @@ type editor struct {
 	*fleet
 	deploys gate.Instant
 	limits  string
-	current *Keeper
+	current *Manager
 	// plain is a call under the limits, with nothing particular to it.
-	plain *Ask
+	plain *Request
 	// log has what the current worker has logged.
 	log *strings.Builder
 }
@@ -48,7 +48,7 @@ func (e *editor) deployFields(fields string) {
 }
 
 // describe reads a call such as "a POST /x/1": a key, a method and a path.
-func (e *editor) describe(call string) *Ask {
+func (e *editor) describe(call string) *Request {
 	words := strings.Fields(call)
 	a := new(*e.plain)
 	a.Key = words[0]
@@ -64,7 +64,7 @@ func (e *editor) call(call string, n int) int {
 	e.Helper()
 	a := e.describe(call)
 	for made := range n {
-		_, no, err := e.current.Take(e.Context(), a)
+		_, no, err := e.current.Acquire(e.Context(), a)
 		if err != nil {
 			e.Fatal(err)
 		}
@@ -78,7 +78,7 @@ func (e *editor) call(call string, n int) int {
 // joinAsGuest is deploy for a process that may not replace the stored limits.
 func (e *editor) joinAsGuest(limits string) {
 	e.deploy(limits)
-	e.current.Stamp = 0
+	e.current.LimitsVersion = 0
 }
 
 func (e *editor) expect(call string, want int) {
@@ -116,9 +116,9 @@ type memory struct {
 
 func newMemory() *memory { return &memory{Store: memgate.New()} }
 
-func (m *memory) Take(ctx context.Context, name string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (m *memory) Acquire(ctx context.Context, name string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	m.names.Store(name, true)
-	return m.Store.Take(ctx, name, r, now)
+	return m.Store.Acquire(ctx, name, r, now)
 }
 
 func (m *memory) Names(_ context.Context, prefix string) (names []string, _ error) {

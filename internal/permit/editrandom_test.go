@@ -56,7 +56,7 @@ func TestNoRunOfEditsLetsALimitBeExceeded(t *testing.T) {
 }
 
 type madeCall struct {
-	*Ask
+	*Request
 	at time.Time
 }
 

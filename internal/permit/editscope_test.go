@@ -144,7 +144,7 @@ func TestARemovedLimitsTallyGoesThoughTheStampStays(t *testing.T) {
 	for _, limits := range []string{"9/second,{rate: 1000/day, scope: api}", "9/second", "9/second"} {
 		e.now = e.now.Add(20 * time.Hour)
 		e.deploy(limits)
-		e.current.Stamp = SoleOwner
+		e.current.LimitsVersion = SoleOwner
 		e.call("a GET /", 1)
 	}
 	e.now = e.now.Add(5 * time.Hour)
@@ -156,7 +156,7 @@ func TestARemovedLimitsTallyGoesThoughTheStampStays(t *testing.T) {
 func TestTheProvidersCountHoldsBesideATally(t *testing.T) {
 	e := newEditor(t)
 	e.deploy("100/day,{rate: 9000/month, scope: api}")
-	p, _, err := e.current.Take(t.Context(), e.describe("a GET /"))
+	p, _, err := e.current.Acquire(t.Context(), e.describe("a GET /"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -181,7 +181,7 @@ func TestListingOneAPIsKeysHoldsUpNoOtherAPI(t *testing.T) {
 		e.store = stalled{e.store}
 		e.deploy("{rate: 10/day, scope: api}")
 		books := e.describe("a GET /")
-		go func() { _, _, _ = e.current.Take(t.Context(), books) }()
+		go func() { _, _, _ = e.current.Acquire(t.Context(), books) }()
 		synctest.Wait()
 		e.plain = e.ask("", e.limits)
 		e.plain.API.Name = "mail"

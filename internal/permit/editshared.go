@@ -17,7 +17,7 @@ type preparation struct {
 	terms atomic.Pointer[control.Terms]
 }
 
-func (k *Keeper) preparation(shared level) *preparation {
+func (k *Manager) preparation(shared gateRef) *preparation {
 	p, ok := k.preparations.Load(shared.name)
 	if !ok {
 		p, _ = k.preparations.LoadOrStore(shared.name, &preparation{turn: make(chan struct{}, 1)})
@@ -25,7 +25,7 @@ func (k *Keeper) preparation(shared level) *preparation {
 	return p.(*preparation)
 }
 
-func (k *Keeper) prepareShared(ctx context.Context, a *Ask, shared level) error {
+func (k *Manager) prepareShared(ctx context.Context, a *Request, shared gateRef) error {
 	p := k.preparation(shared)
 	select {
 	case p.turn <- struct{}{}:
@@ -42,27 +42,27 @@ func (k *Keeper) prepareShared(ctx context.Context, a *Ask, shared level) error 
 			return err
 		}
 		if done {
-			p.terms.Store(new(shared.inForce(k.view(shared).control)))
+			p.terms.Store(new(shared.inForce(k.snapshot(shared).control)))
 		}
 	}
 	return errContended
 }
 
 // outdated reports whether the API's gate has yet to be read or written.
-func (k *Keeper) outdated(shared level) bool {
+func (k *Manager) outdated(shared gateRef) bool {
 	prepared := k.preparation(shared).terms.Load()
-	v := k.view(shared)
+	v := k.snapshot(shared)
 	return prepared == nil || v.guessed || shared.rewrites(v) || !prepared.Equal(shared.inForce(v.control))
 }
 
 // rewrites reports whether the worker should write its terms to the API's gate.
 // With no limit before or after, no call passes that gate.
-func (lv level) rewrites(v *view) bool {
-	return lv.replaces(v.control) && len(lv.terms.Limits)+len(v.control.Terms.Limits) > 0
+func (ref gateRef) rewrites(v *snapshot) bool {
+	return ref.replaces(v.control) && len(ref.terms.Limits)+len(v.control.Terms.Limits) > 0
 }
 
-// editShared is [Keeper.edit] for the API's gate, and keeps the memo too.
-func (k *Keeper) editShared(ctx context.Context, a *Ask, shared level) (done bool, err error) {
+// editShared is [Manager.edit] for the API's gate, and keeps the memo too.
+func (k *Manager) editShared(ctx context.Context, a *Request, shared gateRef) (done bool, err error) {
 	v, err := k.recent(ctx, shared, 0)
 	if err != nil {
 		return false, err
@@ -76,7 +76,7 @@ func (k *Keeper) editShared(ctx context.Context, a *Ask, shared level) (done boo
 		done, err = k.startShared(ctx, a, shared, v, m)
 	case shared.rewrites(v):
 		done, err = k.changeShared(ctx, a, shared, v, m)
-	case shared.stamp == 0:
+	case shared.limitsVersion == 0:
 		done, err = k.joinShared(ctx, a, shared, v, m)
 	default:
 		done = true
@@ -84,14 +84,14 @@ func (k *Keeper) editShared(ctx context.Context, a *Ask, shared level) (done boo
 	if !done || err != nil {
 		return false, err
 	}
-	m.Note(k.sharedLimits(shared), a.API.PerKey.Limits, shared.stamp)
+	m.Record(k.sharedLimits(shared), a.API.PerKey.Limits, shared.limitsVersion)
 	return k.saveMemo(ctx, a, m)
 }
 
 // startShared creates the API's gate if a limit that the memo lacks has calls to count.
-func (k *Keeper) startShared(ctx context.Context, a *Ask, shared level, v *view, m *memo) (done bool, err error) {
+func (k *Manager) startShared(ctx context.Context, a *Request, shared gateRef, v *snapshot, m *memo) (done bool, err error) {
 	quiet := control.Gate{Control: &control.Control{Terms: m.Terms}, State: new(gate.State)}
-	if shared.stamp != 0 && m.Stamp == 0 {
+	if shared.limitsVersion != 0 && m.LimitsVersion == 0 {
 		quiet.Control.Terms = control.Terms{} // they were a guest's, which not every call passed
 	}
 	change := shared.change(a)
@@ -100,7 +100,7 @@ func (k *Keeper) startShared(ctx context.Context, a *Ask, shared level, v *view,
 		return true, nil
 	}
 	if m.IsNew() {
-		change.Keys.Doubt(shared.terms.Limits) // it may be a quiet spell before an upgrade
+		change.Keys.InFlightCost(shared.terms.Limits) // it may be a quiet spell before an upgrade
 	}
 	if err := k.addKeyCalls(ctx, a, change.Keys, m); err != nil {
 		return false, err
@@ -113,7 +113,7 @@ func (k *Keeper) startShared(ctx context.Context, a *Ask, shared level, v *view,
 }
 
 // changeShared replaces the terms of the API's gate.
-func (k *Keeper) changeShared(ctx context.Context, a *Ask, shared level, v *view, m *memo) (done bool, err error) {
+func (k *Manager) changeShared(ctx context.Context, a *Request, shared gateRef, v *snapshot, m *memo) (done bool, err error) {
 	change := shared.change(a)
 	change.Keys = v.gate().KeyCallsFor(change, k.now())
 	change.Untallied = m.Untallied
@@ -135,7 +135,7 @@ func (k *Keeper) changeShared(ctx context.Context, a *Ask, shared level, v *view
 }
 
 // joinShared has those of a guest's limits that the memo lacks count the keys' calls.
-func (k *Keeper) joinShared(ctx context.Context, a *Ask, shared level, v *view, m *memo) (done bool, err error) {
+func (k *Manager) joinShared(ctx context.Context, a *Request, shared gateRef, v *snapshot, m *memo) (done bool, err error) {
 	change := shared.change(a)
 	passed := control.Terms{Limits: slices.Concat(v.control.Terms.Limits, m.Terms.Limits)}
 	change.Keys = control.Gate{Control: &control.Control{Terms: passed}}.KeyCallsFor(change, k.now())
@@ -158,7 +158,7 @@ func (k *Keeper) joinShared(ctx context.Context, a *Ask, shared level, v *view, 
 
 // reread returns a view of the API's gate after the keys were read, since other
 // workers went on writing meanwhile. It is nil if the terms are no longer those in v.
-func (k *Keeper) reread(ctx context.Context, shared level, v *view) (*view, error) {
+func (k *Manager) reread(ctx context.Context, shared gateRef, v *snapshot) (*snapshot, error) {
 	current, err := k.recent(ctx, shared, 0)
 	if err != nil || current.state.Writes == 0 || !current.control.Terms.Equal(v.control.Terms) {
 		return nil, err

@@ -11,14 +11,14 @@ import (
 // callUntallied makes calls as a release that keeps no tally and no memo does.
 func (e *editor) callUntallied(call string, n int) {
 	e.Helper()
-	own, shared := e.current.levels(e.describe(call))
-	for _, lv := range []level{own, shared} {
-		if lv.shared && len(lv.terms.Limits) == 0 {
+	own, shared := e.current.gateRefs(e.describe(call))
+	for _, ref := range []gateRef{own, shared} {
+		if ref.shared && len(ref.terms.Limits) == 0 {
 			continue
 		}
-		c := control.Control{Terms: lv.terms, Stamp: lv.stamp}
-		r := gate.Request{Limits: lv.terms.Limits, Cost: int64(n), Margin: lv.terms.Margin, Control: c.Encode()}
-		if d, err := e.store.Take(e.Context(), lv.name, r, gate.At(e.now)); d.Verdict != gate.Granted {
+		c := control.Control{Terms: ref.terms, LimitsVersion: ref.limitsVersion}
+		r := gate.Request{Limits: ref.terms.Limits, Cost: int64(n), Margin: ref.terms.Margin, Control: c.Encode()}
+		if d, err := e.store.Acquire(e.Context(), ref.name, r, gate.At(e.now)); d.Verdict != gate.Granted {
 			e.Fatalf("got %+v and %v", d, err)
 		}
 	}

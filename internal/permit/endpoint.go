@@ -29,7 +29,7 @@ func Endpoint(api *config.API, key, method, path string) string {
 // pauseName names the calls that a throttle on a's endpoint stops. Where no limit
 // says which those are, they are the calls to the same path. Paths do not get
 // lines of their own, since there may be one for each job.
-func (a *Ask) pauseName() string {
+func (a *Request) pauseName() string {
 	if a.Endpoint != "" {
 		return a.Endpoint
 	}

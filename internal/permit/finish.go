@@ -26,15 +26,15 @@ type Report struct {
 	// Unsent says that the call failed before anything was written, and
 	// StillOpen that the API may still be working on it.
 	Unsent, StillOpen bool
-	// Moot says that the reply shows nothing of the API's health, as when a
+	// Inconclusive says that the reply shows nothing of the API's health, as when a
 	// token had expired.
-	Moot bool
+	Inconclusive bool
 	// FirstFailure is when this job first failed, if it has before.
 	FirstFailure gate.Instant
 }
 
-// A Lesson is what a failed call means for its job.
-type Lesson struct {
+// A BreakerResult is what a failed call means for its job.
+type BreakerResult struct {
 	// OpenUntil is set if a breaker is open, so the job is likely not at fault.
 	OpenUntil gate.Instant
 	// Alone says that the job failed two probes in a row: no other is waiting.
@@ -47,43 +47,43 @@ type Lesson struct {
 // Finish tells every worker what the reply taught, and then frees the lease.
 // It logs a store that fails and goes on: the lease expires by itself, and the
 // API will repeat its lesson.
-func (k *Keeper) Finish(ctx context.Context, p *Permit, r *Report) Lesson {
-	var lesson Lesson
-	own, shared := k.levels(&p.Ask)
-	lesson.Alone = p.Probe && k.view(own).control.Breaker.Prober == p.Ask.Caller
-	for _, lv := range []level{own, shared} {
-		if !r.teaches(k.view(lv).control) {
+func (k *Manager) Finish(ctx context.Context, p *Permit, r *Report) BreakerResult {
+	var breaker BreakerResult
+	own, shared := k.gateRefs(&p.Request)
+	breaker.Alone = p.Probe && k.snapshot(own).control.Breaker.Prober == p.Request.Caller
+	for _, ref := range []gateRef{own, shared} {
+		if !r.teaches(k.snapshot(ref).control) {
 			continue
 		}
-		c, err := k.amend(ctx, lv, func(c *control.Control, now gate.Instant) {
-			r.pause(c, p, lv, now)
-			r.recount(c, p, lv, now)
-			if !lv.shared {
-				r.makeRoom(c, p, lv, &k.view(shared).control.Rival, now)
+		c, err := k.amend(ctx, ref, func(c *control.Control, now gate.Instant) {
+			r.pause(c, p, ref, now)
+			r.applyRemaining(c, p, ref, now)
+			if !ref.shared {
+				r.trackExternalUsage(c, p, ref, &k.snapshot(shared).control.ExternalUsage, now)
 			}
-			r.judge(c, p, lv, now)
+			r.updateBreaker(c, p, ref, now)
 		})
 		if err != nil {
-			k.Log.Warn("could not share what a reply taught", "gate", lv.name, "error", err)
+			k.Log.Warn("could not share what a reply taught", "gate", ref.name, "error", err)
 			continue
 		}
-		lesson.OpenUntil = max(lesson.OpenUntil, c.Breaker.Until)
-		if !lv.shared && r.FirstFailure != 0 {
-			lesson.OthersSucceed = r.FirstFailure < c.Breaker.Healed
-			lesson.OnlyFailure = c.Breaker.Sole == p.Ask.Caller
+		breaker.OpenUntil = max(breaker.OpenUntil, c.Breaker.Until)
+		if !ref.shared && r.FirstFailure != 0 {
+			breaker.OthersSucceed = r.FirstFailure < c.Breaker.Healed
+			breaker.OnlyFailure = c.Breaker.Sole == p.Request.Caller
 		}
 	}
 	k.settle(ctx, p, r)
-	return lesson
+	return breaker
 }
 
 // Refund gives back a permit whose call was never sent.
-func (k *Keeper) Refund(ctx context.Context, p *Permit) {
+func (k *Manager) Refund(ctx context.Context, p *Permit) {
 	if p.Probe {
-		own, shared := k.levels(&p.Ask)
-		for _, lv := range []level{own, shared} {
+		own, shared := k.gateRefs(&p.Request)
+		for _, ref := range []gateRef{own, shared} {
 			// If this fails, the next probe waits for the lease to run out.
-			_, _ = k.amend(ctx, lv, func(c *control.Control, now gate.Instant) { c.Breaker.Withdraw(p.Lease, now) })
+			_, _ = k.amend(ctx, ref, func(c *control.Control, now gate.Instant) { c.Breaker.CancelProbe(p.Lease, now) })
 		}
 	}
 	k.settle(ctx, p, &Report{Unsent: true})
@@ -93,30 +93,30 @@ func (k *Keeper) Refund(ctx context.Context, p *Permit) {
 func (r *Report) teaches(c *control.Control) bool {
 	v := &r.Verdict
 	return v.Outcome != reply.OK || v.HasWait || v.MinWait > 0 || len(v.Counts) > 0 ||
-		c.Throttles > 0 || len(c.Waits) > 0 || c.Breaker.Failures > 0 || c.Breaker.Open() || c.Rival.Until != 0
+		c.Throttles > 0 || len(c.Waits) > 0 || c.Breaker.Failures > 0 || c.Breaker.Open() || c.ExternalUsage.Until != 0
 }
 
-func (r *Report) pause(c *control.Control, p *Permit, lv level, now gate.Instant) {
+func (r *Report) pause(c *control.Control, p *Permit, ref gateRef, now gate.Instant) {
 	v := &r.Verdict
 	if v.Outcome == reply.OK || (v.Outcome == reply.Fail && v.Fault == reply.JobFault) {
 		c.EndThrottling()
 	}
 	// A throttle on an endpoint with a limit of its own is taken to be that limit's.
 	var endpoint string
-	if v.Scope == reply.Endpoint || (v.Scope == reply.Key && v.Outcome == reply.Throttled && p.Ask.Matched()) {
-		endpoint = p.Ask.pauseName()
+	if v.Scope == reply.Endpoint || (v.Scope == reply.Key && v.Outcome == reply.Throttled && p.Request.Matched()) {
+		endpoint = p.Request.pauseName()
 	}
-	if !lv.shared || v.Scope == reply.API {
-		c.Heed(v, endpoint, Jitter(p.Ask.Caller), now)
+	if !ref.shared || v.Scope == reply.API {
+		c.ApplyThrottle(v, endpoint, Jitter(p.Request.Caller), now)
 	}
 }
 
-func (r *Report) recount(c *control.Control, p *Permit, lv level, now gate.Instant) {
+func (r *Report) applyRemaining(c *control.Control, p *Permit, ref gateRef, now gate.Instant) {
 	if len(r.Verdict.Counts) == 0 || r.Verdict.Outcome == reply.Throttled {
 		return // a throttle's own wait is the better word
 	}
 	for _, g := range p.Grants {
-		if g.Shared != lv.shared {
+		if g.Shared != ref.shared {
 			continue
 		}
 		// The positions are in the limits of the grant, which an edit may have changed since.
@@ -124,30 +124,30 @@ func (r *Report) recount(c *control.Control, p *Permit, lv level, now gate.Insta
 		if err != nil {
 			continue
 		}
-		limits := lv.inForce(granted).Limits
+		limits := ref.inForce(granted).Limits
 		if len(g.Positions) != len(limits) {
 			continue
 		}
 		for _, count := range r.Verdict.Counts {
-			if i, ok := counted(limits, &p.Ask, count); ok && (count.Scope == reply.API) == lv.shared {
-				c.Recount(&limits[i], g.Positions[i], count, now)
+			if i, ok := counted(limits, &p.Request, count); ok && (count.Scope == reply.API) == ref.shared {
+				c.ApplyRemaining(&limits[i], g.Positions[i], count, now)
 			}
 		}
 	}
 }
 
-// makeRoom keeps track of a key's rival, which may be one at the API's gate.
-func (r *Report) makeRoom(c *control.Control, p *Permit, lv level, shared *control.Rival, now gate.Instant) {
-	if shared.Until > now && c.Rival.Until <= now {
-		c.Rival.Notice(now, now)
+// trackExternalUsage keeps track of a key's rival, which may be one at the API's gate.
+func (r *Report) trackExternalUsage(c *control.Control, p *Permit, ref gateRef, shared *control.ExternalUsage, now gate.Instant) {
+	if shared.Until > now && c.ExternalUsage.Until <= now {
+		c.ExternalUsage.Notice(now, now)
 	}
 	switch v := &r.Verdict; {
 	case v.Outcome != reply.Throttled:
-		c.Rival.Hear(now)
+		c.ExternalUsage.RecordSuccess(now)
 	case !v.HasWait:
 		for _, g := range p.Grants {
 			if !g.Shared {
-				c.Rival.Crowded(g.InFlight, lv.inForce(c).Concurrency, now)
+				c.ExternalUsage.ReduceConcurrency(g.InFlight, ref.inForce(c).Concurrency, now)
 			}
 		}
 	}
@@ -155,7 +155,7 @@ func (r *Report) makeRoom(c *control.Control, p *Permit, lv level, shared *contr
 
 // counted finds the limit that a provider's count is about. If the count does
 // not name its period, that is the shortest limit that could hold it.
-func counted(limits []gate.Limit, a *Ask, count reply.Count) (best int, found bool) {
+func counted(limits []gate.Limit, a *Request, count reply.Count) (best int, found bool) {
 	for i := range limits {
 		l := &limits[i]
 		if l.Counts != count.Counts || a.cost(l) == 0 || (count.Scope == reply.Endpoint) != (l.Match != "") {
@@ -172,30 +172,30 @@ func counted(limits []gate.Limit, a *Ask, count reply.Count) (best int, found bo
 	return best, found
 }
 
-func (r *Report) judge(c *control.Control, p *Permit, lv level, now gate.Instant) {
-	v, policy := &r.Verdict, p.Ask.API.Breaker
+func (r *Report) updateBreaker(c *control.Control, p *Permit, ref gateRef, now gate.Instant) {
+	v, policy := &r.Verdict, p.Request.API.Breaker
 	failure := control.Failure{
-		Lease: p.Lease, Caller: p.Ask.Caller, Threshold: policy.Failures, OpenFor: policy.Open,
+		Lease: p.Lease, Caller: p.Request.Caller, Threshold: policy.Failures, OpenFor: policy.Open,
 		Cause: strings.ToValidUTF8(v.Reason[:min(len(v.Reason), maxCause)], ""),
 	}
 	if v.Fault == reply.NoCredit && v.HasWait {
 		failure.OpenFor = min(policy.Open, max(v.Wait, time.Second)) // the API has said when there is more
 	}
-	if lv.shared {
-		failure.Caller = Fingerprint(p.Ask.Key)
+	if ref.shared {
+		failure.Caller = Fingerprint(p.Request.Key)
 	}
 	switch {
 	case policy.Failures == 0:
 		c.Breaker = control.Breaker{}
-	case r.Moot, v.Outcome == reply.Throttled, v.Fault == reply.Local, lv.shared && concernsOneKey(v):
-		c.Breaker.Withdraw(p.Lease, now)
+	case r.Inconclusive, v.Outcome == reply.Throttled, v.Fault == reply.Local, ref.shared && concernsOneKey(v):
+		c.Breaker.CancelProbe(p.Lease, now)
 	case v.Outcome == reply.OK, v.Fault == reply.JobFault:
 		c.Breaker.Succeed(p.Lease, now)
 	case c.Breaker.Probing(p.Lease):
 		c.Breaker.Fail(failure, now)
 	case r.FirstFailure != 0 && r.FirstFailure < c.Breaker.Healed && v.Fault == reply.Outage:
 		// Others have succeeded since this job began to fail, so it is the job.
-	case lv.shared && (p.Ask.Key == "" || policy.Failures == 1):
+	case ref.shared && (p.Request.Key == "" || policy.Failures == 1):
 		// The API's breaker is for failures of several keys.
 	default:
 		c.Breaker.Fail(failure, now)
@@ -208,37 +208,37 @@ func concernsOneKey(v *reply.Verdict) bool {
 	return refusedCaller && v.Scope != reply.API
 }
 
-func (k *Keeper) settle(ctx context.Context, p *Permit, r *Report) {
-	own, shared := k.levels(&p.Ask)
+func (k *Manager) settle(ctx context.Context, p *Permit, r *Report) {
+	own, shared := k.gateRefs(&p.Request)
 	for _, g := range p.Grants {
-		lv := own
+		ref := own
 		if g.Shared {
-			lv = shared
+			ref = shared
 		}
-		end, err := k.settlement(p, lv, g, r)
+		end, err := k.settlement(p, ref, g, r)
 		if err == nil && (end.Unsent || end.Actual != nil || end.Grant.Lease != "") && !r.StillOpen {
-			err = k.Store.Settle(ctx, lv.name, end, k.now())
+			err = k.Store.Settle(ctx, ref.name, end, k.now())
 			if err == nil && (end.Unsent || end.Actual != nil) {
-				k.forgetSpending(lv)
+				k.forgetSpending(ref)
 			}
 		}
 		if err != nil {
-			k.Log.Warn("could not hand back a permit; its lease will expire", "gate", lv.name, "error", err)
+			k.Log.Warn("could not hand back a permit; its lease will expire", "gate", ref.name, "error", err)
 		}
 	}
 }
 
-func (k *Keeper) settlement(p *Permit, lv level, g Grant, r *Report) (gate.Settlement, error) {
-	v := k.view(lv)
+func (k *Manager) settlement(p *Permit, ref gateRef, g Grant, r *Report) (gate.Settlement, error) {
+	v := k.snapshot(ref)
 	granted := v
 	if g.Control != v.text {
 		c, err := control.Decode(g.Control)
 		if err != nil {
 			return gate.Settlement{}, err
 		}
-		granted = &view{text: g.Control, control: c}
+		granted = &snapshot{text: g.Control, control: c}
 	}
-	end := gate.Settlement{Grant: p.request(lv, granted, g.At), At: g.At, Unsent: r.Unsent}
+	end := gate.Settlement{Grant: p.request(ref, granted, g.At), At: g.At, Unsent: r.Unsent}
 	for i := range end.Grant.Limits {
 		l, declared := &end.Grant.Limits[i], end.Grant.Costs[i]
 		if actual, ok := r.Actual[l.Counts]; ok && declared > 0 && actual != declared {
@@ -255,10 +255,10 @@ func (k *Keeper) settlement(p *Permit, lv level, g Grant, r *Report) (gate.Settl
 }
 
 // forgetSpending ages lv's view, so that no refusal is repeated from it.
-func (k *Keeper) forgetSpending(lv level) {
+func (k *Manager) forgetSpending(ref gateRef) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if v := k.views[lv.name]; v != nil {
-		k.views[lv.name] = &view{text: v.text, control: v.control, state: v.state}
+	if v := k.snapshots[ref.name]; v != nil {
+		k.snapshots[ref.name] = &snapshot{text: v.text, control: v.control, state: v.state}
 	}
 }

@@ -15,7 +15,7 @@ func TestACountThatCrossesAnEditIsMeasuredFromItsOwnLimit(t *testing.T) {
 		e.now = e.now.Add(time.Hour)
 		e.deploy("50/minute,100/day")
 		old := e.current
-		p, _, err := old.Take(t.Context(), e.describe("a GET /x"))
+		p, _, err := old.Acquire(t.Context(), e.describe("a GET /x"))
 		if err != nil {
 			t.Fatal(err)
 		}

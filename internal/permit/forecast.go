@@ -11,20 +11,20 @@ import (
 // A Forecast is a private copy of a key's gates, on which calls can be tried
 // out ahead of time. It is advice; only the real gate admits.
 type Forecast struct {
-	own, shared shadow
+	own, shared scratchCopy
 	taken       gate.Instant
 }
 
-type shadow struct {
-	level
-	*view
+type scratchCopy struct {
+	gateRef
+	*snapshot
 }
 
 // Forecast copies the gates that a passes, as they were at most maxAge ago.
 // Forecasts made with one another as sibling spend one copy of the API's gate.
-func (k *Keeper) Forecast(ctx context.Context, a *Ask, maxAge time.Duration, sibling *Forecast) (*Forecast, error) {
-	own, shared := k.levels(a)
-	ownView, err := k.recent(ctx, own, maxAge)
+func (k *Manager) Forecast(ctx context.Context, a *Request, maxAge time.Duration, sibling *Forecast) (*Forecast, error) {
+	own, shared := k.gateRefs(a)
+	ownSnapshot, err := k.recent(ctx, own, maxAge)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func (k *Keeper) Forecast(ctx context.Context, a *Ask, maxAge time.Duration, sib
 	case sibling != nil:
 		f.shared = sibling.shared
 	case len(a.Shared.Limits) == 0 && a.Key == "":
-		f.shared = shadow{shared, shared.unused(f.taken)}
+		f.shared = scratchCopy{shared, shared.unused(f.taken)}
 	default:
 		v, err := k.recent(ctx, shared, maxAge)
 		if err != nil {
@@ -43,32 +43,32 @@ func (k *Keeper) Forecast(ctx context.Context, a *Ask, maxAge time.Duration, sib
 		if shared.replaces(v.control) {
 			next = next.Apply(shared.change(a), k.now())
 		}
-		f.shared = newShadow(shared, v, next)
+		f.shared = newScratchCopy(shared, v, next)
 	}
-	next := ownView.gate()
-	if edited := editedKey(a, own, ownView, f.shared.view, k.now()); edited != nil {
+	next := ownSnapshot.gate()
+	if edited := editedKey(a, own, ownSnapshot, f.shared.snapshot, k.now()); edited != nil {
 		next = *edited
 	}
-	f.own = newShadow(own, ownView, next)
+	f.own = newScratchCopy(own, ownSnapshot, next)
 	return f, nil
 }
 
-// newShadow copies v, with g in place of what it saw.
-func newShadow(lv level, v *view, g control.Gate) shadow {
+// newScratchCopy copies v, with g in place of what it saw.
+func newScratchCopy(ref gateRef, v *snapshot, g control.Gate) scratchCopy {
 	private := *v
 	private.control = g.Control
 	private.state = g.State.Clone()
-	return shadow{lv, &private}
+	return scratchCopy{ref, &private}
 }
 
 // Earliest returns the first instant, not before from, at which the gates
 // would admit a, and the refusal that ends then, if any.
-func (f *Forecast) Earliest(a *Ask, from gate.Instant) (gate.Instant, *Refusal) {
+func (f *Forecast) Earliest(a *Request, from gate.Instant) (gate.Instant, *Refusal) {
 	var last *Refusal
 	for {
-		no := f.own.foresee(a, f.own.view, from)
+		no := f.own.foresee(a, f.own.snapshot, from)
 		if no == nil {
-			no = f.shared.foresee(a, f.shared.view, from)
+			no = f.shared.foresee(a, f.shared.snapshot, from)
 		}
 		if no == nil || no.Until <= from {
 			return from, last
@@ -78,9 +78,9 @@ func (f *Forecast) Earliest(a *Ask, from gate.Instant) (gate.Instant, *Refusal) 
 }
 
 // Book spends n calls like a at an instant.
-func (f *Forecast) Book(a *Ask, n int, at gate.Instant) {
-	for _, s := range []shadow{f.own, f.shared} {
-		r := s.request(a, s.view, at)
+func (f *Forecast) Book(a *Request, n int, at gate.Instant) {
+	for _, s := range []scratchCopy{f.own, f.shared} {
+		r := s.request(a, s.snapshot, at)
 		for i := range r.Costs {
 			r.Costs[i] *= int64(n)
 		}
@@ -94,42 +94,42 @@ func (f *Forecast) BreakerOpen() bool {
 }
 
 // Pace is the time between calls that the key's concurrency forces.
-func (f *Forecast) Pace(a *Ask) time.Duration {
-	concurrency := f.own.control.Rival.Share(f.own.inForce(f.own.control).Concurrency, f.taken)
+func (f *Forecast) Pace(a *Request) time.Duration {
+	concurrency := f.own.control.ExternalUsage.Share(f.own.inForce(f.own.control).Concurrency, f.taken)
 	if concurrency == 0 {
 		return 0
 	}
 	latency := f.own.state.Latency
 	if n, first := f.own.state.InFlight(f.taken); latency == 0 && n > 0 {
 		// No call has ended yet, so calls take longer than the oldest has so far.
-		latency = max(glance, (&Permit{Ask: *a}).leaseFor()-first.Sub(f.taken))
+		latency = max(freshFor, (&Permit{Request: *a}).leaseFor()-first.Sub(f.taken))
 	}
 	return latency / time.Duration(concurrency)
 }
 
-// A Standing is one gate as it stands.
-type Standing struct {
+// A Usage is one gate as it stands.
+type Usage struct {
 	Terms   control.Terms
 	Control *control.Control
 	State   *gate.State
 }
 
-// Standing shows the key's gate and the API's. Call it before booking anything.
-func (f *Forecast) Standing() (own, shared Standing) {
-	return f.own.standing(), f.shared.standing()
+// Usage shows the key's gate and the API's. Call it before booking anything.
+func (f *Forecast) Usage() (own, shared Usage) {
+	return f.own.usage(), f.shared.usage()
 }
 
-func (s shadow) standing() Standing {
+func (s scratchCopy) usage() Usage {
 	terms := s.inForce(s.control)
-	if s.stamp != 0 && !s.replaces(s.control) {
+	if s.limitsVersion != 0 && !s.replaces(s.control) {
 		terms = s.control.Terms // the gate has not counted for the limits that only this worker has
 	}
-	return Standing{Terms: terms, Control: s.control, State: s.state}
+	return Usage{Terms: terms, Control: s.control, State: s.state}
 }
 
 // AllKeys returns a forecast of its own in which only the API's gate binds.
 func (f *Forecast) AllKeys() *Forecast {
-	shared := *f.shared.view
+	shared := *f.shared.snapshot
 	shared.state = shared.state.Clone()
-	return &Forecast{own: shadow{view: level{}.unused(f.taken)}, shared: shadow{f.shared.level, &shared}, taken: f.taken}
+	return &Forecast{own: scratchCopy{snapshot: gateRef{}.unused(f.taken)}, shared: scratchCopy{f.shared.gateRef, &shared}, taken: f.taken}
 }

@@ -16,18 +16,18 @@ type Headroom struct {
 	Spacing time.Duration
 
 	limit *gate.Limit
-	level level
+	ref   gateRef
 }
 
 // Refusal is what a call that waits for the limit until an instant is told.
 func (h *Headroom) Refusal(until gate.Instant) *Refusal {
-	return h.level.refusal(LimitFull, "the limit of "+h.limit.String(), until)
+	return h.ref.refusal(LimitFull, "the limit of "+h.limit.String(), until)
 }
 
 // Headroom describes each limit that covers a, as it stands at an instant.
-func (f *Forecast) Headroom(a *Ask, at gate.Instant) []Headroom {
+func (f *Forecast) Headroom(a *Request, at gate.Instant) []Headroom {
 	var all []Headroom
-	for _, s := range []shadow{f.own, f.shared} {
+	for _, s := range []scratchCopy{f.own, f.shared} {
 		terms := s.inForce(s.control)
 		for i := range terms.Limits {
 			l := &terms.Limits[i]
@@ -38,10 +38,10 @@ func (f *Forecast) Headroom(a *Ask, at gate.Instant) []Headroom {
 			}
 			meter := s.state.Meter(l.Meter)
 			left := quota - meter.Used(l, at)
-			if allowance, ok := s.control.Allowance(l.Meter, at); ok {
-				left = min(left, allowance.Ceiling-meter.Spent)
+			if reported, ok := s.control.ReportedQuota(l.Meter, at); ok {
+				left = min(left, reported.Ceiling-meter.Spent)
 			}
-			h := Headroom{Now: max(0, left) / cost, Most: quota / cost, limit: l, level: s.level}
+			h := Headroom{Now: max(0, left) / cost, Most: quota / cost, limit: l, ref: s.gateRef}
 			h.Spacing = cycle(l, terms.Margin) / time.Duration(h.Most)
 			if l.Algorithm.Refills() {
 				h.Spacing = l.Refill(cost)
@@ -72,11 +72,11 @@ func (f *Forecast) AllEndpoints() *Forecast {
 	return &Forecast{own: f.own.withoutMatches(), shared: f.shared.withoutMatches(), taken: f.taken}
 }
 
-func (s shadow) withoutMatches() shadow {
+func (s scratchCopy) withoutMatches() scratchCopy {
 	terms := s.inForce(s.control)
 	terms.Limits = slices.DeleteFunc(slices.Clone(terms.Limits), func(l gate.Limit) bool { return l.Match != "" })
 	c := *s.control
 	c.Terms = terms
 	s.terms = terms
-	return newShadow(s.level, s.view, control.Gate{Control: &c, State: s.state})
+	return newScratchCopy(s.gateRef, s.snapshot, control.Gate{Control: &c, State: s.state})
 }

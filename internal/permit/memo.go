@@ -20,11 +20,11 @@ type memo struct {
 	until gate.Instant
 }
 
-func memoName(a *Ask) string { return "memo:" + url.PathEscape(a.API.Name) }
+func memoName(a *Request) string { return "memo:" + url.PathEscape(a.API.Name) }
 
 // loadMemo reads the memo of a's API, or starts one. api is a view of its gate from
 // just before, so that limits there without a memo show an earlier release.
-func (k *Keeper) loadMemo(ctx context.Context, a *Ask, api *view) (*memo, error) {
+func (k *Manager) loadMemo(ctx context.Context, a *Request, api *snapshot) (*memo, error) {
 	state, err := k.Store.Load(ctx, memoName(a), k.now())
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (k *Keeper) loadMemo(ctx context.Context, a *Ask, api *view) (*memo, error)
 }
 
 // saveMemo is not done if another worker has changed the memo since it was read.
-func (k *Keeper) saveMemo(ctx context.Context, a *Ask, m *memo) (done bool, err error) {
+func (k *Manager) saveMemo(ctx context.Context, a *Request, m *memo) (done bool, err error) {
 	now := k.now()
 	text := m.Encode()
 	if text == m.text && m.until > now.Add(memoLife/2) {

@@ -40,7 +40,7 @@ func FuzzReply(f *testing.F) {
 		if !bytes.HasSuffix(saved, resp.Body) {
 			t.Fatalf("the body %q is not the file's end", resp.Body)
 		}
-		resp.Request = reply.Request{Method: methods[call%4], InDoubt: call&4 != 0}
+		resp.Request = reply.Request{Method: methods[call%4], MaybeDelivered: call&4 != 0}
 		resp.Damage = reply.Damage(call >> 3 % 4)
 		resp.MayFollow = call&32 == 0
 		v := rules[int(preset)%len(rules)].Read(resp, now)

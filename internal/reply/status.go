@@ -89,7 +89,7 @@ func generalMeaning(resp *Response, signs limitSigns) (m meaning, reason string)
 	m = meaningOfStatus(resp.Status)
 	locked := resp.Status == http.StatusConflict || resp.Status == http.StatusLocked
 	switch {
-	case locked && resp.Request.InDoubt:
+	case locked && resp.Request.MaybeDelivered:
 		return inProgress, "the earlier call may still be running"
 	case locked && signs.namesWait:
 		return conflict, ""

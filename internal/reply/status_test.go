@@ -54,7 +54,7 @@ func TestStatuses(t *testing.T) {
 
 func TestAConflictIsNoRefusalWhereItMayPass(t *testing.T) {
 	for _, status := range []int{http.StatusConflict, http.StatusLocked} {
-		repeat := Response{Status: status, Request: Request{Method: http.MethodPost, InDoubt: true}}
+		repeat := Response{Status: status, Request: Request{Method: http.MethodPost, MaybeDelivered: true}}
 		if v := new(Rules).Read(repeat, now); meaningOf(v) != inProgress {
 			t.Errorf("%d for a repeated write: %+v", status, v)
 		}

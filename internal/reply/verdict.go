@@ -26,8 +26,8 @@ type Response struct {
 type Request struct {
 	Method string
 	Body   []byte
-	// InDoubt says that the same write was sent before, with an unknown outcome.
-	InDoubt bool
+	// MaybeDelivered says that the same write was sent before, with an unknown outcome.
+	MaybeDelivered bool
 }
 
 // Writes reports whether the request may change something. One whose method is not known may.

@@ -18,11 +18,11 @@ const (
 // Estimate says when the last of n jobs like a could start, if they are at least
 // pace apart. It also gives the refusal that holds them up longest, or nil if it
 // is the pace or nothing that does. It spends the forecast.
-func Estimate(f *permit.Forecast, a *permit.Ask, n int, pace time.Duration, now gate.Instant) (gate.Instant, *permit.Refusal) {
+func Estimate(f *permit.Forecast, a *permit.Request, n int, pace time.Duration, now gate.Instant) (gate.Instant, *permit.Refusal) {
 	return estimate(f, a, n, pace, now, maxSteps)
 }
 
-func estimate(f *permit.Forecast, a *permit.Ask, n int, pace time.Duration, now gate.Instant, steps int) (gate.Instant, *permit.Refusal) {
+func estimate(f *permit.Forecast, a *permit.Request, n int, pace time.Duration, now gate.Instant, steps int) (gate.Instant, *permit.Refusal) {
 	var waits waits
 	end := now.Add(Farthest)
 	turn := now
@@ -61,7 +61,7 @@ type group struct {
 
 // newGroup takes up to wanted calls. A limit that could hold them all cuts the
 // group to what fits now. A smaller limit spreads the group out at its mean rate.
-func newGroup(f *permit.Forecast, a *permit.Ask, wanted int, pace time.Duration, at gate.Instant) group {
+func newGroup(f *permit.Forecast, a *permit.Request, wanted int, pace time.Duration, at gate.Instant) group {
 	if wanted == 1 {
 		return group{size: 1, span: pace}
 	}

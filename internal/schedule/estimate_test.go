@@ -23,7 +23,7 @@ func takes(t *testing.T, limits string, n int, pace time.Duration, steps int) (t
 		t.Fatal(err)
 	}
 	api := c.APIs["books"]
-	a := &permit.Ask{API: api, Own: control.Terms{Limits: api.PerKey.Limits, Margin: api.Margin}, Costs: map[string]int64{"tokens": 7}}
+	a := &permit.Request{API: api, Own: control.Terms{Limits: api.PerKey.Limits, Margin: api.Margin}, Costs: map[string]int64{"tokens": 7}}
 	noon := time.Date(2040, 1, 2, 12, 0, 0, 0, time.UTC)
 	k := permit.New(permit.Options{Store: memgate.New(), Now: func() time.Time { return noon }, Log: slog.New(slog.DiscardHandler)})
 	forecast, err := k.Forecast(t.Context(), a, 0, nil)

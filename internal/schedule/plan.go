@@ -11,8 +11,8 @@ import (
 
 // Gates is the part of a [permit.Forecast] that planning needs.
 type Gates interface {
-	Earliest(a *permit.Ask, from gate.Instant) (gate.Instant, *permit.Refusal)
-	Book(a *permit.Ask, n int, at gate.Instant)
+	Earliest(a *permit.Request, from gate.Instant) (gate.Instant, *permit.Refusal)
+	Book(a *permit.Request, n int, at gate.Instant)
 }
 
 // A Queue is one line and the jobs that want a turn in it.
@@ -24,7 +24,7 @@ type Queue struct {
 	Pace  time.Duration
 	Start gate.Instant
 	// Job returns the i-th job, or nil after the last.
-	Job func(i int) *permit.Ask
+	Job func(i int) *permit.Request
 
 	// Turns has the turn of each job that got one. If a job is left, Next is when
 	// its turn would be, and Refusal the last thing that it has to wait for.
@@ -58,7 +58,7 @@ func Plan(queues []*Queue, now, horizon gate.Instant) {
 		} else {
 			heap.Pop(&waiting)
 		}
-		if q.Refusal != last && q.Refusal != nil && q.Refusal.Weighed {
+		if q.Refusal != last && q.Refusal != nil && q.Refusal.CostLimited {
 			waiting.holdBehind(q)
 		}
 	}

@@ -20,7 +20,7 @@ type window struct {
 	calls []gate.Instant
 }
 
-func (w *window) Earliest(_ *permit.Ask, from gate.Instant) (gate.Instant, *permit.Refusal) {
+func (w *window) Earliest(_ *permit.Request, from gate.Instant) (gate.Instant, *permit.Refusal) {
 	if len(w.calls) >= w.n {
 		if free := w.calls[len(w.calls)-w.n].Add(10 * sec); free > from {
 			return free, &permit.Refusal{Reason: "the window", Until: free}
@@ -29,16 +29,16 @@ func (w *window) Earliest(_ *permit.Ask, from gate.Instant) (gate.Instant, *perm
 	return from, nil
 }
 
-func (w *window) Book(_ *permit.Ask, n int, at gate.Instant) {
+func (w *window) Book(_ *permit.Request, n int, at gate.Instant) {
 	w.calls = append(w.calls, slices.Repeat([]gate.Instant{at}, n)...)
 }
 
 func queueOf(gates Gates, jobs int, urgent bool) *Queue {
-	return &Queue{Gates: gates, Job: func(i int) *permit.Ask {
+	return &Queue{Gates: gates, Job: func(i int) *permit.Request {
 		if i >= jobs {
 			return nil
 		}
-		return &permit.Ask{Urgent: urgent}
+		return &permit.Request{Urgent: urgent}
 	}}
 }
 

@@ -60,7 +60,7 @@ func Start(ctx context.Context) (*Function, error) {
 
 	o := &f.parts.Options
 	// After a deploy, only the new code starts processes, so its limits are the newest.
-	o.Stamp, o.Log, o.Events = gate.At(started), slog.Default(), f.metrics.Events()
+	o.LimitsVersion, o.Log, o.Events = gate.At(started), slog.Default(), f.metrics.Events()
 	o.Adopt = intake.Adopt(c, o.Announcer)
 	f.engine, err = engine.New(*o)
 	return f, err

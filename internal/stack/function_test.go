@@ -55,7 +55,7 @@ func TestAHandlerSavesARotatedTokenBeforeItReturns(t *testing.T) {
 				endpoint := new(slowEndpoint)
 				site := apitest.New(t, apitest.Options{Config: yaml, Adjust: func(o *engine.Options) {
 					connect := func(context.Context, *url.URL) (upstream.Conn, error) { return endpoint, nil }
-					o.Upstream = upstream.New(upstream.Options{Notes: o.Ledger, Connect: connect})
+					o.Upstream = upstream.New(upstream.Options{Values: o.Store, Connect: connect})
 				}})
 				f := &Function{engine: site.Engine, parts: &Parts{Options: site.Parts}, metrics: emf.New(io.Discard, "test", false)}
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -81,7 +81,7 @@ func TestAWaitForATokenDoesNotPadLaterPermits(t *testing.T) {
 		var calls, padded atomic.Int32
 		site := apitest.New(t, apitest.Options{Config: yaml, Adjust: func(o *engine.Options) {
 			connect := func(context.Context, *url.URL) (upstream.Conn, error) { return new(slowEndpoint), nil }
-			o.Upstream = upstream.New(upstream.Options{Notes: o.Ledger, Connect: connect})
+			o.Upstream = upstream.New(upstream.Options{Values: o.Store, Connect: connect})
 			o.Events.Called = func(c engine.Call) {
 				calls.Add(1)
 				if c.Permit.Lead > 0 {

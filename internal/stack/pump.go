@@ -13,8 +13,8 @@ const (
 	surveyEvery = 3*time.Minute + 30*time.Second
 	// surveyTime is kept free for a survey, which a large backlog must not crowd out.
 	surveyTime = 10 * time.Second
-	// lastWord is kept free to report a run that is out of time.
-	lastWord = time.Second
+	// responseReserve is kept free to report a run that is out of time.
+	responseReserve = time.Second
 )
 
 // Pump returns the pump's handler. Lambda gives a process one event at a time.
@@ -25,7 +25,7 @@ func (f *Function) Pump() func(context.Context) error {
 	return func(ctx context.Context) error {
 		ctx, beforeFreeze := f.begin(ctx)
 		defer beforeFreeze()
-		ctx, cancel := stopEarly(ctx, lastWord)
+		ctx, cancel := stopEarly(ctx, responseReserve)
 		defer cancel()
 		work, cancel := stopEarly(ctx, surveyTime)
 		defer cancel()
@@ -44,7 +44,7 @@ func (f *Function) Pump() func(context.Context) error {
 }
 
 func (f *Function) survey(ctx context.Context) error {
-	surveys, err := f.engine.Survey(ctx)
+	surveys, err := f.engine.APIStats(ctx)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (f *Function) survey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f.metrics.Survey(surveys, depth.Ready+depth.Hidden)
+	f.metrics.APIStats(surveys, depth.Ready+depth.Hidden)
 	if valkey := f.parts.valkey; valkey != nil {
 		var warning string
 		if warning, err = valkey.Warning(ctx); warning != "" {

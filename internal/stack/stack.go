@@ -48,10 +48,10 @@ func (s Settings) Open(ctx context.Context, cloud aws.Config, c *config.Config) 
 	book := jobstore.New(dynamokv.New(db, s.Table), time.Now)
 
 	p := &Parts{Options: engine.Options{
-		Config: c, Ledger: book, Gates: dynamogate.New(db, s.Table),
+		Config: c, Store: book, Gates: dynamogate.New(db, s.Table),
 		Queue:     &sqsqueue.Queue{Client: queues, URL: s.Queue, Fair: queues.Options().BaseEndpoint == nil},
 		DLQ:       &sqsqueue.Queue{Client: queues, URL: s.DLQ},
-		Upstream:  upstream.New(upstream.Options{Secrets: secrets, Notes: book}),
+		Upstream:  upstream.New(upstream.Options{Secrets: secrets, Values: book}),
 		Announcer: notify.New(c.Targets, notify.Options{Secrets: secrets, AWS: awsnotify.New(load), Now: time.Now}),
 		Host:      engine.InLambda, FunctionTimeout: s.FunctionTimeout,
 	}}

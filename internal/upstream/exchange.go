@@ -28,7 +28,7 @@ type Exchange struct {
 
 	client *Client
 	call   Call
-	set    *credential.Set
+	set    *credential.Credentials
 	req    *http.Request
 	conn   Conn // nil once used
 }
@@ -57,7 +57,7 @@ type Reply struct {
 func (e *Exchange) Abandon() {
 	if e.conn != nil {
 		e.closeConn()
-		e.client.keeper.Release(context.Background(), e.set)
+		e.client.credentials.Release(context.Background(), e.set)
 	}
 }
 
@@ -72,7 +72,7 @@ func (e *Exchange) closeConn() {
 // covers the request and the whole reply. If the API refuses the credentials,
 // renewing them may take as long again. The caller must Release the reply.
 func (e *Exchange) Send(ctx context.Context) Reply {
-	defer e.client.keeper.Release(ctx, e.set)
+	defer e.client.credentials.Release(ctx, e.set)
 	var body spool
 	defer body.close()
 	r := e.roundTrip(ctx, &body)
@@ -86,7 +86,7 @@ func (e *Exchange) Send(ctx context.Context) Reply {
 	}
 
 	r.MayFollow = target != ""
-	r.Request = reply.Request{Method: e.req.Method, Body: e.call.Job.Body, InDoubt: e.call.InDoubt}
+	r.Request = reply.Request{Method: e.req.Method, Body: e.call.Job.Body, MaybeDelivered: e.call.MaybeDelivered}
 	r.Verdict = e.call.API.Replies.Read(r.Response, e.client.now())
 	r.Redirect = e.hop(r.Verdict.Redirect, target)
 	if r.Err != nil {
@@ -98,7 +98,7 @@ func (e *Exchange) Send(ctx context.Context) Reply {
 	case r.Verdict.Fault == reply.Credentials:
 		r.Renewed = e.renew(ctx)
 	case gotPastAuth(&r):
-		e.client.keeper.Accepted(ctx, e.set)
+		e.client.credentials.Accepted(ctx, e.set)
 	}
 	return r
 }
@@ -189,7 +189,7 @@ func (e *Exchange) renew(ctx context.Context) bool {
 	defer cancel()
 	ref := e.call.Job.Ref()
 	tries, _ := e.client.renewals.Get(ref)
-	if !e.client.keeper.Renew(ctx, e.call.API, ref.Key, e.set) || tries >= maxRenewals {
+	if !e.client.credentials.Renew(ctx, e.call.API, ref.Key, e.set) || tries >= maxRenewals {
 		return false
 	}
 	e.client.renewals.Add(ref, tries+1)

@@ -75,9 +75,9 @@ func (h *Hop) under(base *url.URL) (*url.URL, error) {
 
 func (c Call) keepsBody() bool { return c.Hop == nil || c.Hop.KeepBody }
 
-// dress adds what the configuration and Sluice contribute. The configuration
+// applyHeaders adds what the configuration and Sluice contribute. The configuration
 // wins over the job, except in describing the content and tracing the call.
-func dress(req *http.Request, call Call, set *credential.Set) error {
+func applyHeaders(req *http.Request, call Call, set *credential.Credentials) error {
 	h, api := req.Header, call.API
 	idempotency := http.CanonicalHeaderKey(api.Idempotency.Header)
 	for name, values := range set.Header {

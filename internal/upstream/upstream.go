@@ -47,9 +47,9 @@ type Conn interface {
 type Options struct {
 	// Secrets defaults to a resolver of the environment alone.
 	Secrets *secret.Resolver
-	// Notes defaults to memory.
-	Notes credential.Notes
-	Now   func() time.Time
+	// Values defaults to memory.
+	Values credential.ValueStore
+	Now    func() time.Time
 	// Connect opens connections to APIs and token endpoints. It is given only a
 	// scheme and a host. Nil means the network.
 	Connect func(ctx context.Context, u *url.URL) (Conn, error)
@@ -57,10 +57,10 @@ type Options struct {
 
 // A Client makes calls. It is safe for concurrent use.
 type Client struct {
-	keeper  *credential.Keeper
-	pool    *pool
-	connect connector
-	now     func() time.Time
+	credentials *credential.Provider
+	pool        *pool
+	connect     connector
+	now         func() time.Time
 	// loaded counts the bytes of the large replies that are in memory.
 	loaded *semaphore.Weighted
 	// renewals counts the free tries of jobs that were answered 401.
@@ -75,14 +75,14 @@ func New(o Options) *Client {
 	if o.Secrets == nil {
 		o.Secrets = secret.NewResolver(nil, o.Now)
 	}
-	if o.Notes == nil {
-		o.Notes = new(credential.MemoryNotes)
+	if o.Values == nil {
+		o.Values = new(credential.MemoryValues)
 	}
 	c := &Client{pool: newPool(o.Now), connect: o.Connect, now: o.Now, loaded: semaphore.NewWeighted(maxLoaded)}
 	if c.connect == nil {
 		c.connect = c.pool.connect
 	}
-	c.keeper = credential.New(credential.Options{Secrets: o.Secrets, Notes: o.Notes, Now: o.Now, Transport: c.connect})
+	c.credentials = credential.New(credential.Options{Secrets: o.Secrets, Values: o.Values, Now: o.Now, Transport: c.connect})
 	c.renewals, _ = lru.New[job.Ref, int](maxRenewedJobs) // fails only for a size below 1
 	return c
 }
@@ -90,7 +90,7 @@ func New(o Options) *Client {
 // Close waits for token refreshes under way, and closes idle connections. Call
 // it after the last Prepare and Send have returned.
 func (c *Client) Close() {
-	c.keeper.Close()
+	c.credentials.Close()
 	c.pool.close()
 }
 
@@ -108,8 +108,8 @@ type Call struct {
 	// Hop, unless nil, replaces the job's method and URL.
 	Hop         *Hop
 	Traceparent string
-	// InDoubt says that an earlier call for the job has an unknown outcome.
-	InDoubt bool
+	// MaybeDelivered says that an earlier call for the job has an unknown outcome.
+	MaybeDelivered bool
 }
 
 // Prepare does the slow work that must not eat into a permit's life: it gets
@@ -127,9 +127,9 @@ func (c *Client) Prepare(ctx context.Context, call Call) (*Exchange, error) {
 	ctx, cancel := context.WithTimeout(ctx, call.API.Timeout)
 	defer cancel()
 	asked := c.now()
-	get := c.keeper.Get
+	get := c.credentials.Get
 	if c.renewals.Contains(call.Job.Ref()) {
-		get = c.keeper.GetAfterRefusal
+		get = c.credentials.GetAfterRefusal
 	}
 	set, err := get(ctx, call.API, call.Job.Key)
 	credentialWait := c.now().Sub(asked)
@@ -138,8 +138,8 @@ func (c *Client) Prepare(ctx context.Context, call Call) (*Exchange, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := dress(req, call, set); err != nil {
-		c.keeper.Release(context.WithoutCancel(ctx), set)
+	if err := applyHeaders(req, call, set); err != nil {
+		c.credentials.Release(context.WithoutCancel(ctx), set)
 		return nil, fmt.Errorf("%w: %w", ErrBadJob, err)
 	}
 	conn, err := c.connect.to(ctx, req.URL)
@@ -147,7 +147,7 @@ func (c *Client) Prepare(ctx context.Context, call Call) (*Exchange, error) {
 		if due.overslept() {
 			err = errSuspended
 		}
-		c.keeper.Release(context.WithoutCancel(ctx), set)
+		c.credentials.Release(context.WithoutCancel(ctx), set)
 		return nil, set.Secrets.Error(blameLocal(err))
 	}
 	return &Exchange{CredentialWait: credentialWait, client: c, call: call, set: set, req: req, conn: withSpellings(conn, req, call)}, nil

@@ -135,7 +135,7 @@ func (r *Rule) prepare(onPenalty func(PenaltyEvent)) (*inbound.Rule, error) {
 	if p := r.Penalty; p != nil {
 		policy.Penalty = &inbound.Penalty{After: p.After, Within: p.Within, For: p.For, Limits: convert(p.Limits)}
 		if onPenalty != nil {
-			policy.Penalty.Tell = func(e inbound.Event) { onPenalty(PenaltyEvent(e)) }
+			policy.Penalty.Publish = func(e inbound.Event) { onPenalty(PenaltyEvent(e)) }
 		}
 	}
 	return inbound.NewRule(r.Name, policy)

@@ -18,9 +18,9 @@ import (
 // A distant store takes a millisecond to decide.
 type distant struct{ *gateclienttest.Store }
 
-func (d distant) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (d distant) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	defer time.Sleep(time.Millisecond)
-	return d.Store.Take(ctx, key, r, now)
+	return d.Store.Acquire(ctx, key, r, now)
 }
 
 func TestAFloodThatALaterRuleRefusesCostsTheEarlierOnesNothing(t *testing.T) {

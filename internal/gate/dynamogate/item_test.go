@@ -57,7 +57,7 @@ func TestTheItemKeepsItsFormat(t *testing.T) {
 	r := gate.Request{Limits: limits, Costs: []int64{1, 100}, Control: "text", LeaseFor: 10 * time.Second}
 	for _, r.Lease = range []string{"open", "refunded"} {
 		now = now.Add(time.Second)
-		if _, err := store.Take(t.Context(), "key:books/a", r, now); err != nil {
+		if _, err := store.Acquire(t.Context(), "key:books/a", r, now); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -41,7 +41,7 @@ func spend(t *testing.T, s *Store, keys ...string) {
 		t.Fatal(err)
 	}
 	for _, key := range keys {
-		d, err := s.Take(t.Context(), key, gate.Request{Limits: limits, Cost: 1}, gate.At(time.Now()))
+		d, err := s.Acquire(t.Context(), key, gate.Request{Limits: limits, Cost: 1}, gate.At(time.Now()))
 		if err != nil || d.Verdict != gate.Granted {
 			t.Fatalf("%s: got %+v, %v", key, d, err)
 		}

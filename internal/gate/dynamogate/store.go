@@ -48,8 +48,8 @@ func New(client Client, name string) *Store {
 	return &Store{table: table.Table{Client: dated, Name: name}, client: dated, copies: map[string]*item{}}
 }
 
-// Take implements [gate.Store].
-func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+// Acquire implements [gate.Store].
+func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	it, fresh := s.copyOf(key), false
 	for range maxRounds {
 		d := it.state.Decide(&r, now)

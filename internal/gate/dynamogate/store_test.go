@@ -58,7 +58,7 @@ func TestARefundThatIsHeldUpDoesNotFreeALaterGrantsSlot(t *testing.T) {
 	r, start := gate.Request{Limits: limits, Cost: 1}, gate.At(time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC))
 	take := func(s *Store, after time.Duration, want gate.Verdict) {
 		t.Helper()
-		if d, err := s.Take(t.Context(), "key", r, start.Add(after)); err != nil || d.Verdict != want {
+		if d, err := s.Acquire(t.Context(), "key", r, start.Add(after)); err != nil || d.Verdict != want {
 			t.Fatalf("after %s: got %+v, %v; want verdict %d", after, d, err, want)
 		}
 	}

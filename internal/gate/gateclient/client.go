@@ -122,27 +122,27 @@ func (c *Client) Control(key string) string {
 	return c.controls.get(c.name(key))
 }
 
-// Take is [gate.Store.Take], with the decision in d. After an error, do not ask
+// Acquire is [gate.Store.Acquire], with the decision in d. After an error, do not ask
 // for r's lease again: it may have been granted, and is handed back in the background.
-func (c *Client) Take(ctx context.Context, d *gate.Decision, key string, r *gate.Request) error {
+func (c *Client) Acquire(ctx context.Context, d *gate.Decision, key string, r *gate.Request) error {
 	if c.memory == nil {
 		return c.takeShared(ctx, d, key, r)
 	}
 	// Memory runs on the steady clock, so that a step neither frees nor holds quota.
 	now, wallOffset := c.clock.read()
 	if wallOffset == 0 {
-		c.memory.TakeInto(d, compact(key), r, now)
+		c.memory.AcquireInto(d, compact(key), r, now)
 		return nil
 	}
 	aligned := *r
 	aligned.WallOffset = wallOffset
-	c.memory.TakeInto(d, compact(key), &aligned, now)
+	c.memory.AcquireInto(d, compact(key), &aligned, now)
 	return nil
 }
 
 func (c *Client) takeShared(ctx context.Context, d *gate.Decision, key string, r *gate.Request) error {
 	return c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) error {
-		decision, err := c.options.Store.Take(ctx, name, *r, now)
+		decision, err := c.options.Store.Acquire(ctx, name, *r, now)
 		if err == nil && decision.Saved != nil {
 			err = decision.Saved(ctx)
 		}

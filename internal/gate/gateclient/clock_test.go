@@ -26,7 +26,7 @@ func onceAnHour(t *testing.T, a gate.Algorithm) *gate.Request {
 func expect(t *testing.T, c *Client, r *gate.Request, verdict gate.Verdict, wait time.Duration) gate.Decision {
 	t.Helper()
 	var d gate.Decision
-	if err := c.Take(t.Context(), &d, "k", r); err != nil || d.Verdict != verdict || d.Wait != wait {
+	if err := c.Acquire(t.Context(), &d, "k", r); err != nil || d.Verdict != verdict || d.Wait != wait {
 		t.Fatalf("got verdict %d, a wait of %s and error %v; want %d and %s", d.Verdict, d.Wait, err, verdict, wait)
 	}
 	return d

@@ -95,16 +95,16 @@ func (s *Store) Len() int {
 	return n
 }
 
-// TakeInto is Take without the copying, which would be much of its cost.
-func (s *Store) TakeInto(d *gate.Decision, key string, r *gate.Request, now gate.Instant) {
+// AcquireInto is Take without the copying, which would be much of its cost.
+func (s *Store) AcquireInto(d *gate.Decision, key string, r *gate.Request, now gate.Instant) {
 	e := s.lock(key, true, now)
-	*d = e.Take(r, now)
+	*d = e.Acquire(r, now)
 	e.Unlock()
 }
 
-// Take implements [gate.Store].
-func (s *Store) Take(_ context.Context, key string, r gate.Request, now gate.Instant) (d gate.Decision, _ error) {
-	s.TakeInto(&d, key, &r, now)
+// Acquire implements [gate.Store].
+func (s *Store) Acquire(_ context.Context, key string, r gate.Request, now gate.Instant) (d gate.Decision, _ error) {
+	s.AcquireInto(&d, key, &r, now)
 	return d, nil
 }
 

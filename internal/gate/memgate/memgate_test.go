@@ -28,7 +28,7 @@ func request(t *testing.T, amount int64, period time.Duration) *gate.Request {
 
 func granted(s *Store, key string, r *gate.Request, now gate.Instant) bool {
 	var d gate.Decision
-	s.TakeInto(&d, key, r, now)
+	s.AcquireInto(&d, key, r, now)
 	return d.Verdict == gate.Granted
 }
 

@@ -20,7 +20,7 @@ func pack(b []byte, s *gate.State) []byte {
 	b = appendInts(b, int64(len(s.Meters)))
 	for i := range s.Meters {
 		m := &s.Meters[i]
-		b = appendInts(b, int64(m.ID), m.Spent, int64(m.Full), m.Held, int64(len(m.Buckets)))
+		b = appendInts(b, int64(m.ID), m.Spent, int64(m.Full), m.Total, int64(len(m.Buckets)))
 		for _, bucket := range m.Buckets {
 			b = appendInts(b, int64(s.Until-bucket.Until), bucket.Amount)
 		}
@@ -47,7 +47,7 @@ func (p packed) unpack(s *gate.State) {
 	s.Meters = slices.Grow(s.Meters, meters)[:meters]
 	for i := range s.Meters {
 		m := &s.Meters[i]
-		m.ID, m.Spent, m.Full, m.Held = gate.MeterID(p.int()), p.int(), gate.Instant(p.int()), p.int()
+		m.ID, m.Spent, m.Full, m.Total = gate.MeterID(p.int()), p.int(), gate.Instant(p.int()), p.int()
 		buckets := int(p.int())
 		m.Buckets = slices.Grow(m.Buckets, buckets)
 		for range buckets {

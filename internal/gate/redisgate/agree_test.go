@@ -133,8 +133,8 @@ func (g *game) take(verdicts map[gate.Verdict]int) error {
 	if d := g.model.Decide(&r, g.now); g.IntN(3) == 0 && d.Wait > 0 {
 		g.now = g.now.Add(d.Wait+time.Microsecond-1) - gate.Instant(g.IntN(2))
 	}
-	got, err := g.store.Take(g.t.Context(), g.key, r, g.now)
-	want := g.model.Take(&r, g.now)
+	got, err := g.store.Acquire(g.t.Context(), g.key, r, g.now)
+	want := g.model.Acquire(&r, g.now)
 	if err == nil && !reflect.DeepEqual(got, want) {
 		err = fmt.Errorf("the script answered %+v and Go %+v to %+v", got, want, r)
 	}

@@ -45,7 +45,7 @@ func encode(s *gate.State, writtenAt gate.Instant) string {
 	b = append(append(b, s.Control...), leases...)
 	byID := func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) }
 	for _, m := range slices.SortedFunc(slices.Values(s.Meters), byID) {
-		b = appendNumbers(b, int64(m.ID), m.Spent, int64(m.Full), m.Held, int64(len(m.Buckets)))
+		b = appendNumbers(b, int64(m.ID), m.Spent, int64(m.Full), m.Total, int64(len(m.Buckets)))
 		for _, bucket := range m.Buckets {
 			b = appendNumbers(b, int64(bucket.Until), bucket.Amount)
 		}
@@ -113,7 +113,7 @@ func (r *reader) number() int64 {
 }
 
 func (r *reader) meter(m *gate.Meter) {
-	m.ID, m.Spent, m.Full, m.Held = gate.MeterID(r.number()), r.number(), gate.Instant(r.number()), r.number()
+	m.ID, m.Spent, m.Full, m.Total = gate.MeterID(r.number()), r.number(), gate.Instant(r.number()), r.number()
 	m.Buckets = m.Buckets[:0]
 	for count := r.number(); count > 0 && !r.short; count-- {
 		m.Buckets = append(m.Buckets, gate.Bucket{Until: gate.Instant(r.number()), Amount: r.number()})

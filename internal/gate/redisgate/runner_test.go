@@ -44,13 +44,13 @@ func batchAnswersEachCall(t *testing.T, store *Store) {
 			store.runner.mu.Unlock()
 		}
 	}()
-	if _, err := store.Take(gone, "cancelled", r, 0); !errors.Is(err, context.Canceled) {
+	if _, err := store.Acquire(gone, "cancelled", r, 0); !errors.Is(err, context.Canceled) {
 		t.Fatalf("the cancelled call got %v", err)
 	}
 
 	var done sync.WaitGroup
 	done.Go(func() {
-		if _, err := store.Take(t.Context(), "list", r, 0); err == nil || !strings.Contains(err.Error(), "WRONGTYPE") {
+		if _, err := store.Acquire(t.Context(), "list", r, 0); err == nil || !strings.Contains(err.Error(), "WRONGTYPE") {
 			t.Errorf("the key of another type gave %v", err)
 		}
 	})
@@ -61,7 +61,7 @@ func batchAnswersEachCall(t *testing.T, store *Store) {
 			if r.Report = true; i%2 == 0 {
 				r.Lease, r.LeaseFor = strconv.Itoa(i), time.Hour
 			}
-			d, err := store.Take(t.Context(), "shared", r, 0)
+			d, err := store.Acquire(t.Context(), "shared", r, 0)
 			if err != nil || (r.Lease != "" && d.State.Holds(r.Lease) != (d.Verdict == gate.Granted)) {
 				t.Errorf("call %d: %+v, %v", i, d, err)
 			}

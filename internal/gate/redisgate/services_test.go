@@ -105,7 +105,7 @@ func crowdShares(t *testing.T, nodes ...*valkeytest.Server) {
 	)
 	for i := range callers {
 		done.Go(func() {
-			d, err := store.Take(t.Context(), strconv.Itoa(i%keys), r, 0)
+			d, err := store.Acquire(t.Context(), strconv.Itoa(i%keys), r, 0)
 			if err != nil {
 				t.Error(err)
 			} else if d.Verdict == gate.Granted {

@@ -68,8 +68,8 @@ func (s *Store) Close() error {
 // method's now, and keeps keys for an hour of real time.
 func (s *Store) UseCallersClock() { s.callersClock = true }
 
-// Take implements [gate.Store].
-func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+// Acquire implements [gate.Store].
+func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	state := scratch.Get().(*gate.State)
 	defer scratch.Put(state)
 	p := s.plan(opTake, now, micros(r.LeaseFor), r.Concurrency, len(r.Limits)).take(&r, now)

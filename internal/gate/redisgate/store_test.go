@@ -56,7 +56,7 @@ func hourly(t testing.TB, amount int64) gate.Request {
 
 func take(t testing.TB, store *Store, key string, r gate.Request, want gate.Verdict) gate.Decision {
 	t.Helper()
-	d, err := store.Take(t.Context(), key, r, gate.At(time.Now()))
+	d, err := store.Acquire(t.Context(), key, r, gate.At(time.Now()))
 	must(t, err)
 	if d.Verdict != want {
 		t.Fatalf("key %s: got %+v, want verdict %d", key, d, want)
@@ -66,7 +66,7 @@ func take(t testing.TB, store *Store, key string, r gate.Request, want gate.Verd
 
 func takeError(t *testing.T, store *Store, want string) error {
 	t.Helper()
-	_, err := store.Take(t.Context(), "k", hourly(t, 1), gate.At(time.Now()))
+	_, err := store.Acquire(t.Context(), "k", hourly(t, 1), gate.At(time.Now()))
 	if err == nil || !strings.Contains(err.Error(), want) {
 		t.Fatalf("got %v, want an error with %q", err, want)
 	}
@@ -109,12 +109,12 @@ func TestCalendarWindowFollowsTheServersClock(t *testing.T) {
 	server := time.Date(2031, time.May, 5, 23, 0, 0, 0, zone)
 	m.SetTime(server)
 	for _, skew := range []time.Duration{-11 * time.Hour, 0, 11 * time.Hour} {
-		d, err := store.Take(t.Context(), skew.String(), r, gate.At(server.Add(skew)))
+		d, err := store.Acquire(t.Context(), skew.String(), r, gate.At(server.Add(skew)))
 		if err != nil || d.Reset != time.Hour {
 			t.Errorf("a caller %v off: %+v, %v; want a reset in an hour", skew, d, err)
 		}
 	}
-	if _, err := store.Take(t.Context(), "k", r, gate.At(server.AddDate(0, 0, 3))); err == nil || !strings.Contains(err.Error(), "clock") {
+	if _, err := store.Acquire(t.Context(), "k", r, gate.At(server.AddDate(0, 0, 3))); err == nil || !strings.Contains(err.Error(), "clock") {
 		t.Errorf("a caller three days off: %v", err)
 	}
 }

@@ -16,9 +16,9 @@ const giveBackTimeout = 5 * time.Second
 // unseen stands in for a state that is not known. It is never written.
 var unseen gate.State
 
-// A purse is this process's dealings with the back store for one key. Its times
+// A quotaCache is this process's dealings with the back store for one key. Its times
 // are the front store's.
-type purse struct {
+type quotaCache struct {
 	back gate.Store
 	key  string
 	// seen is the back store's state as last seen. It is never modified.
@@ -32,7 +32,7 @@ type purse struct {
 	block   *block
 }
 
-func (p *purse) lock(ctx context.Context) error {
+func (p *quotaCache) lock(ctx context.Context) error {
 	p.waiting.Add(1)
 	defer p.waiting.Add(-1)
 	select {
@@ -43,10 +43,10 @@ func (p *purse) lock(ctx context.Context) error {
 	}
 }
 
-func (p *purse) unlock() { <-p.turn }
+func (p *quotaCache) unlock() { <-p.turn }
 
 // cover pays for r, which has Costs against long limits only.
-func (p *purse) cover(ctx context.Context, r *gate.Request, at gate.Instant) (gate.Decision, error) {
+func (p *quotaCache) cover(ctx context.Context, r *gate.Request, at gate.Instant) (gate.Decision, error) {
 	if err := p.lock(ctx); err != nil {
 		return gate.Decision{}, err
 	}
@@ -70,7 +70,7 @@ func (p *purse) cover(ctx context.Context, r *gate.Request, at gate.Instant) (ga
 }
 
 // draw takes r from the back store, with a new block if the key is busy.
-func (p *purse) draw(ctx context.Context, r *gate.Request, at gate.Instant) (gate.Decision, error) {
+func (p *quotaCache) draw(ctx context.Context, r *gate.Request, at gate.Instant) (gate.Decision, error) {
 	if err := p.giveBack(ctx); err != nil {
 		return gate.Decision{}, err
 	}
@@ -89,13 +89,13 @@ func (p *purse) draw(ctx context.Context, r *gate.Request, at gate.Instant) (gat
 }
 
 // take spends r in the back store, under whatever control the key has there.
-func (p *purse) take(ctx context.Context, r gate.Request, at gate.Instant) (gate.Decision, error) {
+func (p *quotaCache) take(ctx context.Context, r gate.Request, at gate.Instant) (gate.Decision, error) {
 	r.Lease, r.Concurrency, r.Report = "", 0, true
 	for range maxRounds {
 		if seen := p.seen.Load(); seen != nil && seen.Writes != 0 {
 			r.Control = seen.Control
 		}
-		d, err := p.back.Take(ctx, p.key, r, at)
+		d, err := p.back.Acquire(ctx, p.key, r, at)
 		if err == nil && d.Saved != nil {
 			err = d.Saved(ctx)
 		}
@@ -115,7 +115,7 @@ func (p *purse) take(ctx context.Context, r gate.Request, at gate.Instant) (gate
 //
 // A credit goes to the bucket of the call's own date. Its block may have been
 // dated into the next one, which then holds other calls for longer: that is safe.
-func (p *purse) correct(ctx context.Context, end *gate.Settlement, changes []int64, now gate.Instant) error {
+func (p *quotaCache) correct(ctx context.Context, end *gate.Settlement, changes []int64, now gate.Instant) error {
 	if err := p.lock(ctx); err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (p *purse) correct(ctx context.Context, end *gate.Settlement, changes []int
 	return p.settle(ctx, long, now)
 }
 
-func (p *purse) settle(ctx context.Context, end gate.Settlement, now gate.Instant) error {
+func (p *quotaCache) settle(ctx context.Context, end gate.Settlement, now gate.Instant) error {
 	if err := p.back.Settle(ctx, p.key, end, now); err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func (p *purse) settle(ctx context.Context, end gate.Settlement, now gate.Instan
 
 // giveBack returns what is left of the block. It tries once: a second credit for
 // the same quota would break the limit.
-func (p *purse) giveBack(ctx context.Context) error {
+func (p *quotaCache) giveBack(ctx context.Context) error {
 	b := p.block
 	if b == nil {
 		return nil
@@ -162,7 +162,7 @@ func (p *purse) giveBack(ctx context.Context) error {
 	return p.settle(ctx, gate.Settlement{Grant: unused, At: b.at, Unsent: true}, b.at)
 }
 
-func (p *purse) empty(ctx context.Context) error {
+func (p *quotaCache) empty(ctx context.Context) error {
 	if err := p.lock(ctx); err != nil {
 		return err
 	}
@@ -171,7 +171,7 @@ func (p *purse) empty(ctx context.Context) error {
 }
 
 // expire gives back b, unless a later draw already has.
-func (p *purse) expire(b *block) {
+func (p *quotaCache) expire(b *block) {
 	ctx, cancel := context.WithTimeout(context.Background(), giveBackTimeout)
 	defer cancel()
 	if p.lock(ctx) != nil {

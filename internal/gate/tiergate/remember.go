@@ -52,7 +52,7 @@ type refusal struct {
 
 func (m *memory) shard(key string) *shard { return &m.shards[maphash.String(m.seed, key)%shardCount] }
 
-func (m *memory) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (m *memory) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	sh := m.shard(key)
 	known, forgotten := sh.recall(key)
 	if known != nil && now.Sub(known.asked).Abs() < rememberFor {
@@ -65,7 +65,7 @@ func (m *memory) Take(ctx context.Context, key string, r gate.Request, now gate.
 
 	wanted := r.Report
 	r.Report = true
-	d, err := m.Store.Take(ctx, key, r, now)
+	d, err := m.Store.Acquire(ctx, key, r, now)
 	if err == nil && d.Verdict == gate.Full {
 		sh.keep(key, &refusal{state: d.State.Clone(), asked: now, at: d.At, clockOffset: d.ClockOffset}, forgotten)
 	} else if known != nil {

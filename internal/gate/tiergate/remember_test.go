@@ -36,8 +36,8 @@ func TestFloodCostsOneRequestASecond(t *testing.T) {
 // ahead is a store whose clock is an hour ahead of its callers'.
 type ahead struct{ gate.Store }
 
-func (a ahead) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	return a.Store.Take(ctx, key, r, now.Add(time.Hour))
+func (a ahead) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	return a.Store.Acquire(ctx, key, r, now.Add(time.Hour))
 }
 
 func TestRememberedRefusalRunsOnTheStoresClock(t *testing.T) {

@@ -28,7 +28,7 @@ func TestASilentBackStoreCostsTheFrontNeitherQuotaNorLeases(t *testing.T) {
 		back.Hung.Store(true)
 		timesOut(func(ctx context.Context) error { return store.Settle(ctx, key, refund, start) })
 		r.Lease = "second"
-		timesOut(func(ctx context.Context) error { _, err := store.Take(ctx, key, r, start); return err })
+		timesOut(func(ctx context.Context) error { _, err := store.Acquire(ctx, key, r, start); return err })
 		back.Hung.Store(false)
 		expect(t, "spent in front", used(t, front, r, 0), 0)
 		r.Lease = "third"

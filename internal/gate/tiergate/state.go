@@ -14,7 +14,7 @@ const maxCarried = 1000
 // Load implements [gate.Store]. Each limit shows as in the tier that has seen
 // more of it spent, where other processes' blocks count as spent.
 func (s *Store) Load(ctx context.Context, key string, now gate.Instant) (gate.State, error) {
-	p := s.purse(key)
+	p := s.quotaCache(key)
 	if err := p.empty(ctx); err != nil {
 		return gate.State{}, err
 	}
@@ -45,7 +45,7 @@ func (s *Store) Replace(ctx context.Context, key string, next gate.State, now ga
 	if replaced, err := s.front.Replace(ctx, key, next, now); err != nil || !replaced {
 		return false, err
 	}
-	defer s.purse(key).seen.Store(nil)
+	defer s.quotaCache(key).seen.Store(nil)
 
 	carried := next.Clone()
 	carried.Meters = slices.DeleteFunc(carried.Meters, func(m gate.Meter) bool { return len(m.Buckets) > maxCarried })

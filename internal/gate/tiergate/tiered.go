@@ -16,8 +16,8 @@ import (
 const (
 	// longFrom is the span from which a limit is kept in the back store too.
 	longFrom = time.Hour
-	// maxPurses bounds memory. A lost purse still gives back its block.
-	maxPurses = 10_000
+	// maxQuotaCaches bounds memory. A lost purse still gives back its block.
+	maxQuotaCaches = 10_000
 	// maxRounds bounds the tries of one change when other workers keep making theirs.
 	maxRounds = 8
 	// frontTimeout is the most that a caller is kept past its deadline, if the
@@ -42,13 +42,13 @@ type Store struct {
 	front, back gate.Store
 	longFrom    time.Duration
 
-	mu     sync.Mutex
-	purses map[string]*purse
+	mu          sync.Mutex
+	quotaCaches map[string]*quotaCache
 }
 
 // New returns a tiered store. It does not own front and back.
 func New(front, back gate.Store) *Store {
-	return &Store{front: front, back: back, longFrom: longFrom, purses: map[string]*purse{}}
+	return &Store{front: front, back: back, longFrom: longFrom, quotaCaches: map[string]*quotaCache{}}
 }
 
 // Close gives back the quota that was drawn and not used. Call it before closing
@@ -57,10 +57,10 @@ func (s *Store) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), giveBackTimeout)
 	defer cancel()
 	s.mu.Lock()
-	purses := slices.Collect(maps.Values(s.purses))
+	quotaCaches := slices.Collect(maps.Values(s.quotaCaches))
 	s.mu.Unlock()
 	var first error
-	for _, p := range purses {
+	for _, p := range quotaCaches {
 		if err := p.empty(ctx); first == nil {
 			first = err
 		}
@@ -97,10 +97,10 @@ func (s *Store) longPart(limits []gate.Limit, amount func(i int) int64) []int64 
 	return part
 }
 
-// Take implements [gate.Store]. The front store goes first, so a request that it
+// Acquire implements [gate.Store]. The front store goes first, so a request that it
 // refuses never reaches the back store.
-func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	d, err := s.front.Take(ctx, key, r, now)
+func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	d, err := s.front.Acquire(ctx, key, r, now)
 	costs := s.longPart(r.Limits, r.CostOf)
 	if err == nil && costs == nil && r.DescribeAll {
 		return s.describeLong(ctx, key, &r, d)
@@ -108,7 +108,7 @@ func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.I
 	if err != nil || costs == nil {
 		return d, err
 	}
-	p := s.purse(key)
+	p := s.quotaCache(key)
 	if d.Verdict == gate.Granted {
 		long := r
 		long.Costs, long.Ceilings, long.Report = costs, nil, false
@@ -164,7 +164,7 @@ func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now
 	if changes == nil && (r.Lease == "" || s.longPart(r.Limits, r.CostOf) == nil) {
 		return s.front.Settle(ctx, key, end, now)
 	}
-	p := s.purse(key)
+	p := s.quotaCache(key)
 	if r.Lease != "" && !p.leases.close(r.Lease) && changes != nil {
 		// This is a repeat, or another process's grant. Nothing could stop two
 		// processes from both crediting it, so it can only be charged.
@@ -219,20 +219,20 @@ func (s *Store) Check(limits []gate.Limit, concurrency int) error {
 	return s.back.Check(slices.DeleteFunc(slices.Clone(limits), func(l gate.Limit) bool { return !s.isLong(&l) }), 0)
 }
 
-func (s *Store) purse(key string) *purse {
+func (s *Store) quotaCache(key string) *quotaCache {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p := s.purses[key]
+	p := s.quotaCaches[key]
 	if p != nil {
 		return p
 	}
-	for other := range s.purses { // in no particular order
-		if len(s.purses) < maxPurses {
+	for other := range s.quotaCaches { // in no particular order
+		if len(s.quotaCaches) < maxQuotaCaches {
 			break
 		}
-		delete(s.purses, other)
+		delete(s.quotaCaches, other)
 	}
-	p = &purse{back: s.back, key: key, turn: make(chan struct{}, 1)}
-	s.purses[key] = p
+	p = &quotaCache{back: s.back, key: key, turn: make(chan struct{}, 1)}
+	s.quotaCaches[key] = p
 	return p
 }

@@ -34,14 +34,14 @@ type spy struct {
 
 func newSpy() *spy { return &spy{Store: memgate.New()} }
 
-func (s *spy) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (s *spy) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	if s.takes.Add(1); s.broken != nil {
 		return gate.Decision{}, s.broken
 	}
 	if s.afterTake != nil {
 		defer s.afterTake()
 	}
-	return s.Store.Take(ctx, key, r, now)
+	return s.Store.Acquire(ctx, key, r, now)
 }
 
 func (s *spy) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
@@ -82,7 +82,7 @@ func daily(t *testing.T, amount int64) gate.Request {
 
 func take(t *testing.T, store gate.Store, r gate.Request, at time.Duration) gate.Decision {
 	t.Helper()
-	d, err := store.Take(t.Context(), key, r, start.Add(at))
+	d, err := store.Acquire(t.Context(), key, r, start.Add(at))
 	must(t, err)
 	return d
 }
@@ -252,7 +252,7 @@ func TestBrokenBackStoreGrantsNothingAndHoldsNothing(t *testing.T) {
 	r.Lease, r.LeaseFor, r.Concurrency = "a", time.Minute, 1
 	store := tiered(t, front, back)
 	back.broken = errors.New("throttled")
-	if _, err := store.Take(t.Context(), key, r, start); !errors.Is(err, back.broken) {
+	if _, err := store.Acquire(t.Context(), key, r, start); !errors.Is(err, back.broken) {
 		t.Fatalf("got %v, want the back store's error", err)
 	}
 	back.broken, r.Lease = nil, "b"
@@ -333,8 +333,8 @@ func TestBlocksAreNeverOver(t *testing.T) {
 // forgetful is a store that has always just lost its data.
 type forgetful struct{ gate.Store }
 
-func (forgetful) Take(_ context.Context, _ string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	return new(gate.State).Take(&r, now), nil
+func (forgetful) Acquire(_ context.Context, _ string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	return new(gate.State).Acquire(&r, now), nil
 }
 
 func (forgetful) Settle(context.Context, string, gate.Settlement, gate.Instant) error { return nil }

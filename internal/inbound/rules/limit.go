@@ -20,7 +20,7 @@ var (
 // parseRule reads a descriptor's rate_limit. It returns nil if there is none, or
 // if it has a mistake.
 func parseRule(descriptor yamldoc.Node, name string) *rule {
-	policy := inbound.Policy{Shadow: descriptor.Get("shadow_mode").Bool(), Quota: descriptor.Get("quota_mode").Bool()}
+	policy := inbound.Policy{DryRun: descriptor.Get("shadow_mode").Bool(), Quota: descriptor.Get("quota_mode").Bool()}
 	n := descriptor.Get("rate_limit")
 	if !n.IsSet() {
 		return nil

@@ -79,7 +79,7 @@ func (s *Service) adopt(set *Set) error {
 		r.Tally = cmp.Or(tallies[r.Name], r.Tally)
 		tallies[r.Name] = r.Tally // "a_b" and "a: b" have one name
 		if r.penalty != nil {
-			r.penalty.Tell = func(e inbound.Event) { s.announce(e, r.webhook) }
+			r.penalty.Publish = func(e inbound.Event) { s.announce(e, r.webhook) }
 		}
 	}
 	s.set.Store(set)

@@ -12,7 +12,7 @@ import (
 )
 
 func TestConforms(t *testing.T) {
-	kvtest.Run(t, func(t *testing.T) kv.Shelf {
+	kvtest.Run(t, func(t *testing.T) kv.Store {
 		world := fault.NewWorld(fault.Config{Seed: 1})
 		model := dynamomodel.New(world, dynamomodel.Config{
 			Name: "sluice", Index: dynamomodel.Index{Name: table.WakeIndex, PartitionKey: table.WakeShard, SortKey: table.WakeAt},

@@ -21,7 +21,7 @@ const (
 	wakeShards = 4
 )
 
-func keyOf(k kv.Key) table.Item { return table.Key(k.Part, k.Sort) }
+func keyOf(k kv.Key) table.Item { return table.Key(k.Partition, k.Sort) }
 
 // wakeText sorts as the instant does.
 func wakeText(at gate.Instant) string { return fmt.Sprintf("%019d", at) }
@@ -39,7 +39,7 @@ func encode(it kv.Item) table.Item {
 	}
 	if it.Wake != 0 {
 		h := fnv.New32a()
-		h.Write([]byte(it.Part + it.Sort))
+		h.Write([]byte(it.Partition + it.Sort))
 		raw[table.WakeShard] = table.S(strconv.Itoa(int(h.Sum32() % wakeShards)))
 		raw[table.WakeAt] = table.S(wakeText(it.Wake))
 	}
@@ -48,7 +48,7 @@ func encode(it kv.Item) table.Item {
 
 func decode(raw table.Item) (kv.Item, error) {
 	it := kv.Item{
-		Key:   kv.Key{Part: table.Text(raw[table.PartitionKey]), Sort: table.Text(raw[table.SortKey])},
+		Key:   kv.Key{Partition: table.Text(raw[table.PartitionKey]), Sort: table.Text(raw[table.SortKey])},
 		Rev:   table.Int(raw[attrRev]),
 		Value: table.Bytes(raw[attrValue]),
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAnItemKeepsItsFormat(t *testing.T) {
-	want := kv.Item{Key: kv.Key{Part: "job#a/b/c", Sort: "-"}, Rev: 7, Value: []byte("text"), Wake: 5, Expires: 9_000_000}
+	want := kv.Item{Key: kv.Key{Partition: "job#a/b/c", Sort: "-"}, Rev: 7, Value: []byte("text"), Wake: 5, Expires: 9_000_000}
 	attributes := encode(want)
 	text, _ := json.Marshal(attributes)
 	formattest.Written(t, "item-1.json", text)

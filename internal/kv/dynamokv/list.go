@@ -13,8 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/table"
 )
 
-// List implements [kv.Shelf].
-func (s *Shelf) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
+// List implements [kv.Store].
+func (s *Store) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
 	in := dynamodb.QueryInput{
 		ConsistentRead: aws.Bool(true), Limit: aws.Int32(int32(limit)),
 		KeyConditionExpression:    aws.String(table.PartitionKey + " = :part"),
@@ -36,9 +36,9 @@ func (s *Shelf) List(ctx context.Context, part, after string, limit int) ([]kv.I
 	return items, nil
 }
 
-// Due implements [kv.Shelf]. It takes from each shard in turn, so that a
+// Due implements [kv.Store]. It takes from each shard in turn, so that a
 // caller that runs out of time has neglected none.
-func (s *Shelf) Due(ctx context.Context, until gate.Instant) iter.Seq2[kv.Item, error] {
+func (s *Store) Due(ctx context.Context, until gate.Instant) iter.Seq2[kv.Item, error] {
 	return func(yield func(kv.Item, error) bool) {
 		var shards []func() (kv.Item, error, bool)
 		for shard := range wakeShards {
@@ -63,8 +63,8 @@ func (s *Shelf) Due(ctx context.Context, until gate.Instant) iter.Seq2[kv.Item, 
 	}
 }
 
-// Scan implements [kv.Shelf].
-func (s *Shelf) Scan(ctx context.Context, prefix string) iter.Seq2[kv.Item, error] {
+// Scan implements [kv.Store].
+func (s *Store) Scan(ctx context.Context, prefix string) iter.Seq2[kv.Item, error] {
 	return s.pages(func(start table.Item) ([]table.Item, table.Item, error) {
 		out, err := s.client.Scan(ctx, &dynamodb.ScanInput{
 			TableName: &s.table.Name, ConsistentRead: aws.Bool(true), ExclusiveStartKey: start,
@@ -78,7 +78,7 @@ func (s *Shelf) Scan(ctx context.Context, prefix string) iter.Seq2[kv.Item, erro
 	})
 }
 
-func (s *Shelf) query(ctx context.Context, in dynamodb.QueryInput) iter.Seq2[kv.Item, error] {
+func (s *Store) query(ctx context.Context, in dynamodb.QueryInput) iter.Seq2[kv.Item, error] {
 	return s.pages(func(start table.Item) ([]table.Item, table.Item, error) {
 		in.TableName, in.ExclusiveStartKey = &s.table.Name, start
 		out, err := s.client.Query(ctx, &in)
@@ -89,7 +89,7 @@ func (s *Shelf) query(ctx context.Context, in dynamodb.QueryInput) iter.Seq2[kv.
 	})
 }
 
-func (s *Shelf) pages(read func(start table.Item) (items []table.Item, last table.Item, err error)) iter.Seq2[kv.Item, error] {
+func (s *Store) pages(read func(start table.Item) (items []table.Item, last table.Item, err error)) iter.Seq2[kv.Item, error] {
 	return func(yield func(kv.Item, error) bool) {
 		for start := table.Item(nil); ; {
 			items, last, err := read(start)

@@ -75,7 +75,7 @@ func (r *Recorder) called(c engine.Call) {
 	r.read(c.API, engine.ReadPermit(c.Permit))
 }
 
-func (r *Recorder) refused(a *permit.Ask, no *permit.Refusal) {
+func (r *Recorder) refused(a *permit.Request, no *permit.Refusal) {
 	switch no.Cause {
 	case permit.LimitFull, permit.Concurrency:
 		r.record(a.API.Name, limitHits, 1)
@@ -84,7 +84,7 @@ func (r *Recorder) refused(a *permit.Ask, no *permit.Refusal) {
 	}
 }
 
-func (r *Recorder) read(api string, reading engine.Reading) {
+func (r *Recorder) read(api string, reading engine.Utilization) {
 	open := 0.0
 	if reading.BreakerOpen {
 		open = 1
@@ -95,13 +95,13 @@ func (r *Recorder) read(api string, reading engine.Reading) {
 	r.record(api, concurrency, float64(reading.InFlight))
 }
 
-// Survey records what the pump found. queued counts the messages in the queue,
+// APIStats records what the pump found. queued counts the messages in the queue,
 // which belong to the stack's backlog but cannot be told apart by API.
-func (r *Recorder) Survey(surveys map[string]engine.Survey, queued int) {
+func (r *Recorder) APIStats(surveys map[string]engine.APIStats, queued int) {
 	waiting := queued
 	for api, s := range surveys {
 		waiting += s.Parked
-		r.read(api, s.Reading)
+		r.read(api, s.Utilization)
 		r.record(api, backlog, float64(s.Parked))
 		r.record(api, backlogAge, s.Oldest.Round(time.Second).Seconds())
 	}

@@ -22,18 +22,18 @@ import (
 func emitted(t *testing.T, apis ...string) map[string]float64 {
 	var out strings.Builder
 	r := New(&out, rig.StackName, len(apis) > 1)
-	surveys := map[string]engine.Survey{}
+	surveys := map[string]engine.APIStats{}
 	for i, api := range apis {
 		for _, outcome := range []reply.Outcome{reply.OK, reply.OK, reply.OK, reply.Throttled, reply.Retry, reply.Fail} {
 			permit := &permit.Permit{Grants: []permit.Grant{{InFlight: 2 + i}}}
 			r.Events().Called(engine.Call{Ref: job.Ref{API: api, Key: "tenant"}, Permit: permit, Verdict: reply.Verdict{Outcome: outcome}})
 		}
-		for _, cause := range []permit.Cause{permit.LimitFull, permit.Concurrency, permit.Held, permit.BreakerOpen} {
-			r.Events().Refused(&permit.Ask{API: &config.API{Name: api}, Key: "tenant"}, &permit.Refusal{Cause: cause})
+		for _, cause := range []permit.Cause{permit.LimitFull, permit.Concurrency, permit.OperatorPaused, permit.BreakerOpen} {
+			r.Events().Refused(&permit.Request{API: &config.API{Name: api}, Key: "tenant"}, &permit.Refusal{Cause: cause})
 		}
-		surveys[api] = engine.Survey{Reading: engine.Reading{Short: 1, Long: 0.25}, Parked: 40, Oldest: time.Hour}
+		surveys[api] = engine.APIStats{Utilization: engine.Utilization{Short: 1, Long: 0.25}, Parked: 40, Oldest: time.Hour}
 	}
-	r.Survey(surveys, 7)
+	r.APIStats(surveys, 7)
 	for range 2 { // the second has nothing to say
 		if err := r.Flush(time.UnixMilli(1234)); err != nil {
 			t.Fatal(err)

@@ -64,7 +64,7 @@ func (m *Metrics) Called(c engine.Call) {
 }
 
 // Refused counts a wait.
-func (m *Metrics) Refused(a *permit.Ask, no *permit.Refusal) {
+func (m *Metrics) Refused(a *permit.Request, no *permit.Refusal) {
 	m.hits.WithLabelValues(a.API.Name, string(no.Cause)).Inc()
 }
 
@@ -78,7 +78,7 @@ func (m *Metrics) WatchEngine(c *config.Config, o admin.Operator) {
 		for _, outcome := range []reply.Outcome{reply.OK, reply.Throttled, reply.Retry, reply.Fail} {
 			m.calls.WithLabelValues(api, string(outcome))
 		}
-		for _, cause := range []permit.Cause{permit.LimitFull, permit.Concurrency, permit.Paused, permit.BreakerOpen, permit.Held} {
+		for _, cause := range []permit.Cause{permit.LimitFull, permit.Concurrency, permit.Paused, permit.BreakerOpen, permit.OperatorPaused} {
 			m.hits.WithLabelValues(api, string(cause))
 		}
 		for _, state := range []job.State{job.Succeeded, job.Dead, job.Cancelled} {

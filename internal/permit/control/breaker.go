@@ -38,8 +38,8 @@ func (b *Breaker) Probing(lease string) bool { return b.Open() && b.Probe == lea
 // again, another may go after until.
 func (b *Breaker) StartProbe(lease string, until gate.Instant) { b.Probe, b.Until = lease, until }
 
-// Withdraw lets another probe go at once, if this call was one and showed nothing.
-func (b *Breaker) Withdraw(lease string, now gate.Instant) {
+// CancelProbe lets another probe go at once, if this call was one and showed nothing.
+func (b *Breaker) CancelProbe(lease string, now gate.Instant) {
 	if b.Probing(lease) {
 		b.Probe, b.Until = "", now
 	}

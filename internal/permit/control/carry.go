@@ -92,9 +92,9 @@ func (c *carry) resize(old *gate.Limit) {
 	c.put(m, m.Full)
 }
 
-// allowance hands the limit the lowest count that the provider gave for a limit
+// reported hands the limit the lowest count that the provider gave for a limit
 // whose place it may have taken.
-func (c *carry) allowance() {
+func (c *carry) reported() {
 	all := slices.Concat(c.known, slices.Concat(c.lifted...))
 	if c.keys != nil {
 		all = append(all, c.keys.tightest...)
@@ -107,9 +107,9 @@ func (c *carry) allowance() {
 	m.ID = c.limit.Meter
 	m.Spent = max(m.Spent, 1) // a ceiling of zero would mean none
 	c.put(m, c.now)
-	next := Allowance{Meter: m.ID, Ceiling: m.Spent + max(0, tightest[0].allowed()), Until: tightest[0].allowance.Until, Spent: m.Spent}
+	next := ReportedQuota{Meter: m.ID, Ceiling: m.Spent + max(0, tightest[0].allowed()), Until: tightest[0].reported.Until, Spent: m.Spent}
 	c.Control.forget(m.ID)
-	c.Control.Allowances = append(c.Control.Allowances, next)
+	c.Control.ReportedQuotas = append(c.Control.ReportedQuotas, next)
 }
 
 // tightestFor leaves at most one source: of those whose place l may take, the one
@@ -118,7 +118,7 @@ func (all sources) tightestFor(l *gate.Limit, inUse []gate.Limit, now gate.Insta
 	var tightest sources
 	for _, s := range all.relatedTo(l, inUse) {
 		replaced := s.Meter == l.Meter || !Terms{Limits: inUse}.has(s.Meter)
-		if replaced && s.allowance.Until > now && (tightest == nil || s.allowed() < tightest[0].allowed()) {
+		if replaced && s.reported.Until > now && (tightest == nil || s.allowed() < tightest[0].allowed()) {
 			tightest = sources{s}
 		}
 	}
@@ -126,4 +126,4 @@ func (all sources) tightestFor(l *gate.Limit, inUse []gate.Limit, now gate.Insta
 }
 
 // allowed is what the provider's count leaves.
-func (s *source) allowed() int64 { return s.allowance.Ceiling - s.spent }
+func (s *source) allowed() int64 { return s.reported.Ceiling - s.spent }

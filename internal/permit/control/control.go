@@ -22,16 +22,16 @@ const format = 1
 type Control struct {
 	Format int   `json:"v"`
 	Terms  Terms `json:"t"`
-	// Stamp dates the terms. A worker replaces only terms no newer than its own.
-	Stamp gate.Instant `json:"s,omitempty"`
+	// LimitsVersion dates the terms. A worker replaces only terms no newer than its own.
+	LimitsVersion gate.Instant `json:"s,omitempty"`
 
 	Pauses []Pause `json:"p,omitempty"`
 	// Throttles counts the refusals in a row that named no wait.
-	Throttles  int          `json:"n,omitempty"`
-	Waits      []WaitStreak `json:"w,omitempty"`
-	Allowances []Allowance  `json:"a,omitempty"`
-	Breaker    Breaker      `json:"b,omitzero"`
-	Rival      Rival        `json:"r,omitzero"`
+	Throttles      int             `json:"n,omitempty"`
+	Waits          []WaitStreak    `json:"w,omitempty"`
+	ReportedQuotas []ReportedQuota `json:"a,omitempty"`
+	Breaker        Breaker         `json:"b,omitzero"`
+	ExternalUsage  ExternalUsage   `json:"r,omitzero"`
 
 	Edits Edits `json:"e,omitzero"`
 	// Tallies is for a key's gate; see [TalliesFor].
@@ -69,10 +69,10 @@ func (c Control) Encode() string {
 func (c *Control) Edit(now gate.Instant) *Control {
 	next := *c
 	next.Pauses = slices.DeleteFunc(slices.Clone(c.Pauses), func(p Pause) bool { return p.Until <= now })
-	next.Allowances = slices.DeleteFunc(slices.Clone(c.Allowances), func(a Allowance) bool { return a.Until <= now })
+	next.ReportedQuotas = slices.DeleteFunc(slices.Clone(c.ReportedQuotas), func(a ReportedQuota) bool { return a.Until <= now })
 	next.Edits = c.Edits.live(now)
-	if next.Rival.Until <= now {
-		next.Rival = Rival{}
+	if next.ExternalUsage.Until <= now {
+		next.ExternalUsage = ExternalUsage{}
 	}
 	return &next
 }
@@ -86,7 +86,7 @@ func (c *Control) Until(now gate.Instant) gate.Instant {
 	for _, p := range c.Pauses {
 		until = max(until, p.Until)
 	}
-	for _, a := range c.Allowances {
+	for _, a := range c.ReportedQuotas {
 		until = max(until, a.Until)
 	}
 	return until.Add(memory)

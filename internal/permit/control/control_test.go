@@ -50,7 +50,7 @@ func TestPauses(t *testing.T) {
 		{"an endpoint's pause is its own", 121 * sec, throttle(time.Hour), "images", 124 * sec},
 		{"a wait of years is cut", 200 * sec, throttle(9000 * time.Hour), "", 200*sec + maxPause},
 	} {
-		c.Heed(&step.verdict, step.endpoint, 0, t0.Add(step.at))
+		c.ApplyThrottle(&step.verdict, step.endpoint, 0, t0.Add(step.at))
 		if got := c.PausedUntil("").Sub(t0); got != step.until {
 			t.Errorf("%s: paused until %v, want %v", step.why, got, step.until)
 		}
@@ -62,7 +62,7 @@ func TestWaitsThatProveWrongAreCountedByEndpointAndKind(t *testing.T) {
 	now := t0
 	pause := func(endpoint string, wait time.Duration) time.Duration {
 		now = now.Add(time.Hour)
-		c.Heed(&reply.Verdict{Outcome: reply.Throttled, Wait: wait, HasWait: true}, endpoint, 0, now)
+		c.ApplyThrottle(&reply.Verdict{Outcome: reply.Throttled, Wait: wait, HasWait: true}, endpoint, 0, now)
 		return c.PausedUntil(endpoint).Sub(now)
 	}
 	for i := range 4 {
@@ -86,7 +86,7 @@ func TestPausesOfManyEndpointsStayBounded(t *testing.T) {
 	var c Control
 	for i := range 100 {
 		endpoint, wait := strconv.Itoa(i), time.Duration(200-i)*sec
-		c.Heed(&reply.Verdict{Outcome: reply.Throttled, Wait: wait, HasWait: true}, endpoint, 0, t0)
+		c.ApplyThrottle(&reply.Verdict{Outcome: reply.Throttled, Wait: wait, HasWait: true}, endpoint, 0, t0)
 		if c.PausedUntil(endpoint) < t0.Add(wait) || len(c.Pauses) > maxPauses+1 {
 			t.Fatalf("after %d endpoints: %v", i+1, c.Pauses)
 		}
@@ -110,7 +110,7 @@ func TestTheBreaker(t *testing.T) {
 		{"a second can", []func(){fail("8", "b")}, true},
 		{"an older call does not close it", []func(){probe, succeed("9")}, true},
 		{"nor does a failed probe", []func(){fail("probe", "c"), succeed("probe")}, true},
-		{"nor one that was withdrawn", []func(){probe, func() { b.Withdraw("probe", t0) }, succeed("probe")}, true},
+		{"nor one that was withdrawn", []func(){probe, func() { b.CancelProbe("probe", t0) }, succeed("probe")}, true},
 		{"a probe that succeeds does", []func(){probe, succeed("probe")}, false},
 	} {
 		for _, do := range step.do {
@@ -133,39 +133,39 @@ func TestAllowances(t *testing.T) {
 		{"a higher count lifts nothing", Position{Spent: 1, Left: 59}, 500, 0},
 		{"a lower one caps what we spend", Position{Spent: 2, Left: 58}, 20, 22},
 		{"the same news is charged once", Position{Spent: 3, Left: 57}, 19, 22},
-		{"calls in flight may not be counted yet", Position{Spent: 6, Left: 54, Doubt: 2}, 10, 14},
+		{"calls in flight may not be counted yet", Position{Spent: 6, Left: 54, InFlightCost: 2}, 10, 14},
 		{"a reply that was overtaken is old news", Position{Spent: 4, Left: 56}, 18, 14},
 		{"a new window lifts it to that window's count", Position{Spent: 7, Left: 53}, 59, 66},
 		{"beside a rival, a count binds though our window is full too", Position{Spent: 60}, 0, 60},
 	} {
-		c.Recount(l, step.at, reply.Count{Remaining: step.remaining}, t0)
-		if got, _ := c.Allowance(l.Meter, t0); got.Ceiling != step.ceiling {
+		c.ApplyRemaining(l, step.at, reply.Count{Remaining: step.remaining}, t0)
+		if got, _ := c.ReportedQuota(l.Meter, t0); got.Ceiling != step.ceiling {
 			t.Errorf("%s: the ceiling is %d, want %d", step.why, got.Ceiling, step.ceiling)
 		}
 	}
-	c.Recount(l, Position{Spent: 61, Left: 52}, reply.Count{Remaining: 5, Reset: 5 * sec, HasReset: true}, t0)
+	c.ApplyRemaining(l, Position{Spent: 61, Left: 52}, reply.Count{Remaining: 5, Reset: 5 * sec, HasReset: true}, t0)
 	for at, want := range map[time.Duration]bool{5*sec - time.Microsecond: true, 5 * sec: false} {
-		if _, live := c.Allowance(l.Meter, t0.Add(at)); live != want {
+		if _, live := c.ReportedQuota(l.Meter, t0.Add(at)); live != want {
 			t.Errorf("at %v the allowance is live: %v", at, live)
 		}
 	}
 }
 
 func TestARivalIsScoutedAndLeftRoom(t *testing.T) {
-	var r Rival
+	var r ExternalUsage
 	for _, step := range []struct {
 		why  string
 		at   time.Duration
 		do   func(gate.Instant)
 		want int
 	}{
-		{"a throttle with room to spare is no trace", 0, func(now gate.Instant) { r.Crowded(4, 5, now) }, 5},
-		{"one with none is", 0, func(now gate.Instant) { r.Crowded(5, 5, now) }, 4},
-		{"the same crowd counts once", 0, func(now gate.Instant) { r.Crowded(5, 5, now) }, 4},
-		{"half is kept", 0, func(now gate.Instant) { r.Crowded(4, 5, now); r.Crowded(3, 5, now) }, 3},
+		{"a throttle with room to spare is no trace", 0, func(now gate.Instant) { r.ReduceConcurrency(4, 5, now) }, 5},
+		{"one with none is", 0, func(now gate.Instant) { r.ReduceConcurrency(5, 5, now) }, 4},
+		{"the same crowd counts once", 0, func(now gate.Instant) { r.ReduceConcurrency(5, 5, now) }, 4},
+		{"half is kept", 0, func(now gate.Instant) { r.ReduceConcurrency(4, 5, now); r.ReduceConcurrency(3, 5, now) }, 3},
 		{"one call goes first after a quiet spell", newsLife + sec, func(gate.Instant) {}, 1},
-		{"and the rest once it is accepted", newsLife + sec, r.Hear, 3},
-		{"a rival is forgotten", rivalMemory, func(gate.Instant) {}, 5},
+		{"and the rest once it is accepted", newsLife + sec, r.RecordSuccess, 3},
+		{"a rival is forgotten", externalUsageMemory, func(gate.Instant) {}, 5},
 	} {
 		step.do(t0.Add(step.at))
 		if got := r.Concurrency(5, t0.Add(step.at)); got != step.want {

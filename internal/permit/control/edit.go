@@ -49,7 +49,7 @@ func (g Gate) Apply(change Change, now gate.Instant) Gate {
 		c := next.carryTo(l, known, change, now)
 		c.spending()
 		if !g.Control.Terms.has(l.Meter) {
-			c.allowance()
+			c.reported()
 		}
 	}
 	for _, tally := range change.Tallies.Limits {
@@ -154,8 +154,8 @@ func (g Gate) dropUnused(now gate.Instant) {
 		g.State.Until = max(g.State.Until, lifted.Until)
 	}
 	maps.DeleteFunc(g.Control.Edits.Inherited, func(meter gate.MeterID, _ int64) bool { return !remembered.has(meter) })
-	g.Control.Allowances = slices.DeleteFunc(g.Control.Allowances, func(a Allowance) bool { return !remembered.has(a.Meter) })
-	for _, a := range g.Control.Allowances {
+	g.Control.ReportedQuotas = slices.DeleteFunc(g.Control.ReportedQuotas, func(a ReportedQuota) bool { return !remembered.has(a.Meter) })
+	for _, a := range g.Control.ReportedQuotas {
 		g.State.Until = max(g.State.Until, a.Until)
 	}
 	g.State.Meters = slices.DeleteFunc(g.State.Meters, func(m gate.Meter) bool {

@@ -13,9 +13,9 @@ func TestAControlKeepsItsFormat(t *testing.T) {
 	sample := string(formattest.Sample(t, "control-1.json"))
 	pacific, _ := time.LoadLocation("America/Los_Angeles")
 	want := Control{
-		Format: 1, Stamp: 1, Pauses: []Pause{{"images", 2}}, Throttles: 3, Allowances: []Allowance{{Meter: 4, Ceiling: 5, Until: 6, Spent: 7}},
-		Breaker: Breaker{Failures: 5, Sole: "job", Cause: "503", Until: 8, Probe: "lease", Prober: "prober", Healed: 9},
-		Rival:   Rival{Until: 10, Heard: 11, Yielded: 1},
+		Format: 1, LimitsVersion: 1, Pauses: []Pause{{"images", 2}}, Throttles: 3, ReportedQuotas: []ReportedQuota{{Meter: 4, Ceiling: 5, Until: 6, Spent: 7}},
+		Breaker:       Breaker{Failures: 5, Sole: "job", Cause: "503", Until: 8, Probe: "lease", Prober: "prober", Healed: 9},
+		ExternalUsage: ExternalUsage{Until: 10, LastSuccess: 11, Yielded: 1},
 		Terms: terms(t,
 			gate.Limit{Amount: 60, Period: time.Minute, Reserve: 6},
 			gate.Limit{Amount: 900, Period: time.Minute, Algorithm: gate.TokenBucket, Burst: 1000, Counts: "tokens", Match: "POST /chat"},
@@ -46,7 +46,7 @@ func TestAControlsOptionalFieldsKeepTheirFormat(t *testing.T) {
 			At:        2,
 			Marks:     map[gate.MeterID]int64{3: 4},
 			Overflows: []Overflow{{Meter: 5, Amount: 6, Until: 7}},
-			Lifted:    []Lifted{{Meter: 8, Held: 9, At: 10, Until: 11, Had: terms(t, perMinute(12))}},
+			Lifted:    []Lifted{{Meter: 8, Used: 9, At: 10, Until: 11, Had: terms(t, perMinute(12))}},
 			Inherited: map[gate.MeterID]int64{13: 14},
 		},
 	}
@@ -61,7 +61,7 @@ func TestAControlsOptionalFieldsKeepTheirFormat(t *testing.T) {
 func TestAMemoKeepsItsFormat(t *testing.T) {
 	sample := string(formattest.Sample(t, "memo-1.json"))
 	want := Memo{
-		Format: 1, Terms: terms(t, perMinute(600)), Stamp: 2, Others: terms(t, gate.Limit{Amount: 900, Period: time.Hour}),
+		Format: 1, Terms: terms(t, perMinute(600)), LimitsVersion: 2, Others: terms(t, gate.Limit{Amount: 900, Period: time.Hour}),
 		Keys: terms(t, perMinute(30)), Untallied: &Untallied{Before: 1, Had: terms(t, perMinute(60))},
 	}
 	if got := want.Encode(); got != sample {

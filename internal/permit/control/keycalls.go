@@ -65,9 +65,9 @@ func (k *KeyCalls) of(meter gate.MeterID) *keyCalls {
 	return nil
 }
 
-// Doubt takes in that these limits may have been in force all along. Counting every
+// InFlightCost takes in that these limits may have been in force all along. Counting every
 // call that they may cover would then block them for no reason.
-func (k *KeyCalls) Doubt(limits []gate.Limit) {
+func (k *KeyCalls) InFlightCost(limits []gate.Limit) {
 	doubted := oneOfEachShape(limits)
 	for _, calls := range k.limits {
 		calls.doubted = calls.doubted || doubted.hasShapeOf(calls.limit)

@@ -29,8 +29,8 @@ func (u *Untallied) Narrow(limits []gate.Limit) {
 // loosened there. It may have moved to the keys, and any key may have made them all.
 type Lifted struct {
 	Meter gate.MeterID `json:"m"`
-	// Held is what the limit held At the edit, which matters Until then.
-	Held  int64        `json:"h"`
+	// Used is what the limit held At the edit, which matters Until then.
+	Used  int64        `json:"h"`
 	At    gate.Instant `json:"t"`
 	Until gate.Instant `json:"u"`
 	// Had is [Untallied.Had].
@@ -52,7 +52,7 @@ func (g Gate) lift(change Change, now gate.Instant) []Lifted {
 		}
 		until := g.mattersUntil(&s, change.Untallied.Before)
 		if until > now && !s.isEmpty() && !slices.ContainsFunc(change.Terms.Limits, asStrict) {
-			lifted = append(lifted, Lifted{Meter: s.Meter, Held: s.history.total(), At: now, Until: until, Had: change.Untallied.Had})
+			lifted = append(lifted, Lifted{Meter: s.Meter, Used: s.history.total(), At: now, Until: until, Had: change.Untallied.Had})
 		}
 	}
 	// The oldest are kept, since they held the most untallied calls.
@@ -76,7 +76,7 @@ func (g Gate) liftedTo(l *gate.Limit, now gate.Instant) []sources {
 			last = lifted.At
 		}
 		s := known[i]
-		s.history = s.history.upTo(lifted.At, lifted.Held)
+		s.history = s.history.upTo(lifted.At, lifted.Used)
 		groups[len(groups)-1] = append(groups[len(groups)-1], s)
 	}
 	return groups
@@ -89,7 +89,7 @@ func (g Gate) splitInherited(known sources) (own, inherited sources) {
 		if taken := g.Control.Edits.Inherited[s.Meter]; 0 < taken && taken <= s.spent {
 			older := s
 			s.spent -= taken
-			s.allowance.Ceiling -= taken
+			s.reported.Ceiling -= taken
 			s.history, older.history = s.history.split(s.spent)
 			inherited = append(inherited, older)
 		}

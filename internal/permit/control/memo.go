@@ -16,10 +16,10 @@ const maxOthers = 32
 // It is the control of a gate of its own, which no call passes.
 type Memo struct {
 	Format int `json:"v"`
-	// Terms has the limits on all keys of the worker that started last, and Stamp is
+	// Terms has the limits on all keys of the worker that started last, and LimitsVersion is
 	// that of the first worker which had them, or zero while only guests have.
-	Terms Terms        `json:"t"`
-	Stamp gate.Instant `json:"s,omitempty"`
+	Terms         Terms        `json:"t"`
+	LimitsVersion gate.Instant `json:"s,omitempty"`
 	// Others has limits on all keys that no edit has removed, and so may still be
 	// some worker's: a guest's, or those that a guest lacked.
 	Others Terms `json:"o,omitzero"`
@@ -33,27 +33,27 @@ type Memo struct {
 // that keeps no memo.
 func (m *Memo) IsNew() bool { return m.Format == 0 }
 
-// Note takes in that a worker starts with these limits on all keys, and these on each.
-func (m *Memo) Note(shared, perKey []gate.Limit, stamp gate.Instant) {
-	if stamp != 0 && stamp < m.Stamp {
+// Record takes in that a worker starts with these limits on all keys, and these on each.
+func (m *Memo) Record(shared, perKey []gate.Limit, limitsVersion gate.Instant) {
+	if limitsVersion != 0 && limitsVersion < m.LimitsVersion {
 		return // its configuration has been replaced
 	}
-	if stamp != 0 || m.IsNew() {
+	if limitsVersion != 0 || m.IsNew() {
 		m.Keys = oneOfEachShape(perKey)
 	}
 	next := oneOfEachShape(shared)
 	if next.Equal(m.Terms) {
-		m.Stamp = cmp.Or(m.Stamp, stamp)
+		m.LimitsVersion = cmp.Or(m.LimitsVersion, limitsVersion)
 		return
 	}
 	others := m.Others.Limits
-	if m.Stamp == 0 || stamp == 0 { // a guest edits nothing, and no one edits a guest's
+	if m.LimitsVersion == 0 || limitsVersion == 0 { // a guest edits nothing, and no one edits a guest's
 		others = slices.Concat(m.Terms.Limits, others)
 	}
 	others = slices.DeleteFunc(slices.Clone(others), func(l gate.Limit) bool { return next.has(l.Meter) })
 	m.Others = oneOfEachShape(others[:min(len(others), maxOthers)])
 	m.Terms = next
-	m.Stamp = stamp
+	m.LimitsVersion = limitsVersion
 }
 
 // Known returns the limits on all keys that may have been in force.

@@ -83,9 +83,9 @@ func doubled(d time.Duration, times int) time.Duration {
 	return min(d<<min(times, enough), lastGuess)
 }
 
-// Heed pauses endpoint for as long as v asks, or as a throttle that names no
+// ApplyThrottle pauses endpoint for as long as v asks, or as a throttle that names no
 // wait suggests. Jitter, from 0 to 1, only ever adds. No pause is shortened.
-func (c *Control) Heed(v *reply.Verdict, endpoint string, jitter float64, now gate.Instant) {
+func (c *Control) ApplyThrottle(v *reply.Verdict, endpoint string, jitter float64, now gate.Instant) {
 	wait := max(v.Wait, v.MinWait)
 	// Calls that were in flight together are one refusal, not a streak.
 	newRefusal := v.Outcome == reply.Throttled && c.PausedUntil(endpoint) <= now

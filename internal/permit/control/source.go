@@ -17,8 +17,8 @@ type source struct {
 	completeFrom gate.Instant
 	// spent is all that the meter was ever charged.
 	spent int64
-	// allowance is the provider's count of the limit, if it has given one.
-	allowance Allowance
+	// reported is the provider's count of the limit, if it has given one.
+	reported ReportedQuota
 	// tally says that it binds nothing; see [TalliesFor].
 	tally bool
 }
@@ -26,7 +26,7 @@ type source struct {
 func (g Gate) source(l gate.Limit, margin time.Duration, now gate.Instant) source {
 	m := g.State.Meter(l.Meter)
 	s := source{Limit: l, history: historyOf(m, &l, margin, now), spent: m.Spent}
-	s.allowance, _ = g.Control.Allowance(l.Meter, now)
+	s.reported, _ = g.Control.ReportedQuota(l.Meter, now)
 	s.completeFrom = math.MaxInt64 // a bucket keeps a level, and no calls
 	if !l.Algorithm.Refills() {
 		s.completeFrom = holdsFrom(&l, margin, now)
@@ -63,7 +63,7 @@ func (s *source) surelyIn(l *gate.Limit, now gate.Instant) history {
 	return slices.DeleteFunc(slices.Clone(s.history), func(e entry) bool { return e.at < from })
 }
 
-func (s *source) isEmpty() bool { return len(s.history) == 0 && s.allowance.Until == 0 }
+func (s *source) isEmpty() bool { return len(s.history) == 0 && s.reported.Until == 0 }
 
 // windowStart is when the fixed window that holds now began, or a little later.
 func windowStart(l *gate.Limit, now gate.Instant) gate.Instant {

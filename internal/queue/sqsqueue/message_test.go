@@ -48,8 +48,8 @@ func TestWhateverIsSentFitsSQS(t *testing.T) {
 			messages = append(messages, m, m, m)
 		}
 		q := &Queue{Client: service.Client(world.Start("sender")), URL: model.Config().URL, Fair: true}
-		if err := q.Send(t.Context(), messages); err != nil || model.Stats().Held() != len(messages) {
-			t.Fatalf("%d of %d were sent: %v", model.Stats().Held(), len(messages), err)
+		if err := q.Send(t.Context(), messages); err != nil || model.Stats().Total() != len(messages) {
+			t.Fatalf("%d of %d were sent: %v", model.Stats().Total(), len(messages), err)
 		}
 		time.Sleep(maxDelay)
 		received, err := q.Receive(t.Context(), 100, 100*time.Hour, time.Hour)

@@ -60,7 +60,7 @@ func Open(ctx context.Context, cloud aws.Config, name, valkey string) (o admin.O
 	// An operator asks for no permit, so it never replaces a gate's limits. The
 	// oldest stamp has it read them as the functions will: as stored, unless an
 	// override is newer.
-	parts.Stamp = 1
+	parts.LimitsVersion = 1
 	// Targets may name the functions' variables, so announcing is left to them.
 	parts.Announcer = mute{}
 	e, err := engine.New(parts.Options)

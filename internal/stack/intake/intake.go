@@ -20,8 +20,8 @@ import (
 	"github.com/sluice/sluice/internal/parallel"
 )
 
-// lastWord is kept free before the function's deadline, to report what is left of a batch.
-const lastWord = 500 * time.Millisecond
+// responseReserve is kept free before the function's deadline, to report what is left of a batch.
+const responseReserve = 500 * time.Millisecond
 
 // Options are all optional.
 type Options struct {
@@ -48,7 +48,7 @@ func New(e *engine.Engine, api http.Handler, o Options) *Intake {
 func (in *Intake) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-lastWord))
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-responseReserve))
 		defer cancel()
 	}
 	if g, ok := gatewayOf(payload); ok {

@@ -138,7 +138,7 @@ func TestEachSourceMakesItsJobsOnce(t *testing.T) {
 					}
 					synctest.Wait()
 				}
-				if calls, dead := len(p.Provider.Report().Calls), len(p.Take(p.Parts.DLQ)); calls != len(want.jobs) || dead != 0 {
+				if calls, dead := len(p.Provider.Report().Calls), len(p.Acquire(p.Parts.DLQ)); calls != len(want.jobs) || dead != 0 {
 					t.Errorf("%d calls and %d letters", calls, dead)
 				}
 			})
@@ -154,7 +154,7 @@ func TestEventsSentStraightToTheQueue(t *testing.T) {
 			p.enqueue(fixture(t, name+".json"))
 		}
 		p.enqueue(`{"type": "refund", "invoice": 1}`)
-		if calls, dead := len(p.Provider.Report().Calls), len(p.Take(p.Parts.DLQ)); calls != 7 || dead != 0 {
+		if calls, dead := len(p.Provider.Report().Calls), len(p.Acquire(p.Parts.DLQ)); calls != 7 || dead != 0 {
 			t.Errorf("%d calls and %d letters", calls, dead)
 		}
 	})
@@ -168,7 +168,7 @@ func TestBadEventsGoToTheDLQAndCanComeBack(t *testing.T) {
 		event := fixture(t, name+".json")
 		unrouted.invoke(event)
 		want, _ := intake.Jobs(routed, []byte(event))
-		letters := bare.Take(bare.Parts.DLQ)
+		letters := bare.Acquire(bare.Parts.DLQ)
 		if len(letters) != len(want) {
 			t.Fatalf("%s: %d letters, want %d", name, len(letters), len(want))
 		}
@@ -193,16 +193,16 @@ func TestABadRecordSpoilsNoOther(t *testing.T) {
 		`{"path": "/other", "id": "taken"}`:   "invalid_job: conflict",
 	}
 	p.invoke(`{"path": "/", "id": "taken"}`)
-	p.Take(p.Parts.Queue)
+	p.Acquire(p.Parts.Queue)
 	for body, reason := range reasons {
 		if answer := p.invoke(sqsBatch("work", `{"path": "/good"}`, body)).Raw; answer != noFailures {
 			t.Errorf("%s: %s", body, answer)
 		}
-		letters := p.Take(p.Parts.DLQ)
-		if len(letters) != 1 || len(p.Take(p.Parts.Queue)) != 1 {
+		letters := p.Acquire(p.Parts.DLQ)
+		if len(letters) != 1 || len(p.Acquire(p.Parts.Queue)) != 1 {
 			t.Fatalf("%s: %d letters, or the good job was not queued", body, len(letters))
 		}
-		l := engine.ReadLetter(letters[0])
+		l := engine.ReadDeadLetter(letters[0])
 		if !strings.Contains(l.Code+": "+l.Message, reason) || gjson.GetBytes(l.Body, "Records.0.body").Str != body {
 			t.Errorf("%s: letter %s: %s\n%s", body, l.Code, l.Message, l.Body)
 		}

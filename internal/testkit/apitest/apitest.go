@@ -124,8 +124,8 @@ func (s *Site) Do(method, target, body string, headers ...string) *httptest.Resp
 	return w
 }
 
-// Take empties a queue, and returns what was in it.
-func (s *Site) Take(q queue.Queue) []queue.Message {
+// Acquire empties a queue, and returns what was in it.
+func (s *Site) Acquire(q queue.Queue) []queue.Message {
 	s.t.Helper()
 	messages, err := q.Receive(s.t.Context(), 1<<16, time.Hour, 0)
 	if err != nil {

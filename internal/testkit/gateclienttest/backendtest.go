@@ -43,12 +43,12 @@ func (s *Store) reach(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Take implements [gate.Store].
-func (s *Store) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+// Acquire implements [gate.Store].
+func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	if err := s.reach(ctx); err != nil {
 		return gate.Decision{}, err
 	}
-	d, err := s.Store.Take(ctx, key, r, now)
+	d, err := s.Store.Acquire(ctx, key, r, now)
 	if s.LosesReplies.Load() {
 		return gate.Decision{}, ErrBroken
 	}
@@ -89,8 +89,8 @@ type wrongClock struct {
 	ahead time.Duration
 }
 
-func (w wrongClock) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	return w.Store.Take(ctx, key, r, now.Add(-w.ahead))
+func (w wrongClock) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+	return w.Store.Acquire(ctx, key, r, now.Add(-w.ahead))
 }
 
 func (w wrongClock) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {

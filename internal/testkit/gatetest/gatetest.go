@@ -165,7 +165,7 @@ func (w *worker) must(err error) {
 
 // try is safe to call from any goroutine.
 func (w *worker) try(at time.Duration, r gate.Request) (gate.Decision, error) {
-	d, err := w.store.Take(w.Context(), w.key, r, start.Add(at))
+	d, err := w.store.Acquire(w.Context(), w.key, r, start.Add(at))
 	if err == nil && d.Saved != nil {
 		err = d.Saved(w.Context())
 	}

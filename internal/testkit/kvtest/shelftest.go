@@ -1,4 +1,4 @@
-// Package kvtest is the conformance suite that every [kv.Shelf] passes.
+// Package kvtest is the conformance suite that every [kv.Store] passes.
 package kvtest
 
 import (
@@ -17,8 +17,8 @@ import (
 )
 
 // Run checks a shelf, in virtual time. Each call of open returns an empty one.
-func Run(t *testing.T, open func(*testing.T) kv.Shelf) {
-	for name, check := range map[string]func(*testing.T, kv.Shelf){
+func Run(t *testing.T, open func(*testing.T) kv.Store) {
+	for name, check := range map[string]func(*testing.T, kv.Store){
 		"KeepsAnyKeyAndValue":          keepsAnyKeyAndValue,
 		"SwapsOnlyFromTheRevisionRead": swapsOnlyFromTheRevisionRead,
 		"OneOfManySwapsWins":           oneOfManySwapsWins,
@@ -33,17 +33,17 @@ func Run(t *testing.T, open func(*testing.T) kv.Shelf) {
 }
 
 func item(part, sort string, rev int64) kv.Item {
-	return kv.Item{Key: kv.Key{Part: part, Sort: sort}, Rev: rev, Value: fmt.Appendf(nil, "%s %d", sort, rev)}
+	return kv.Item{Key: kv.Key{Partition: part, Sort: sort}, Rev: rev, Value: fmt.Appendf(nil, "%s %d", sort, rev)}
 }
 
-func put(t *testing.T, s kv.Shelf, items ...kv.Item) {
+func put(t *testing.T, s kv.Store, items ...kv.Item) {
 	t.Helper()
 	if err := s.Put(t.Context(), items); err != nil {
 		t.Fatal(err)
 	}
 }
 
-func holds(t *testing.T, s kv.Shelf, want kv.Item) {
+func holds(t *testing.T, s kv.Store, want kv.Item) {
 	t.Helper()
 	if got, err := s.Get(t.Context(), want.Key); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v; want %+v", got, err, want)
@@ -62,8 +62,8 @@ func sorts(t *testing.T, items iter.Seq2[kv.Item, error]) (all []string) {
 	return all
 }
 
-func keepsAnyKeyAndValue(t *testing.T, s kv.Shelf) {
-	holds(t, s, kv.Item{Key: kv.Key{Part: "missing", Sort: "-"}})
+func keepsAnyKeyAndValue(t *testing.T, s kv.Store) {
+	holds(t, s, kv.Item{Key: kv.Key{Partition: "missing", Sort: "-"}})
 	for _, value := range []string{`{"é": "<b>"}`, "\xff\x00\xfe"} {
 		it := item("job#a b/:#.é", "x/../y", 7)
 		it.Value, it.Wake, it.Expires = []byte(value), 12345, gate.At(time.Now().Add(time.Hour).Truncate(time.Second))
@@ -72,7 +72,7 @@ func keepsAnyKeyAndValue(t *testing.T, s kv.Shelf) {
 	}
 }
 
-func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Shelf) {
+func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Store) {
 	first, second, rival := item("p", "s", 5), item("p", "s", 6), item("p", "s", 6)
 	rival.Value = []byte("rival")
 	for i, step := range []struct {
@@ -88,20 +88,20 @@ func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Shelf) {
 		{second, 5, true, second}, // a repeat
 		{rival, 5, false, second},
 	} {
-		current, swapped, err := s.Swap(t.Context(), step.next, step.from)
+		current, swapped, err := s.CompareAndSwap(t.Context(), step.next, step.from)
 		if err != nil || swapped != step.swapped || !reflect.DeepEqual(current, step.current) {
 			t.Fatalf("step %d: got %+v, %t, %v; want %+v, %t", i, current, swapped, err, step.current, step.swapped)
 		}
 	}
 }
 
-func oneOfManySwapsWins(t *testing.T, s kv.Shelf) {
+func oneOfManySwapsWins(t *testing.T, s kv.Store) {
 	put(t, s, item("p", "s", 1))
 	var workers sync.WaitGroup
 	var wins atomic.Int64
 	for worker := range int64(20) {
 		workers.Go(func() {
-			if _, swapped, err := s.Swap(t.Context(), item("p", "s", 2+worker), 1); err != nil {
+			if _, swapped, err := s.CompareAndSwap(t.Context(), item("p", "s", 2+worker), 1); err != nil {
 				t.Error(err)
 			} else if swapped {
 				wins.Add(1)
@@ -113,7 +113,7 @@ func oneOfManySwapsWins(t *testing.T, s kv.Shelf) {
 	}
 }
 
-func deletesOnlyItsGeneration(t *testing.T, s kv.Shelf) {
+func deletesOnlyItsGeneration(t *testing.T, s kv.Store) {
 	a, b := item("p", "a", 2), item("p", "b", 2)
 	put(t, s, a, b)
 	for i, step := range []struct {
@@ -128,7 +128,7 @@ func deletesOnlyItsGeneration(t *testing.T, s kv.Shelf) {
 	holds(t, s, kv.Item{Key: a.Key})
 }
 
-func listsOnePartInOrder(t *testing.T, s kv.Shelf) {
+func listsOnePartInOrder(t *testing.T, s kv.Store) {
 	var want []kv.Item
 	for n := range 60 {
 		want = append(want, item("line", fmt.Sprintf("%02d", n), 1))
@@ -145,7 +145,7 @@ func listsOnePartInOrder(t *testing.T, s kv.Shelf) {
 	}
 }
 
-func listsWhatIsDue(t *testing.T, s kv.Shelf) {
+func listsWhatIsDue(t *testing.T, s kv.Store) {
 	var items []kv.Item
 	var want []string
 	for n := 1; n <= 1200; n++ {
@@ -167,15 +167,15 @@ func listsWhatIsDue(t *testing.T, s kv.Shelf) {
 	}
 }
 
-func scansByPrefix(t *testing.T, s kv.Shelf) {
+func scansByPrefix(t *testing.T, s kv.Store) {
 	put(t, s, item("job#a/1", "in-1", 1), item("job#a/2", "in-2", 1), item("job#ab/1", "out", 1), item("job#", "out", 1))
 	if got := sorts(t, s.Scan(t.Context(), "job#a/")); !slices.Equal(got, []string{"in-1", "in-2"}) {
 		t.Errorf("got %v", got)
 	}
 }
 
-func counts(t *testing.T, s kv.Shelf) {
-	key := kv.Key{Part: "p", Sort: "count"}
+func counts(t *testing.T, s kv.Store) {
+	key := kv.Key{Partition: "p", Sort: "count"}
 	for _, n := range []int64{10, -3} {
 		if err := s.Add(t.Context(), key, n); err != nil {
 			t.Fatal(err)

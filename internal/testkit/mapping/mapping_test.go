@@ -127,7 +127,7 @@ func TestEnvironmentsDieAndAreReused(t *testing.T) {
 		if s.Timeouts != 1 || s.Crashes != 2 || len(s.Panics) != 1 || s.BilledMillis < 3250 || s.BilledMillis > 3760 {
 			r.Errorf("%+v", s)
 		}
-		if q := r.queue.Stats(); q.Requests["ReceiveMessage"] != 6 || q.Held() != 0 {
+		if q := r.queue.Stats(); q.Requests["ReceiveMessage"] != 6 || q.Total() != 0 {
 			r.Errorf("after an idle year: %+v", q)
 		}
 	})

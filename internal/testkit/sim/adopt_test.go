@@ -44,7 +44,7 @@ func TestAWaitingJobThatADeployRefusesIsRecordedDead(t *testing.T) {
 		r.must(r.Deploy(books("limits: [1/minute], timeout: 2m")))
 		time.Sleep(time.Hour)
 		r.ended("x", "timeout_too_long", 0, 0)
-		equal(r, "letters", len(r.Letters()), 1)
+		equal(r, "letters", len(r.DeadLetters()), 1)
 	})
 }
 

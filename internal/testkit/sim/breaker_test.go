@@ -46,7 +46,7 @@ func TestFaultsThatWouldFailEveryJobKillNone(t *testing.T) {
 					}
 					r.submit(Jobs("", "job", jobs)...)
 					r.judge(length + 15*time.Minute)
-					equal(r, "dead letters", len(r.Letters()), 0)
+					equal(r, "dead letters", len(r.DeadLetters()), 0)
 					between(r, "calls during the fault", len(r.callsIn(0, length))+r.API.refusedConnections, 60, 90)
 					between(r, "receives", r.Jobs.Stats().Received, jobs, 4*jobs+400)
 				})
@@ -77,7 +77,7 @@ func TestOneKeysBadCredentialsStopNoOther(t *testing.T) {
 		r.submit(Jobs("good", "good", 20)...)
 		r.judge(75 * time.Minute)
 		equal(r, "the good key's calls", len(r.callsIn(time.Minute, time.Minute+3*time.Second)), 20)
-		equal(r, "dead letters", len(r.Letters()), 0)
+		equal(r, "dead letters", len(r.DeadLetters()), 0)
 	})
 }
 
@@ -109,7 +109,7 @@ func TestJobsThatAlwaysFailDieThoughTheyOpenTheBreaker(t *testing.T) {
 			r.submit(j)
 		}
 		r.judge(time.Hour)
-		equal(r, "dead letters", len(r.Letters()), 8)
+		equal(r, "dead letters", len(r.DeadLetters()), 8)
 		// At worst each of them is a probe once before a healthy job is.
 		between(r, "the first healthy call", r.called("job-0"), 0, (8+2)*5*time.Minute)
 	})

@@ -118,11 +118,11 @@ func (s *Stack) Cancel(id string) error {
 func (s *Stack) Redrive() error {
 	ctx, client := context.Background(), s.queues.Client(s.life)
 	from, to := sqsqueue.Queue{Client: client, URL: s.DLQ.Config().URL}, sqsqueue.Queue{Client: client, URL: s.Jobs.Config().URL}
-	messages, err := from.Receive(ctx, s.DLQ.Stats().Held(), time.Minute, 0)
+	messages, err := from.Receive(ctx, s.DLQ.Stats().Total(), time.Minute, 0)
 	for left := s.DLQ.Stats().Visible; err == nil && len(messages) > 0; left -= len(messages) {
 		for _, m := range messages {
 			s.mu.Lock()
-			if j := s.submitted[engine.ReadLetter(m).ID]; j != nil {
+			if j := s.submitted[engine.ReadDeadLetter(m).ID]; j != nil {
 				j.redrives, s.settled = j.redrives+1, 0
 			}
 			s.mu.Unlock()
@@ -169,13 +169,13 @@ func (s *Stack) Drain(within time.Duration) bool {
 }
 
 func (s *Stack) drained() bool {
-	if s.Jobs.Stats().Held()+s.Stranded.Stats().Held() > 0 {
+	if s.Jobs.Stats().Total()+s.Stranded.Stats().Total() > 0 {
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ; s.settled < len(s.accepted); s.settled++ {
-		if r := s.record(s.accepted[s.settled]); !r.State.Finished() || r.Owes() {
+		if r := s.record(s.accepted[s.settled]); !r.State.Finished() || r.HasPendingDelivery() {
 			return false
 		}
 	}
@@ -192,14 +192,14 @@ func (s *Stack) Parked() (n int) {
 	return n
 }
 
-// Letters reads the DLQ without receiving from it.
-func (s *Stack) Letters() (letters []engine.Letter) {
+// DeadLetters reads the DLQ without receiving from it.
+func (s *Stack) DeadLetters() (letters []engine.DeadLetter) {
 	for _, m := range s.DLQ.Messages() {
 		attributes := map[string]string{}
 		for name, value := range m.Attributes {
 			attributes[name] = aws.ToString(value.StringValue)
 		}
-		letters = append(letters, engine.ReadLetter(queue.Message{Body: []byte(m.Body), Attributes: attributes}))
+		letters = append(letters, engine.ReadDeadLetter(queue.Message{Body: []byte(m.Body), Attributes: attributes}))
 	}
 	return letters
 }

@@ -115,7 +115,7 @@ func (b backlog) measure(t *testing.T) (row string) {
 		if b.setup.Handler == nil {
 			r.judge(30 * day)
 		}
-		for r.Jobs.Stats().Held() > 0 {
+		for r.Jobs.Stats().Total() > 0 {
 			time.Sleep(time.Minute)
 		}
 		row = b.report(r)
@@ -133,7 +133,7 @@ func (b backlog) report(r rig) string {
 		}
 		return n
 	}
-	dead := r.DLQ.Stats().Held() + r.Stranded.Stats().Held()
+	dead := r.DLQ.Stats().Total() + r.Stranded.Stats().Total()
 	speed, receives := r.Speed(), each(r.Jobs.Stats().Received)
 	if speed < b.speed || (b.receives > 0 && receives > b.receives) || (b.writes > 0 && each(writes("gate")) > b.writes) || (b.speed > 0 && dead > 0) {
 		r.t.Errorf("a goal is missed: speed %v, receives %v, gate writes %v, none dead", b.speed, b.receives, b.writes)

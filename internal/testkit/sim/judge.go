@@ -55,11 +55,11 @@ func (f Findings) String() string {
 func (s *Stack) Judge(within time.Duration) Findings {
 	f := Findings{}
 	if !s.Drain(within) {
-		f.add(QuotaIsUsed, "the backlog did not drain within %v: %d in the queue, %d parked", within, s.Jobs.Stats().Held(), s.Parked())
+		f.add(QuotaIsUsed, "the backlog did not drain within %v: %d in the queue, %d parked", within, s.Jobs.Stats().Total(), s.Parked())
 	}
 	calls := s.API.Calls()
-	letters := map[string]engine.Letter{}
-	for _, l := range s.Letters() {
+	letters := map[string]engine.DeadLetter{}
+	for _, l := range s.DeadLetters() {
 		letters[l.ID] = l
 		f.secretless("a dead letter", string(l.Body)+l.Message)
 	}
@@ -111,7 +111,7 @@ func (s *Stack) judgeCalls(f Findings, calls []Call) {
 	}
 }
 
-func (s *Stack) judgeEnding(f Findings, j *submission, r *jobstore.Record, calls []Call, letter engine.Letter) {
+func (s *Stack) judgeEnding(f Findings, j *submission, r *jobstore.Record, calls []Call, letter engine.DeadLetter) {
 	switch {
 	case !r.State.Finished():
 		f.add(NothingLost, "%s is %q after %d calls", j.ID, r.State, len(calls))

@@ -28,10 +28,10 @@ type brokenGate struct {
 	before func(*gate.Request, *gate.Instant)
 }
 
-func (g brokenGate) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (g brokenGate) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	r.Limits, r.Costs = slices.Clone(r.Limits), slices.Clone(r.Costs)
 	g.before(&r, &now)
-	d, err := g.Store.Take(ctx, key, r, now)
+	d, err := g.Store.Acquire(ctx, key, r, now)
 	if err == nil {
 		d.State = &gate.State{Control: d.State.Control} // or the worker would keep the limits by itself
 	}
@@ -43,21 +43,21 @@ func breakGate(before func(*gate.Request, *gate.Instant)) func(*fault.Process, *
 }
 
 // failingOpen is a shelf that pretends all is well when the table is not.
-type failingOpen struct{ kv.Shelf }
+type failingOpen struct{ kv.Store }
 
 func (failingOpen) Get(_ context.Context, key kv.Key) (kv.Item, error) {
 	return kv.Item{Key: key}, nil
 }
 
-func (failingOpen) Swap(_ context.Context, next kv.Item, _ int64) (kv.Item, bool, error) {
+func (failingOpen) CompareAndSwap(_ context.Context, next kv.Item, _ int64) (kv.Item, bool, error) {
 	return next, true, nil
 }
 
 // forgetful is a shelf on which every record looks new and every claim succeeds.
-type forgetful struct{ kv.Shelf }
+type forgetful struct{ kv.Store }
 
-func (s forgetful) Swap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
-	_, _, err := s.Shelf.Swap(ctx, next, rev)
+func (s forgetful) CompareAndSwap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
+	_, _, err := s.Store.CompareAndSwap(ctx, next, rev)
 	return next, true, err
 }
 
@@ -131,7 +131,7 @@ func TestTheJudgeCatchesWhatIsBroken(t *testing.T) {
 			Handler: misconfigured(books(fields + ", replies: {rules: [{status: 302, outcome: ok}]}")),
 		}},
 		"a consumer that ignores a lost claim": {
-			broken: DoneIsDone, setup: Setup{Tamper: func(_ *fault.Process, o *options) { o.Ledger.Records = forgetful{o.Ledger.Records} }},
+			broken: DoneIsDone, setup: Setup{Tamper: func(_ *fault.Process, o *options) { o.Store.Records = forgetful{o.Store.Records} }},
 			during: func(r rig) {
 				r.submit(Jobs("", "twice", 1)...)
 				r.submit(Jobs("", "twice", 1)...)
@@ -145,7 +145,7 @@ func TestTheJudgeCatchesWhatIsBroken(t *testing.T) {
 				r.After(5*time.Second, func() { r.TableOutage(5 * time.Minute) })
 			},
 			setup: Setup{Tamper: func(p *fault.Process, o *options) {
-				o.Gates, o.Ledger = memgate.New(), jobstore.New(failingOpen{o.Ledger.Records}, p.Now)
+				o.Gates, o.Store = memgate.New(), jobstore.New(failingOpen{o.Store.Records}, p.Now)
 			}},
 		},
 		"a consumer that calls another host": {broken: StaysHome, setup: Setup{

@@ -68,11 +68,11 @@ type stalling struct {
 	dice fault.Dice
 }
 
-func (s stalling) Take(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (s stalling) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
 	if s.dice.WithInt(int64(now)).Chance("stall", 0.2) {
 		time.Sleep(5 * time.Second)
 	}
-	return s.Store.Take(ctx, key, r, now)
+	return s.Store.Acquire(ctx, key, r, now)
 }
 
 func TestAWorkerThatStallsAfterReadingTheClockKeepsTheLimit(t *testing.T) {
@@ -143,7 +143,7 @@ func TestAStrandedMessageIsRecordedDead(t *testing.T) {
 		r.submit(Jobs("", "job", 25)...)
 		r.judge(time.Hour)
 		r.ended("job-24", "stranded", 0, 0)
-		equal(r, "dead letters", len(r.Letters()), 25)
+		equal(r, "dead letters", len(r.DeadLetters()), 25)
 	})
 }
 
@@ -153,7 +153,7 @@ func TestADeadLetterMovedBackRunsAgain(t *testing.T) {
 			r.answerFirst(1, Answer{Status: status})
 			r.submit(Jobs("", "job", 1)...)
 			r.judge(time.Minute)
-			equal(r, "dead letters", len(r.Letters()), 1)
+			equal(r, "dead letters", len(r.DeadLetters()), 1)
 			r.World.Inject(fault.Window{Rates: fault.Rates{fault.Duplicate: 1}})
 			r.must(r.Redrive())
 			r.judge(time.Hour)
@@ -185,7 +185,7 @@ func TestALostReplyIsNotRepeatedOnceTheAPIHasForgottenItsKey(t *testing.T) {
 		r.submit(Jobs("", "job", 1)...)
 		r.judge(8 * time.Minute)
 		r.ended("job-0", "outcome_unknown", 1, 1)
-		if why := r.Letters()[0].Message; !strings.HasPrefix(why, "may have been delivered") {
+		if why := r.DeadLetters()[0].Message; !strings.HasPrefix(why, "may have been delivered") {
 			t.Errorf("the reason is %q", why)
 		}
 	})
@@ -227,7 +227,7 @@ func TestTokensAreRefreshedOneAtATimeThoughARefresherDies(t *testing.T) {
 			time.Sleep(time.Hour)
 		}
 		r.judge(0)
-		equal(r, "dead letters", len(r.Letters()), 0)
+		equal(r, "dead letters", len(r.DeadLetters()), 0)
 		equal(r, "calls", len(r.API.Calls()), 80)
 		equal(r, "refused refreshes", tokens.refused, 0)
 		equal(r, "refreshes", len(tokens.refreshes), 5)
@@ -269,7 +269,7 @@ func TestSecretsThatTheAPIRepeatsAreKeptOut(t *testing.T) {
 			})
 			r.submit(Jobs("", "job", 6)...)
 			r.judge(time.Hour)
-			equal(r, "dead letters", len(r.Letters()), 5)
+			equal(r, "dead letters", len(r.DeadLetters()), 5)
 		})
 	}
 }

@@ -175,7 +175,7 @@ func TestAQuotaThatNamesItsResetHoldsTheBacklogNoLonger(t *testing.T) {
 		})
 		r.submit(Jobs("", "job", 20)...)
 		r.judge(2 * time.Minute)
-		equal(r, "dead letters", len(r.Letters()), 0)
+		equal(r, "dead letters", len(r.DeadLetters()), 0)
 	})
 }
 
@@ -204,6 +204,6 @@ func TestTenantsThatAreShutOutStopNoOther(t *testing.T) {
 		r.submit(Jobs("good", "good", 20)...)
 		r.judge(75 * time.Minute)
 		equal(r, "the good key's calls", len(r.callsIn(time.Minute, time.Minute+3*time.Second)), 20)
-		equal(r, "dead letters", len(r.Letters()), 0)
+		equal(r, "dead letters", len(r.DeadLetters()), 0)
 	})
 }

@@ -73,7 +73,7 @@ type Stack struct {
 	consumer       *mapping.Mapping
 	producer, pump *mapping.Function[work, struct{}]
 	// records reads the table at no cost in time or money.
-	records *jobstore.Ledger
+	records *jobstore.Store
 	life    *fault.Process
 	running sync.WaitGroup
 
@@ -274,13 +274,13 @@ func (s *Stack) options(p *fault.Process, c *config.Config) engine.Options {
 	secrets := secret.NewResolver(map[string]secret.Source{secret.SSM: s.API.secret}, p.Now)
 	ids, dice := new(atomic.Int64), s.World.Dice(p.Name()).WithInt(time.Now().UnixNano())
 	return engine.Options{
-		Config: c, Ledger: records, Gates: dynamogate.New(client, tableName),
+		Config: c, Store: records, Gates: dynamogate.New(client, tableName),
 		Queue:     &sqsqueue.Queue{Client: s.queues.Client(p), URL: s.Jobs.Config().URL, Fair: true},
 		DLQ:       &sqsqueue.Queue{Client: s.queues.Client(p), URL: s.DLQ.Config().URL},
 		Stranded:  &sqsqueue.Queue{Client: s.queues.Client(p), URL: s.Stranded.Config().URL},
-		Upstream:  upstream.New(upstream.Options{Secrets: secrets, Notes: records, Now: p.Now, Connect: s.API.connector(p)}),
+		Upstream:  upstream.New(upstream.Options{Secrets: secrets, Values: records, Now: p.Now, Connect: s.API.connector(p)}),
 		Announcer: notify.New(c.Targets, notify.Options{Secrets: secrets, Now: p.Now, Transport: connection{s.API, p}}),
-		Host:      engine.InLambda, Stamp: gate.At(p.Now()), FunctionTimeout: s.setup.Timeout,
+		Host:      engine.InLambda, LimitsVersion: gate.At(p.Now()), FunctionTimeout: s.setup.Timeout,
 		Events: engine.Events{Called: s.noteLead, Finished: s.noteEnding},
 		Log:    slog.New(slog.NewJSONHandler(s.Log, nil)),
 		NewID:  func() string { return fmt.Sprintf("%016x", uint64(dice.WithInt(ids.Add(1)))) },

@@ -44,7 +44,7 @@ func TestARotatedTokenIsSavedBeforeTheFreeze(t *testing.T) {
 				equal(r, "refused refreshes", tokens.refused, 0)
 				equal(r, "refreshes", len(tokens.refreshes), 3)
 				r.judge(0)
-				equal(r, "dead letters", len(r.Letters()), 0)
+				equal(r, "dead letters", len(r.DeadLetters()), 0)
 			})
 		})
 	}
@@ -60,7 +60,7 @@ func TestALaggingTokenCostsNoAttemptAndOpensNoBreaker(t *testing.T) {
 				r.API.Tokens.Revoke()
 				r.submit(Jobs("", "after", 30)...)
 				r.judge(time.Minute)
-				equal(r, "dead letters", len(r.Letters()), 0)
+				equal(r, "dead letters", len(r.DeadLetters()), 0)
 				// The first token is given up soon, since it is more often bad than late.
 				between(r, "refreshes", len(r.API.Tokens.refreshes), 2, 3)
 			})
@@ -76,6 +76,6 @@ func TestTokensThatAreNeverTakenEndAtTheBreaker(t *testing.T) {
 		between(r, "calls", len(r.API.Calls()), 5, 40)
 		equal(r, "calls after half a minute", len(r.callsIn(30*time.Second, day)), 0)
 		between(r, "refreshes", len(r.API.Tokens.refreshes), 1, 4)
-		equal(r, "dead letters", len(r.Letters()), 0)
+		equal(r, "dead letters", len(r.DeadLetters()), 0)
 	})
 }

@@ -21,7 +21,7 @@ func TestABurstFarOverTheLimitSpendsNoAttempts(t *testing.T) {
 		r.submit(Jobs("", "job", 200)...)
 		r.judge(7 * time.Minute)
 		equal(r, "calls", len(r.API.Calls()), 200)
-		equal(r, "dead letters", len(r.Letters()), 0)
+		equal(r, "dead letters", len(r.DeadLetters()), 0)
 	})
 }
 
@@ -94,7 +94,7 @@ func TestABacklogLeavesTheQueue(t *testing.T) {
 		r.submit(Jobs("", "job", 3000)...)
 		time.Sleep(5 * time.Minute)
 		// That is what keeps any backlog clear of SQS's bound on hidden messages.
-		between(r, "messages in the queue", r.Jobs.Stats().Held(), 1, 3*60)
+		between(r, "messages in the queue", r.Jobs.Stats().Total(), 1, 3*60)
 		between(r, "most in flight", r.Jobs.Stats().PeakInFlight, 1, 50*10+3*60)
 	})
 }
@@ -220,7 +220,7 @@ func TestAJobThatExpiresWhileConnectingIsNotSent(t *testing.T) {
 			r.submit(j)
 		}
 		r.judge(time.Minute)
-		between(r, "dead letters", len(r.Letters()), 7, 10)
+		between(r, "dead letters", len(r.DeadLetters()), 7, 10)
 	})
 }
 

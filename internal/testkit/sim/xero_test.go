@@ -105,7 +105,7 @@ func TestXeroSharedWithAnotherProgramRefusesUnderOnePercent(t *testing.T) {
 				calls := r.API.Calls()
 				refused := len(slices.DeleteFunc(slices.Clone(calls), Call.succeeded))
 				t.Logf("%d of %d calls refused; %d made in the first 15 minutes; all done after %v", refused, len(calls), len(r.callsIn(0, 15*time.Minute)), time.Since(r.began))
-				equal(r, "dead letters", len(r.Letters()), 0)
+				equal(r, "dead letters", len(r.DeadLetters()), 0)
 				between(r, "refused calls", refused, 0, (len(calls)-1)/100)
 				between(r, "calls in the first 15 minutes", len(r.callsIn(0, 15*time.Minute)), 15*min(180, appLimit)*2/3*85/100, len(calls))
 				between(r, "refreshes", len(r.API.Tokens.refreshes), 6, 30)

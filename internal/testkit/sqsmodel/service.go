@@ -116,8 +116,8 @@ type Stats struct {
 	BilledFair int            // those of Billed that involved a message with a group
 }
 
-// Held is how many messages the queue holds, in any state.
-func (s Stats) Held() int { return s.Visible + s.InFlight + s.Delayed }
+// Total is how many messages the queue holds, in any state.
+func (s Stats) Total() int { return s.Visible + s.InFlight + s.Delayed }
 
 // Stats returns the exact figures, at no cost in time or requests.
 func (q *Queue) Stats() Stats {

@@ -115,7 +115,7 @@ func TestDelayVisibilityAndStaleHandles(t *testing.T) {
 		r.want("after a stale delete", out.Attributes, "map[ApproximateNumberOfMessagesNotVisible:1]")
 		r.delete(second)
 		stats := r.jobs.Stats()
-		r.want("held, stale, billed, invalid", []int{stats.Held(), stats.StaleHandles, stats.Billed, len(r.service.Invalid())}, "[0 2 8 0]")
+		r.want("held, stale, billed, invalid", []int{stats.Total(), stats.StaleHandles, stats.Billed, len(r.service.Invalid())}, "[0 2 8 0]")
 	})
 }
 
@@ -164,7 +164,7 @@ func TestBounds(t *testing.T) {
 			r.want("batch", code(err), want)
 		}
 		r.want("bad handle", code(r.hide(types.Message{ReceiptHandle: body}, 1)), "ReceiptHandleIsInvalid")
-		r.want("invalid, held", []int{len(r.service.Invalid()), r.jobs.Stats().Held()}, "[13 1]")
+		r.want("invalid, held", []int{len(r.service.Invalid()), r.jobs.Stats().Total()}, "[13 1]")
 	})
 }
 
@@ -175,9 +175,9 @@ func TestRedriveKeepsTheEnqueueTime(t *testing.T) {
 			time.Sleep(19 * time.Minute)
 			r.want("received", len(r.receive(1, 0)), want)
 		}
-		r.want("dead letter", []any{r.dead.Messages()[0].Body, r.jobs.Stats().Held()}, "[a 0]")
+		r.want("dead letter", []any{r.dead.Messages()[0].Body, r.jobs.Stats().Total()}, "[a 0]")
 		time.Sleep(3 * time.Minute)
-		r.want("held, expired", []int{r.dead.Stats().Held(), r.dead.Stats().Expired}, "[0 1]")
+		r.want("held, expired", []int{r.dead.Stats().Total(), r.dead.Stats().Expired}, "[0 1]")
 	})
 }
 
@@ -228,7 +228,7 @@ func TestDeliveryFaults(t *testing.T) {
 		}
 		var bodies []string
 		ids := map[string]bool{}
-		for r.jobs.Stats().Held() > 0 {
+		for r.jobs.Stats().Total() > 0 {
 			for _, m := range r.receive(10, 20) {
 				bodies, ids[*m.MessageId] = append(bodies, *m.Body), true
 				r.delete(m)

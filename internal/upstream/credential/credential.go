@@ -34,20 +34,20 @@ var (
 // Options are what a Keeper works with. All are required.
 type Options struct {
 	Secrets *secret.Resolver
-	Notes   Notes
+	Values  ValueStore
 	Now     func() time.Time
 	// Transport makes token requests. It must never resend one.
 	Transport http.RoundTripper
 }
 
-// A Keeper hands out credentials. It is safe for concurrent use.
-type Keeper struct {
+// A Provider hands out credentials. It is safe for concurrent use.
+type Provider struct {
 	secrets *secret.Resolver
-	notes   Notes
+	notes   ValueStore
 	now     func() time.Time
 	client  *http.Client
 
-	chains  *lru.Cache[string, *chain]
+	chains  *lru.Cache[string, *tokenSource]
 	pending pendingChains
 	putOff  putOffRefreshes
 	working sync.WaitGroup
@@ -57,14 +57,14 @@ type Keeper struct {
 }
 
 // New returns a Keeper.
-func New(o Options) *Keeper {
-	chains, _ := lru.New[string, *chain](maxChains) // fails only for a size below 1
+func New(o Options) *Provider {
+	chains, _ := lru.New[string, *tokenSource](maxChains) // fails only for a size below 1
 	open, stopSaving := context.WithCancel(context.Background())
-	return &Keeper{
+	return &Provider{
 		open:       open,
 		stopSaving: stopSaving,
 		secrets:    o.Secrets,
-		notes:      o.Notes,
+		notes:      o.Values,
 		now:        func() time.Time { return o.Now().Round(0) },
 		chains:     chains,
 		client: &http.Client{
@@ -77,7 +77,7 @@ func New(o Options) *Keeper {
 
 // Close waits for refreshes under way, and tries once more to save any token
 // that only this process knows. No other call may be running or follow.
-func (k *Keeper) Close() {
+func (k *Provider) Close() {
 	k.stopSaving()
 	k.working.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
@@ -87,8 +87,8 @@ func (k *Keeper) Close() {
 	}
 }
 
-// A Set is what one request carries.
-type Set struct {
+// A Credentials is what one request carries.
+type Credentials struct {
 	// Header holds the API's configured headers and its authentication.
 	Header http.Header
 	// QueryName, unless empty, is the query parameter that carries QueryValue.
@@ -98,7 +98,7 @@ type Set struct {
 	// Private names the headers whose values are secret, however short.
 	Private []string
 
-	chain  *chain
+	chain  *tokenSource
 	grant  *grant
 	access string
 	// made is when the set was handed out, just before its call was sent.
@@ -108,7 +108,7 @@ type Set struct {
 	probeUntil time.Time
 }
 
-func (s *Set) same(other *Set) bool {
+func (s *Credentials) same(other *Credentials) bool {
 	return s.QueryValue == other.QueryValue && maps.EqualFunc(s.Header, other.Header, slices.Equal)
 }
 
@@ -117,18 +117,18 @@ func (s *Set) same(other *Set) bool {
 // the token endpoint is failing. No error holds a secret.
 //
 // While a token is new and has not worked, one call at a time is given it, and the
-// others wait. The caller must hand the set to [Keeper.Release] when it is done.
-func (k *Keeper) Get(ctx context.Context, api *config.API, key string) (*Set, error) {
+// others wait. The caller must hand the set to [Manager.Release] when it is done.
+func (k *Provider) Get(ctx context.Context, api *config.API, key string) (*Credentials, error) {
 	return k.getAdmitted(ctx, api, key, 0)
 }
 
-// GetAfterRefusal is [Keeper.Get] for a job whose credentials were refused before.
+// GetAfterRefusal is [Manager.Get] for a job whose credentials were refused before.
 // The fault may be the job's own, so any other call tests a new token first.
-func (k *Keeper) GetAfterRefusal(ctx context.Context, api *config.API, key string) (*Set, error) {
+func (k *Provider) GetAfterRefusal(ctx context.Context, api *config.API, key string) (*Credentials, error) {
 	return k.getAdmitted(ctx, api, key, giveWay)
 }
 
-func (k *Keeper) getAdmitted(ctx context.Context, api *config.API, key string, yield time.Duration) (*Set, error) {
+func (k *Provider) getAdmitted(ctx context.Context, api *config.API, key string, yield time.Duration) (*Credentials, error) {
 	waiting, cancel := halfOf(ctx)
 	defer cancel()
 	for {
@@ -148,7 +148,7 @@ func (k *Keeper) getAdmitted(ctx context.Context, api *config.API, key string, y
 
 // getLatest is get, with a second try after a refusal: someone may have stored a
 // new client secret or refresh token.
-func (k *Keeper) getLatest(ctx context.Context, api *config.API, key string) (*Set, error) {
+func (k *Provider) getLatest(ctx context.Context, api *config.API, key string) (*Credentials, error) {
 	set, err := k.get(ctx, api, key)
 	if !errors.Is(err, ErrRefused) || api.Auth.OAuth2 == nil {
 		return set, err
@@ -165,8 +165,8 @@ func (k *Keeper) getLatest(ctx context.Context, api *config.API, key string) (*S
 // replaces the token, and reports whether the next call deserves a free try: it
 // will carry other credentials, or a new token that has had more time to reach
 // the API. That stops being so after a few tokens in a row were refused, until
-// one is [Keeper.Accepted].
-func (k *Keeper) Renew(ctx context.Context, api *config.API, key string, used *Set) bool {
+// one is [Manager.Accepted].
+func (k *Provider) Renew(ctx context.Context, api *config.API, key string, used *Credentials) bool {
 	if used.chain != nil {
 		return k.renewToken(ctx, api, key, used)
 	}
@@ -182,7 +182,7 @@ func (k *Keeper) Renew(ctx context.Context, api *config.API, key string, used *S
 	return changed()
 }
 
-func (k *Keeper) renewToken(ctx context.Context, api *config.API, key string, used *Set) bool {
+func (k *Provider) renewToken(ctx context.Context, api *config.API, key string, used *Credentials) bool {
 	used.probeUntil = time.Time{} // the next probe must wait for its time
 	k.forget(api, key)
 	used.chain.refuse(rejection{access: used.access, sent: used.made})
@@ -207,7 +207,7 @@ func (k *Keeper) renewToken(ctx context.Context, api *config.API, key string, us
 }
 
 // Accepted is told that the API took used. It is nearly always free.
-func (k *Keeper) Accepted(ctx context.Context, used *Set) {
+func (k *Provider) Accepted(ctx context.Context, used *Credentials) {
 	if used.chain != nil {
 		used.chain.accept(ctx, used.access)
 	}
@@ -215,14 +215,14 @@ func (k *Keeper) Accepted(ctx context.Context, used *Set) {
 
 // Release is told that set is done with. If its call was to test a new token and
 // showed nothing, or was never sent, another call may do that at once.
-func (k *Keeper) Release(ctx context.Context, set *Set) {
+func (k *Provider) Release(ctx context.Context, set *Credentials) {
 	if !set.probeUntil.IsZero() {
 		set.chain.passProbeOn(ctx, set)
 	}
 }
 
-func (k *Keeper) get(ctx context.Context, api *config.API, key string) (*Set, error) {
-	set := &Set{Header: make(http.Header, len(api.Headers)+1)}
+func (k *Provider) get(ctx context.Context, api *config.API, key string) (*Credentials, error) {
+	set := &Credentials{Header: make(http.Header, len(api.Headers)+1)}
 	r := reader{ctx: ctx, secrets: k.secrets, key: key, seen: &set.Secrets}
 	for _, name := range slices.Sorted(maps.Keys(api.Headers)) {
 		text := api.Headers[name]
@@ -254,7 +254,7 @@ func ValidHeaderValue(value string) bool {
 	return !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f })
 }
 
-func (s *Set) authenticate(api *config.API, r *reader) {
+func (s *Credentials) authenticate(api *config.API, r *reader) {
 	auth := api.Auth
 	switch {
 	case auth.Bearer != "":
@@ -279,21 +279,21 @@ func (s *Set) authenticate(api *config.API, r *reader) {
 	}
 }
 
-func (s *Set) setBearer(token string) {
+func (s *Credentials) setBearer(token string) {
 	if s.Secrets.Add(token); !secret.Distinct(token) {
 		s.Secrets.Add("Bearer " + token)
 	}
 	s.setPrivate("Authorization", "Bearer "+token)
 }
 
-func (s *Set) setPrivate(name, value string) {
+func (s *Credentials) setPrivate(name, value string) {
 	s.Header.Set(name, value)
 	s.Private = append(s.Private, http.CanonicalHeaderKey(name))
 }
 
 // addToken puts the access token in header, or in Authorization if that is empty.
-func (k *Keeper) addToken(ctx context.Context, set *Set, header string) error {
-	c, err := k.chainFor(set.grant)
+func (k *Provider) addToken(ctx context.Context, set *Credentials, header string) error {
+	c, err := k.tokenSourceFor(set.grant)
 	if err != nil {
 		return err
 	}
@@ -313,12 +313,12 @@ func (k *Keeper) addToken(ctx context.Context, set *Set, header string) error {
 	return nil
 }
 
-func (k *Keeper) chainFor(g *grant) (*chain, error) {
+func (k *Provider) tokenSourceFor(g *grant) (*tokenSource, error) {
 	id := g.identity()
 	if c, ok := k.chains.Get(id); ok {
 		return c, nil
 	}
-	c, err := newChain(k, g)
+	c, err := newTokenSource(k, g)
 	if err != nil {
 		return nil, err
 	}
@@ -332,7 +332,7 @@ func (k *Keeper) chainFor(g *grant) (*chain, error) {
 }
 
 // forget has every secret that api uses for key read again.
-func (k *Keeper) forget(api *config.API, key string) {
+func (k *Provider) forget(api *config.API, key string) {
 	for _, text := range api.SecretTexts() {
 		k.secrets.Forget(text, key)
 	}

@@ -198,7 +198,7 @@ func TestManyRefusalsOfOneTokenCauseOneRefresh(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		workers := []*worker{w.worker(0), w.worker(0), w.worker(0)}
 		for n := 1; n <= 3*maxStrikes; n++ {
-			var sets []*Set
+			var sets []*Credentials
 			for i := range 12 {
 				sets = append(sets, workers[i%3].want("a", n))
 				workers[i%3].Accepted(t.Context(), sets[i])

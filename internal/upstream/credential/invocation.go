@@ -46,8 +46,8 @@ func newInvocation(now, deadline time.Time) invocation {
 // BeginInvocation is for a process that is frozen when its handler returns, and
 // killed at ctx's deadline. Under the returned context, no refresh starts that
 // could not end by then; the next invocation begins with it instead. The handler
-// must call finish last, which is [Keeper.Flush] within the deadline.
-func (k *Keeper) BeginInvocation(ctx context.Context) (_ context.Context, finish func() error) {
+// must call finish last, which is [Manager.Flush] within the deadline.
+func (k *Provider) BeginInvocation(ctx context.Context) (_ context.Context, finish func() error) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		return ctx, func() error { return k.Flush(ctx) }
@@ -65,7 +65,7 @@ func (k *Keeper) BeginInvocation(ctx context.Context) (_ context.Context, finish
 
 // resumeRefreshes starts those that were put off. Without it, jobs that always wait
 // for a slot or a slow store would always come too late.
-func (k *Keeper) resumeRefreshes(ctx context.Context, limits invocation) *sync.WaitGroup {
+func (k *Provider) resumeRefreshes(ctx context.Context, limits invocation) *sync.WaitGroup {
 	limits.lastRotation = limits.lastStart // no refresh could begin sooner than these
 	ctx = context.WithValue(ctx, invocationKey{}, limits)
 	var resumed sync.WaitGroup
@@ -80,19 +80,19 @@ func (k *Keeper) resumeRefreshes(ctx context.Context, limits invocation) *sync.W
 // putOffRefreshes are those for which an invocation had too little time left.
 type putOffRefreshes struct {
 	mu     sync.Mutex
-	grants map[*chain]*grant
+	grants map[*tokenSource]*grant
 }
 
-func (p *putOffRefreshes) add(c *chain, g *grant) {
+func (p *putOffRefreshes) add(c *tokenSource, g *grant) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.grants == nil {
-		p.grants = map[*chain]*grant{}
+		p.grants = map[*tokenSource]*grant{}
 	}
 	p.grants[c] = g
 }
 
-func (p *putOffRefreshes) takeAll() map[*chain]*grant {
+func (p *putOffRefreshes) takeAll() map[*tokenSource]*grant {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	all := p.grants

@@ -11,7 +11,7 @@ import (
 
 // call is one job. It goes again for as long as that is free, and says how many
 // calls it made and whether the last was taken.
-func (k *worker) call(takes func(*Set) bool) (calls int, ok bool) {
+func (k *worker) call(takes func(*Credentials) bool) (calls int, ok bool) {
 	for calls < 100 {
 		set, err := k.try("a")
 		if errors.Is(err, ErrUnavailable) {
@@ -36,7 +36,7 @@ func (k *worker) call(takes func(*Set) bool) (calls int, ok bool) {
 }
 
 // age is how long ago the endpoint issued the token in set.
-func age(set *Set) time.Duration { return time.Since(set.chain.look().Token.Issued) }
+func age(set *Credentials) time.Duration { return time.Since(set.chain.look().Token.Issued) }
 
 func TestWorkersWaitForANewTokenToReachTheAPI(t *testing.T) {
 	for _, lag := range []time.Duration{100 * time.Millisecond, 3 * time.Second, maxLag - time.Second} {
@@ -45,7 +45,7 @@ func TestWorkersWaitForANewTokenToReachTheAPI(t *testing.T) {
 			for i := range 6 {
 				k := w.worker(time.Duration(i-3) * 10 * time.Millisecond)
 				all.Go(func() {
-					if calls, ok := k.call(func(set *Set) bool { return age(set) >= lag }); !ok || calls > 6 {
+					if calls, ok := k.call(func(set *Credentials) bool { return age(set) >= lag }); !ok || calls > 6 {
 						t.Errorf("a lag of %v: taken %v after %d calls", lag, ok, calls)
 					}
 				})
@@ -84,7 +84,7 @@ func TestServersThatLearnOfATokenOneByOneDoNotUseUpTokens(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		k := w.worker(0)
 		n := 0
-		everyOther := func(set *Set) bool {
+		everyOther := func(set *Credentials) bool {
 			n++
 			return n%2 == 1 || age(set) > 3*time.Second
 		}
@@ -101,7 +101,7 @@ func TestServersThatLearnOfATokenOneByOneDoNotUseUpTokens(t *testing.T) {
 
 func TestAnAPIThatRefusesEveryTokenGetsFewFreeTries(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		never := func(*Set) bool { return false }
+		never := func(*Credentials) bool { return false }
 		start := time.Now()
 		calls, _ := w.worker(0).call(never)
 		if took := time.Since(start); calls != 7 || w.issued != 1+maxStrikes || took > maxLag+2*time.Second {
@@ -116,7 +116,7 @@ func TestAnAPIThatRefusesEveryTokenGetsFewFreeTries(t *testing.T) {
 
 		// Much later the cause is mended, and the next token gets its time again.
 		time.Sleep(2 * tokenLife)
-		if _, ok := w.worker(0).call(func(set *Set) bool { return age(set) > time.Second }); !ok {
+		if _, ok := w.worker(0).call(func(set *Credentials) bool { return age(set) > time.Second }); !ok {
 			t.Error("old refusals count against a token that replaced an expired one")
 		}
 	})
@@ -135,7 +135,7 @@ func TestACallWithLittleTimeDoesNotWaitForALaggingToken(t *testing.T) {
 }
 
 // crowd runs 60 jobs at once on 6 workers, and counts their calls.
-func (w *world) crowd(takes func(*Set) bool) int {
+func (w *world) crowd(takes func(*Credentials) bool) int {
 	var total atomic.Int32
 	var all sync.WaitGroup
 	for range 6 {
@@ -155,16 +155,16 @@ func (w *world) crowd(takes func(*Set) bool) int {
 }
 
 func TestOneCallAtATimeTestsATokenThatHasNotWorked(t *testing.T) {
-	lagOf := func(lag time.Duration) func(*Set) bool {
-		return func(set *Set) bool { return age(set) >= lag }
+	lagOf := func(lag time.Duration) func(*Credentials) bool {
+		return func(set *Credentials) bool { return age(set) >= lag }
 	}
 	for name, c := range map[string]struct {
-		takes           func(*Set) bool
+		takes           func(*Credentials) bool
 		refused, tokens int
 		within          time.Duration
 	}{
 		"a good token":      {lagOf(0), 0, 1, 500 * time.Millisecond},
-		"a bad first token": {func(set *Set) bool { return set.access != "planted-access-1" }, 2, 2, 1500 * time.Millisecond},
+		"a bad first token": {func(set *Credentials) bool { return set.access != "planted-access-1" }, 2, 2, 1500 * time.Millisecond},
 		"a lag of 1.5 s":    {lagOf(1500 * time.Millisecond), 3, 2, 3500 * time.Millisecond},
 		"a lag of 5 s":      {lagOf(5 * time.Second), 5, 2, 9500 * time.Millisecond},
 	} {
@@ -180,7 +180,7 @@ func TestOneCallAtATimeTestsATokenThatHasNotWorked(t *testing.T) {
 
 func TestAProviderThatHasLaggedIsGivenTimeForItsNextToken(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		lagging := func(set *Set) bool { return age(set) > 3*time.Second }
+		lagging := func(set *Credentials) bool { return age(set) > 3*time.Second }
 		w.crowd(lagging)
 		time.Sleep(tokenLife)
 		w.crowd(lagging)

@@ -17,7 +17,7 @@ var errLagging = fmt.Errorf("%w: the API does not take the new token yet", ErrUn
 // admit reports whether set's call may go. If not, it has waited a little, and the
 // caller should get a set again. The end of ctx ends the waiting. The call becomes
 // the probe only once other calls have had yield in which to do so.
-func (c *chain) admit(ctx context.Context, set *Set, yield time.Duration) (bool, error) {
+func (c *tokenSource) admit(ctx context.Context, set *Credentials, yield time.Duration) (bool, error) {
 	v := c.look()
 	due := v.Token.NextProbe.Add(yield)
 	if v.Token.NextProbe.IsZero() && yield > 0 {
@@ -46,7 +46,7 @@ func (c *chain) admit(ctx context.Context, set *Set, yield time.Duration) (bool,
 }
 
 // claimProbe makes set's call the probe, unless another call was first.
-func (c *chain) claimProbe(ctx context.Context, set *Set) error {
+func (c *tokenSource) claimProbe(ctx context.Context, set *Credentials) error {
 	var until time.Time
 	err := c.amend(ctx, func(s state) (state, bool) {
 		until = time.Time{}
@@ -64,7 +64,7 @@ func (c *chain) claimProbe(ctx context.Context, set *Set) error {
 }
 
 // passProbeOn undoes claimProbe. If it cannot, the claim lapses.
-func (c *chain) passProbeOn(ctx context.Context, set *Set) {
+func (c *tokenSource) passProbeOn(ctx context.Context, set *Credentials) {
 	_ = c.amendIfNeeded(ctx, func(s state) (state, bool) {
 		mine := s.Token.Access == set.access && s.Token.NextProbe.Equal(set.probeUntil)
 		s.Token.NextProbe = time.Time{}
@@ -74,7 +74,7 @@ func (c *chain) passProbeOn(ctx context.Context, set *Set) {
 
 // awaitNews waits until the state is no longer v's, or for a short while at most.
 // However many calls wait, the store is read once each pollEvery.
-func (c *chain) awaitNews(ctx context.Context, v view, most time.Duration) error {
+func (c *tokenSource) awaitNews(ctx context.Context, v view, most time.Duration) error {
 	select {
 	case <-v.outdated:
 		return nil
@@ -88,7 +88,7 @@ func (c *chain) awaitNews(ctx context.Context, v view, most time.Duration) error
 	if time.Since(c.look().seen) < pollEvery {
 		return nil
 	}
-	return c.see(c.keeper.notes.Note(ctx, c.seal.name))
+	return c.see(c.keeper.notes.Value(ctx, c.seal.name))
 }
 
 // halfOf returns a context that ends when half of ctx's time has passed.

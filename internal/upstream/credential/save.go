@@ -23,7 +23,7 @@ const (
 // Flush waits for the refreshes under way, and until the store has every token
 // that only this process knows. If ctx ends first, it says what is at risk; the
 // work goes on for as long as the process does. With nothing pending it is free.
-func (k *Keeper) Flush(ctx context.Context) error {
+func (k *Provider) Flush(ctx context.Context) error {
 	var errs []error
 	for _, c := range k.pending.all() {
 		if err := c.keepSaving(ctx); err != nil {
@@ -37,7 +37,7 @@ func (k *Keeper) Flush(ctx context.Context) error {
 }
 
 // keepSaving returns nil once c has no refresh under way and no token to save.
-func (c *chain) keepSaving(ctx context.Context) error {
+func (c *tokenSource) keepSaving(ctx context.Context) error {
 	for {
 		if err := c.acquire(ctx); err != nil {
 			return fmt.Errorf("waiting for the token %s: %w", c.seal.name, err)
@@ -57,7 +57,7 @@ func (c *chain) keepSaving(ctx context.Context) error {
 }
 
 // save stores the token that only this process knows, if there is one.
-func (c *chain) save(ctx context.Context) error {
+func (c *tokenSource) save(ctx context.Context) error {
 	t := c.look().unsaved
 	if t == nil {
 		return nil
@@ -75,32 +75,32 @@ func (c *chain) save(ctx context.Context) error {
 // cache of chains, it never evicts one.
 type pendingChains struct {
 	mu     sync.Mutex
-	chains map[*chain]struct{}
+	chains map[*tokenSource]struct{}
 }
 
-func (p *pendingChains) add(c *chain) {
+func (p *pendingChains) add(c *tokenSource) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.chains == nil {
-		p.chains = map[*chain]struct{}{}
+		p.chains = map[*tokenSource]struct{}{}
 	}
 	p.chains[c] = struct{}{}
 }
 
-func (p *pendingChains) remove(c *chain) {
+func (p *pendingChains) remove(c *tokenSource) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.chains, c)
 }
 
-func (p *pendingChains) all() []*chain {
+func (p *pendingChains) all() []*tokenSource {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Collect(maps.Keys(p.chains))
 }
 
 // find returns the chain whose note has this name, or nil.
-func (p *pendingChains) find(name string) *chain {
+func (p *pendingChains) find(name string) *tokenSource {
 	for _, c := range p.all() {
 		if c.seal.name == name {
 			return c

@@ -27,7 +27,7 @@ const (
 type world struct {
 	t     *testing.T
 	api   *config.API
-	notes MemoryNotes
+	notes MemoryValues
 	// latency is how long the endpoint takes to answer.
 	latency time.Duration
 
@@ -120,7 +120,7 @@ func (w *world) issue(out http.ResponseWriter, req *http.Request) {
 
 // A worker is one process, whose way to the store can be cut.
 type worker struct {
-	*Keeper
+	*Provider
 	world *world
 	cut   atomic.Bool
 }
@@ -128,33 +128,33 @@ type worker struct {
 func (w *world) worker(skew time.Duration) *worker {
 	k := &worker{world: w}
 	now := func() time.Time { return time.Now().Add(skew) }
-	k.Keeper = New(Options{Secrets: secret.NewResolver(map[string]secret.Source{secret.SSM: w.read}, now), Notes: k, Now: now, Transport: w})
+	k.Provider = New(Options{Secrets: secret.NewResolver(map[string]secret.Source{secret.SSM: w.read}, now), Values: k, Now: now, Transport: w})
 	w.t.Cleanup(k.Close)
 	return k
 }
 
 var errCut = errors.New("the store is out of reach")
 
-func (k *worker) Note(ctx context.Context, name string) ([]byte, error) {
+func (k *worker) Value(ctx context.Context, name string) ([]byte, error) {
 	if time.Sleep(5 * time.Millisecond); k.cut.Load() {
 		return nil, errCut
 	}
-	return k.world.notes.Note(ctx, name)
+	return k.world.notes.Value(ctx, name)
 }
 
-func (k *worker) SwapNote(ctx context.Context, name string, old, next []byte, until time.Time) ([]byte, error) {
+func (k *worker) CompareAndSwapValue(ctx context.Context, name string, old, next []byte, until time.Time) ([]byte, error) {
 	if time.Sleep(5 * time.Millisecond); k.cut.Load() {
 		return nil, errCut
 	}
-	return k.world.notes.SwapNote(ctx, name, old, next, until)
+	return k.world.notes.CompareAndSwapValue(ctx, name, old, next, until)
 }
 
-func (k *worker) try(key string) (*Set, error) {
+func (k *worker) try(key string) (*Credentials, error) {
 	return k.Get(k.world.t.Context(), k.world.api, key)
 }
 
 // want waits as a job does, and checks that it then gets the nth access token.
-func (k *worker) want(key string, n int) *Set {
+func (k *worker) want(key string, n int) *Credentials {
 	k.world.t.Helper()
 	set, err := k.try(key)
 	for i := 0; errors.Is(err, ErrUnavailable) && i < 60; i++ {
@@ -177,4 +177,6 @@ func (k *worker) loseStoreWhileRefreshing() {
 	time.Sleep(latency)
 }
 
-func (k *worker) renew(set *Set) bool { return k.Renew(k.world.t.Context(), k.world.api, "a", set) }
+func (k *worker) renew(set *Credentials) bool {
+	return k.Renew(k.world.t.Context(), k.world.api, "a", set)
+}

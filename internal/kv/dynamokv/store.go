@@ -1,4 +1,4 @@
-// Package dynamokv is a [kv.Shelf] in the DynamoDB table.
+// Package dynamokv is a [kv.Store] in the DynamoDB table.
 package dynamokv
 
 import (
@@ -36,19 +36,19 @@ type Client interface {
 	Scan(context.Context, *dynamodb.ScanInput, ...func(*dynamodb.Options)) (*dynamodb.ScanOutput, error)
 }
 
-// Shelf is a [kv.Shelf].
-type Shelf struct {
+// Store is a [kv.Store].
+type Store struct {
 	client Client
 	table  table.Table
 }
 
 // New returns a shelf on a table made as [table.Definition] says.
-func New(client Client, name string) *Shelf {
-	return &Shelf{client: client, table: table.Table{Client: client, Name: name}}
+func New(client Client, name string) *Store {
+	return &Store{client: client, table: table.Table{Client: client, Name: name}}
 }
 
-// Get implements [kv.Shelf].
-func (s *Shelf) Get(ctx context.Context, key kv.Key) (kv.Item, error) {
+// Get implements [kv.Store].
+func (s *Store) Get(ctx context.Context, key kv.Key) (kv.Item, error) {
 	raw, err := s.table.Get(ctx, keyOf(key))
 	if err != nil || len(raw) == 0 {
 		return kv.Item{Key: key}, err
@@ -56,8 +56,8 @@ func (s *Shelf) Get(ctx context.Context, key kv.Key) (kv.Item, error) {
 	return decode(raw)
 }
 
-// Swap implements [kv.Shelf].
-func (s *Shelf) Swap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
+// CompareAndSwap implements [kv.Store].
+func (s *Store) CompareAndSwap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
 	in := &dynamodb.PutItemInput{
 		TableName: &s.table.Name, Item: encode(next),
 		ConditionExpression:                 aws.String("attribute_not_exists(" + attrRev + ")"),
@@ -88,8 +88,8 @@ func hasRev(rev int64) (*string, table.Item) {
 	return aws.String(attrRev + " = :rev"), table.Item{":rev": table.N(rev)}
 }
 
-// Put implements [kv.Shelf].
-func (s *Shelf) Put(ctx context.Context, items []kv.Item) error {
+// Put implements [kv.Store].
+func (s *Store) Put(ctx context.Context, items []kv.Item) error {
 	for batch := range slices.Chunk(items, maxBatch) {
 		writes := make([]types.WriteRequest, len(batch))
 		for i, it := range batch {
@@ -102,7 +102,7 @@ func (s *Shelf) Put(ctx context.Context, items []kv.Item) error {
 	return nil
 }
 
-func (s *Shelf) putBatch(ctx context.Context, writes []types.WriteRequest) error {
+func (s *Store) putBatch(ctx context.Context, writes []types.WriteRequest) error {
 	for resends := 0; ; resends++ {
 		out, err := s.client.BatchWriteItem(ctx, &dynamodb.BatchWriteItemInput{RequestItems: map[string][]types.WriteRequest{s.table.Name: writes}})
 		if err != nil {
@@ -122,8 +122,8 @@ func (s *Shelf) putBatch(ctx context.Context, writes []types.WriteRequest) error
 	}
 }
 
-// Delete implements [kv.Shelf].
-func (s *Shelf) Delete(ctx context.Context, key kv.Key, rev int64) (bool, error) {
+// Delete implements [kv.Store].
+func (s *Store) Delete(ctx context.Context, key kv.Key, rev int64) (bool, error) {
 	in := &dynamodb.DeleteItemInput{TableName: &s.table.Name, Key: keyOf(key), ConditionExpression: aws.String("attribute_exists(" + attrRev + ")")}
 	if rev != kv.AnyRev {
 		in.ConditionExpression, in.ExpressionAttributeValues = hasRev(rev)
@@ -135,8 +135,8 @@ func (s *Shelf) Delete(ctx context.Context, key kv.Key, rev int64) (bool, error)
 	return err == nil, nil
 }
 
-// Add implements [kv.Shelf].
-func (s *Shelf) Add(ctx context.Context, key kv.Key, n int64) error {
+// Add implements [kv.Store].
+func (s *Store) Add(ctx context.Context, key kv.Key, n int64) error {
 	u := table.Update{Once: true}
 	u.Set(u.Path(table.Format), table.N(format))
 	u.Add(u.Path(attrRev), n)
@@ -144,5 +144,5 @@ func (s *Shelf) Add(ctx context.Context, key kv.Key, n int64) error {
 	return err
 }
 
-// Sync implements [kv.Shelf]. DynamoDB answers a write once it is durable.
-func (s *Shelf) Sync(context.Context) error { return nil }
+// Sync implements [kv.Store]. DynamoDB answers a write once it is durable.
+func (s *Store) Sync(context.Context) error { return nil }

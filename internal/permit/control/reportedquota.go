@@ -12,10 +12,10 @@ import (
 // one call finds out, which is cheaper than sitting out a day that has begun again.
 const maxBlindWait = time.Hour
 
-// An Allowance is the provider's word that less is left of one limit than our
+// An ReportedQuota is the provider's word that less is left of one limit than our
 // own count shows, because another program spends the same quota. It caps the
 // limit's meter and never lifts the limit.
-type Allowance struct {
+type ReportedQuota struct {
 	Meter   gate.MeterID `json:"m"`
 	Ceiling int64        `json:"c"`
 	Until   gate.Instant `json:"u"`
@@ -28,31 +28,31 @@ type Position struct {
 	// Spent is the meter just after the grant, and Left what the limit had left.
 	Spent int64 `json:"Spent"`
 	Left  int64 `json:"Left"`
-	// Doubt is what calls then in flight may add that the provider had not counted.
-	Doubt int64 `json:"Doubt"`
+	// InFlightCost is what calls then in flight may add that the provider had not counted.
+	InFlightCost int64 `json:"Doubt"`
 }
 
-// Allowance returns the live allowance on a meter, if there is one.
-func (c *Control) Allowance(meter gate.MeterID, now gate.Instant) (Allowance, bool) {
-	for _, a := range c.Allowances {
+// ReportedQuota returns the live allowance on a meter, if there is one.
+func (c *Control) ReportedQuota(meter gate.MeterID, now gate.Instant) (ReportedQuota, bool) {
+	for _, a := range c.ReportedQuotas {
 		if a.Meter == meter && a.Until > now {
 			return a, true
 		}
 	}
-	return Allowance{}, false
+	return ReportedQuota{}, false
 }
 
-// Recount takes in what the provider said was left of l after the call at p.
-func (c *Control) Recount(l *gate.Limit, p Position, count reply.Count, now gate.Instant) {
-	next := Allowance{Meter: l.Meter, Ceiling: p.Spent + max(0, count.Remaining-p.Doubt), Spent: p.Spent}
-	old, known := c.Allowance(l.Meter, now)
+// ApplyRemaining takes in what the provider said was left of l after the call at p.
+func (c *Control) ApplyRemaining(l *gate.Limit, p Position, count reply.Count, now gate.Instant) {
+	next := ReportedQuota{Meter: l.Meter, Ceiling: p.Spent + max(0, count.Remaining-p.InFlightCost), Spent: p.Spent}
+	old, known := c.ReportedQuota(l.Meter, now)
 	switch {
 	case known && next.Ceiling < old.Ceiling && p.Spent+count.Remaining < old.Ceiling:
 		// The same window, which began no later than the first count seen in it.
 		next.Until = old.Until
-	case known && (p.Spent <= old.Spent || next.Ceiling <= old.Ceiling+2*p.Doubt):
+	case known && (p.Spent <= old.Spent || next.Ceiling <= old.Ceiling+2*p.InFlightCost):
 		return // nothing new, or replies that overtook each other
-	case count.Remaining >= p.Left && c.Rival.Until <= now:
+	case count.Remaining >= p.Left && c.ExternalUsage.Until <= now:
 		// With a rival about, even such a count is kept: our window may slide
 		// open before the provider's starts again.
 		if known {
@@ -70,12 +70,12 @@ func (c *Control) Recount(l *gate.Limit, p Position, count reply.Count, now gate
 		next.Until = now.Add(min(count.Reset, l.Period) + c.Terms.Margin)
 	}
 	c.forget(l.Meter)
-	c.Allowances = append(c.Allowances, next)
+	c.ReportedQuotas = append(c.ReportedQuotas, next)
 	if count.Remaining < p.Left {
-		c.Rival.Notice(next.Until, now)
+		c.ExternalUsage.Notice(next.Until, now)
 	}
 }
 
 func (c *Control) forget(meter gate.MeterID) {
-	c.Allowances = slices.DeleteFunc(c.Allowances, func(a Allowance) bool { return a.Meter == meter })
+	c.ReportedQuotas = slices.DeleteFunc(c.ReportedQuotas, func(a ReportedQuota) bool { return a.Meter == meter })
 }

@@ -27,28 +27,28 @@ func newFleet(t *testing.T) *fleet {
 	return &fleet{t, memgate.New(), time.Date(2040, 1, 2, 0, 0, 0, 0, time.UTC)}
 }
 
-func (f *fleet) worker(name string, stamp gate.Instant) *Keeper {
-	return New(Options{Store: f.store, Now: func() time.Time { return f.now }, Log: slog.New(slog.DiscardHandler), Name: name, Stamp: stamp})
+func (f *fleet) worker(name string, limitsVersion gate.Instant) *Manager {
+	return New(Options{Store: f.store, Now: func() time.Time { return f.now }, Log: slog.New(slog.DiscardHandler), Name: name, LimitsVersion: limitsVersion})
 }
 
-func (f *fleet) ask(key, fields string) *Ask {
+func (f *fleet) ask(key, fields string) *Request {
 	f.Helper()
 	c, err := config.Parse("sluice.yaml", []byte("apis: {books: {url: https://api.invalid, "+fields+"}}"))
 	if err != nil {
 		f.Fatal(err)
 	}
 	api := c.APIs["books"]
-	return &Ask{
+	return &Request{
 		API: api, Key: key, Hold: api.Timeout, Shared: control.Terms{Limits: api.Shared, Margin: api.Margin},
 		Own: control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency, Margin: api.Margin},
 	}
 }
 
 // drain takes permits until one is refused, and checks how many and why.
-func (f *fleet) drain(k *Keeper, a *Ask, want int, cause Cause) (permits []*Permit) {
+func (f *fleet) drain(k *Manager, a *Request, want int, cause Cause) (permits []*Permit) {
 	f.Helper()
 	for len(permits) <= want {
-		p, no, err := k.Take(f.Context(), a)
+		p, no, err := k.Acquire(f.Context(), a)
 		if err != nil {
 			f.Fatal(err)
 		}
@@ -111,7 +111,7 @@ func TestAPermitLivesForHalfTheMarginOrIsDatedAhead(t *testing.T) {
 		delay time.Duration
 		valid bool
 	}{{125 * time.Millisecond, true}, {time.Second, false}, {time.Second, false}, {time.Second, true}, {time.Minute, false}} {
-		p, _, err := k.Take(t.Context(), a)
+		p, _, err := k.Acquire(t.Context(), a)
 		if f.now = f.now.Add(step.delay); err != nil || k.Valid(p) != step.valid {
 			t.Errorf("permit %d, after %v: %v, want valid: %v", i, step.delay, err, step.valid)
 		}
@@ -126,7 +126,7 @@ func TestAnExcusedWaitVoidsItsPermitButPadsNoOther(t *testing.T) {
 	for _, handshake := range []time.Duration{0, time.Second} {
 		var last *Permit
 		for range 5 {
-			p, _, err := k.Take(t.Context(), a)
+			p, _, err := k.Acquire(t.Context(), a)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -147,7 +147,7 @@ func TestOnlyOneWorkerProbesAnOpenBreaker(t *testing.T) {
 	f := newFleet(t)
 	first, second, a := f.worker("first", 1), f.worker("second", 1), f.ask("", "limits: [5/minute]")
 	for i, p := range f.drain(first, a, 5, LimitFull) {
-		p.Ask.Caller = strconv.Itoa(i)
+		p.Request.Caller = strconv.Itoa(i)
 		first.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}})
 	}
 	f.drain(second, a, 0, BreakerOpen)
@@ -155,7 +155,7 @@ func TestOnlyOneWorkerProbesAnOpenBreaker(t *testing.T) {
 	probe := f.drain(second, a, 1, Probing)[0]
 	f.drain(first, a, 0, Probing)
 	second.Finish(t.Context(), probe, &Report{Verdict: reply.Verdict{Outcome: reply.OK}})
-	f.now = f.now.Add(glance)
+	f.now = f.now.Add(freshFor)
 	f.drain(first, a, 4, LimitFull)
 }
 
@@ -196,7 +196,7 @@ func TestOurOwnMachinesFaultsNeverOpenTheBreaker(t *testing.T) {
 	k := f.worker("only", 1)
 	a := f.ask("", "limits: [20/minute]")
 	for i, p := range f.drain(k, a, 20, LimitFull) {
-		p.Ask.Caller = strconv.Itoa(i)
+		p.Request.Caller = strconv.Itoa(i)
 		k.Finish(t.Context(), p, &Report{Verdict: reply.ReadError(reply.ErrLocal, true)})
 	}
 	f.now = f.now.Add(2 * time.Minute)

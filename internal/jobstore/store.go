@@ -1,7 +1,7 @@
 // Package jobstore keeps what the engine must remember: a record of each job, the
 // lines and the jobs parked in them, operators' orders, and small shared notes.
 //
-// Every value is JSON with a format version, on a [kv.Shelf].
+// Every value is JSON with a format version, on a [kv.Store].
 package jobstore
 
 import (
@@ -22,33 +22,33 @@ const format = 1
 // only is the Sort of an item that is alone in its Part.
 const only = "-"
 
-// A Ledger may keep each kind of thing on a shelf of its own.
-type Ledger struct {
-	Records kv.Shelf
+// A Store may keep each kind of thing on a shelf of its own.
+type Store struct {
+	Records kv.Store
 	// Lines holds lines, parked jobs and orders: all that belongs to one queue.
-	Lines kv.Shelf
-	Notes kv.Shelf
-	Now   func() time.Time
+	Lines  kv.Store
+	Values kv.Store
+	Now    func() time.Time
 
 	ticks Ticks
 }
 
 // New returns a ledger that keeps everything on one shelf.
-func New(s kv.Shelf, now func() time.Time) *Ledger {
-	return &Ledger{Records: s, Lines: s, Notes: s, Now: now}
+func New(s kv.Store, now func() time.Time) *Store {
+	return &Store{Records: s, Lines: s, Values: s, Now: now}
 }
 
-func (l *Ledger) now() gate.Instant { return gate.At(l.Now()) }
+func (l *Store) now() gate.Instant { return gate.At(l.Now()) }
 
 // nextRev follows the clock, so that an item that was dropped and made again
 // repeats no revision.
-func (l *Ledger) nextRev(rev int64) int64 { return max(rev+1, int64(l.ticks.Take(l.now(), 1))) }
+func (l *Store) nextRev(rev int64) int64 { return max(rev+1, int64(l.ticks.Next(l.now(), 1))) }
 
 // Ticks hands out instants that never repeat or go back, even if the clock does.
 type Ticks struct{ next atomic.Int64 }
 
-// Take returns the first of n instants in a row, at now or as soon after as can be.
-func (t *Ticks) Take(now gate.Instant, n int) gate.Instant {
+// Next returns the first of n instants in a row, at now or as soon after as can be.
+func (t *Ticks) Next(now gate.Instant, n int) gate.Instant {
 	for {
 		next := t.next.Load()
 		if first := max(next, int64(now)); t.next.CompareAndSwap(next, first+int64(n)) {
@@ -81,10 +81,10 @@ func decode(it kv.Item, v value) error {
 		return nil
 	}
 	if err := json.Unmarshal(it.Value, v); err != nil {
-		return fmt.Errorf("reading %s: %w", it.Part, err)
+		return fmt.Errorf("reading %s: %w", it.Partition, err)
 	}
 	if f := v.stored().Format; f > format {
-		return fmt.Errorf("%s has format %d, and this release reads up to %d: upgrade", it.Part, f, format)
+		return fmt.Errorf("%s has format %d, and this release reads up to %d: upgrade", it.Partition, f, format)
 	}
 	return nil
 }

@@ -7,50 +7,50 @@ import (
 )
 
 const (
-	// rivalMemory is how long after its last trace another program is reckoned with.
-	rivalMemory = 15 * time.Minute
+	// externalUsageMemory is how long after its last trace another program is reckoned with.
+	externalUsageMemory = 15 * time.Minute
 	// newsLife is how long a reply says anything of what that program has left us.
 	newsLife = 10 * time.Second
 )
 
-// A Rival is another program that spends the same quota. What it does between
+// A ExternalUsage is another program that spends the same quota. What it does between
 // our calls cannot be seen, so after a quiet spell one call goes ahead of the
 // rest, and where it takes some of the concurrency we leave it room.
-type Rival struct {
+type ExternalUsage struct {
 	Until gate.Instant `json:"u,omitempty"`
-	// Heard is when the API last accepted a call, roughly.
-	Heard gate.Instant `json:"h,omitempty"`
+	// LastSuccess is when the API last accepted a call, roughly.
+	LastSuccess gate.Instant `json:"h,omitempty"`
 	// Yielded is how many of the calls at once are left to it.
 	Yielded int `json:"y,omitempty"`
 }
 
 // Concurrency is how many calls may be open at once, of a limit of n.
-func (r *Rival) Concurrency(n int, now gate.Instant) int {
-	if n > 0 && r.Until > now && now.Sub(r.Heard) > newsLife {
+func (r *ExternalUsage) Concurrency(n int, now gate.Instant) int {
+	if n > 0 && r.Until > now && now.Sub(r.LastSuccess) > newsLife {
 		return 1
 	}
 	return r.Share(n, now)
 }
 
 // Share is [Rival.Concurrency] once calls are flowing. It is at least half of n.
-func (r *Rival) Share(n int, now gate.Instant) int {
+func (r *ExternalUsage) Share(n int, now gate.Instant) int {
 	if r.Until <= now {
 		return n
 	}
 	return n - min(r.Yielded, n/2)
 }
 
-// Hear records an accepted call. It seldom changes r, since each change is a write.
-func (r *Rival) Hear(now gate.Instant) {
-	if r.Until > now && now.Sub(r.Heard) > newsLife/2 {
-		r.Heard = now
+// RecordSuccess records an accepted call. It seldom changes r, since each change is a write.
+func (r *ExternalUsage) RecordSuccess(now gate.Instant) {
+	if r.Until > now && now.Sub(r.LastSuccess) > newsLife/2 {
+		r.LastSuccess = now
 	}
 }
 
-// Crowded records a throttle that named no wait, for a call that was one of
+// ReduceConcurrency records a throttle that named no wait, for a call that was one of
 // open, under a limit of n at once. If those were all that we allow ourselves,
 // the likely cause is that the API counted one more.
-func (r *Rival) Crowded(open, n int, now gate.Instant) {
+func (r *ExternalUsage) ReduceConcurrency(open, n int, now gate.Instant) {
 	if open > 1 && open == r.Share(n, now) {
 		r.Notice(now, now)
 		r.Yielded = min(r.Yielded+1, n/2)
@@ -58,6 +58,6 @@ func (r *Rival) Crowded(open, n int, now gate.Instant) {
 }
 
 // Notice records a trace of another program, whose effect lasts until an instant.
-func (r *Rival) Notice(until, now gate.Instant) {
-	r.Until, r.Heard = max(r.Until, until.Add(rivalMemory)), now
+func (r *ExternalUsage) Notice(until, now gate.Instant) {
+	r.Until, r.LastSuccess = max(r.Until, until.Add(externalUsageMemory)), now
 }

@@ -11,29 +11,29 @@ import (
 
 // A Key names an item. Items of one Part can be listed in the order of Sort.
 // Neither is empty, and Part holds no NUL.
-type Key struct{ Part, Sort string }
+type Key struct{ Partition, Sort string }
 
 // An Item is a value and its revision. Rev is zero only for a missing item.
 type Item struct {
 	Key
 	Rev   int64
 	Value []byte
-	// Wake, if set, is when [Shelf.Due] starts to list the item.
+	// Wake, if set, is when [Store.Due] starts to list the item.
 	Wake gate.Instant
 	// Expires, if set, is when the item may be dropped. That can be days later.
 	Expires gate.Instant
 }
 
-// AnyRev makes [Shelf.Delete] unconditional.
+// AnyRev makes [Store.Delete] unconditional.
 const AnyRev = 0
 
-// A Shelf holds items. Each write is atomic for one item and is seen by every
+// A Store holds items. Each write is atomic for one item and is seen by every
 // later read, except by Due. After an error a write may or may not have happened.
-type Shelf interface {
+type Store interface {
 	Get(ctx context.Context, key Key) (Item, error)
-	// Swap stores next if the item's revision is still rev, and returns the item
+	// CompareAndSwap stores next if the item's revision is still rev, and returns the item
 	// as it then stands. It is safe to repeat.
-	Swap(ctx context.Context, next Item, rev int64) (current Item, swapped bool, err error)
+	CompareAndSwap(ctx context.Context, next Item, rev int64) (current Item, swapped bool, err error)
 	// Put stores items with distinct keys, whatever is there.
 	Put(ctx context.Context, items []Item) error
 	// Delete removes the item if its revision is rev, and reports whether it did.

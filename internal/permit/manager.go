@@ -31,10 +31,10 @@ type Options struct {
 	Log   *slog.Logger
 	// Name tells this worker's leases from every other's.
 	Name string
-	// Stamp dates this worker's limits: it replaces stored limits that are no
+	// LimitsVersion dates this worker's limits: it replaces stored limits that are no
 	// newer, and follows newer ones. With no stamp the worker is a guest, which
 	// replaces nothing and keeps both the stored limits and its own.
-	Stamp gate.Instant
+	LimitsVersion gate.Instant
 	// Resident says that the worker may outlive a deploy for long, and so must look
 	// now and then for limits on all keys that it does not have.
 	Resident bool
@@ -43,31 +43,31 @@ type Options struct {
 	BusyKeys func(ctx context.Context, api string) ([]string, error)
 }
 
-// A Keeper is one worker's way to the gates. It is safe for concurrent use.
-type Keeper struct {
+// A Manager is one worker's way to the gates. It is safe for concurrent use.
+type Manager struct {
 	Options
 	leases atomic.Int64
 	// preparations has a *preparation for each API's gate, by name.
 	preparations sync.Map
 
-	mu    sync.Mutex
-	views map[string]*view
+	mu        sync.Mutex
+	snapshots map[string]*snapshot
 	// delay is how long it has lately taken from asking to being ready to send.
 	delay  time.Duration
 	warned map[string]bool
 }
 
 // New returns a keeper.
-func New(o Options) *Keeper {
-	return &Keeper{Options: o, views: map[string]*view{}, warned: map[string]bool{}}
+func New(o Options) *Manager {
+	return &Manager{Options: o, snapshots: map[string]*snapshot{}, warned: map[string]bool{}}
 }
 
-func (k *Keeper) now() gate.Instant { return gate.At(k.Now()) }
+func (k *Manager) now() gate.Instant { return gate.At(k.Now()) }
 
-func (k *Keeper) newLease() string { return k.Name + strconv.FormatInt(k.leases.Add(1), 36) }
+func (k *Manager) newLease() string { return k.Name + strconv.FormatInt(k.leases.Add(1), 36) }
 
-// An Ask describes one call. It is stored as a part of its [Permit].
-type Ask struct {
+// An Request describes one call. It is stored as a part of its [Permit].
+type Request struct {
 	API *config.API `json:"-"`
 	// Own and Shared are the terms of the key and of the API, as configured or
 	// as overridden at Changed.
@@ -93,28 +93,28 @@ type Ask struct {
 	Tracked bool `json:"Tracked"`
 }
 
-// A level is one of the two gates that a call passes.
-type level struct {
-	name   string
-	terms  control.Terms
-	stamp  gate.Instant
-	shared bool
+// A gateRef is one of the two gates that a call passes.
+type gateRef struct {
+	name          string
+	terms         control.Terms
+	limitsVersion gate.Instant
+	shared        bool
 	// tallies is set for a key's gate.
 	tallies control.Terms
 }
 
-func (k *Keeper) levels(a *Ask) (own, shared level) {
-	shared = k.sharedLevel(a)
-	own = level{name: keyGateName(a.API, a.Key), terms: a.Own, stamp: shared.stamp, tallies: control.TalliesFor(a.Own.Limits, a.Shared.Limits)}
+func (k *Manager) gateRefs(a *Request) (own, shared gateRef) {
+	shared = k.sharedGateRef(a)
+	own = gateRef{name: keyGateName(a.API, a.Key), terms: a.Own, limitsVersion: shared.limitsVersion, tallies: control.TalliesFor(a.Own.Limits, a.Shared.Limits)}
 	return own, shared
 }
 
-func (k *Keeper) sharedLevel(a *Ask) level {
-	var stamp gate.Instant
-	if k.Stamp != 0 {
-		stamp = max(k.Stamp, a.Changed)
+func (k *Manager) sharedGateRef(a *Request) gateRef {
+	var limitsVersion gate.Instant
+	if k.LimitsVersion != 0 {
+		limitsVersion = max(k.LimitsVersion, a.Changed)
 	}
-	return level{name: "api:" + url.PathEscape(a.API.Name), terms: a.Shared, stamp: stamp, shared: true}
+	return gateRef{name: "api:" + url.PathEscape(a.API.Name), terms: a.Shared, limitsVersion: limitsVersion, shared: true}
 }
 
 func keyGateName(api *config.API, key string) string {
@@ -122,53 +122,55 @@ func keyGateName(api *config.API, key string) string {
 }
 
 // matches reports whether c has the worker's terms and tallies.
-func (lv level) matches(c *control.Control) bool {
-	return lv.terms.Equal(c.Terms) && lv.tallies.Equal(c.Tallies)
+func (ref gateRef) matches(c *control.Control) bool {
+	return ref.terms.Equal(c.Terms) && ref.tallies.Equal(c.Tallies)
 }
 
 // replaces reports whether the worker's terms should take the place of c's.
-func (lv level) replaces(c *control.Control) bool {
+func (ref gateRef) replaces(c *control.Control) bool {
 	switch {
-	case lv.stamp == 0 || lv.stamp < c.Stamp || lv.matches(c):
+	case ref.limitsVersion == 0 || ref.limitsVersion < c.LimitsVersion || ref.matches(c):
 		return false
-	case lv.stamp > c.Stamp || !lv.terms.Equal(c.Terms):
+	case ref.limitsVersion > c.LimitsVersion || !ref.terms.Equal(c.Terms):
 		return true
 	}
 	// Only the tallies differ. Another worker with this stamp may need them.
-	return lv.stamp == SoleOwner
+	return ref.limitsVersion == SoleOwner
 }
 
 // follows reports whether c has other terms than the worker, and newer ones.
-func (lv level) follows(c *control.Control) bool { return lv.stamp < c.Stamp && !lv.matches(c) }
+func (ref gateRef) follows(c *control.Control) bool {
+	return ref.limitsVersion < c.LimitsVersion && !ref.matches(c)
+}
 
 // inForce returns the terms that the worker keeps to, given the stored ones.
-func (lv level) inForce(c *control.Control) control.Terms {
+func (ref gateRef) inForce(c *control.Control) control.Terms {
 	switch {
-	case lv.stamp == 0:
-		return c.Terms.Stricter(lv.terms)
-	case lv.replaces(c):
-		return lv.terms
+	case ref.limitsVersion == 0:
+		return c.Terms.Stricter(ref.terms)
+	case ref.replaces(c):
+		return ref.terms
 	}
 	// A limit that newer terms lack may have moved to a gate that does not show it yet.
-	return c.Terms.With(lv.terms.Limits)
+	return c.Terms.With(ref.terms.Limits)
 }
 
 // Matched reports whether a limit with a match covers the call.
-func (a *Ask) Matched() bool {
+func (a *Request) Matched() bool {
 	return a.anyLimit(func(l gate.Limit) bool { return l.Match != "" && config.Covers(l.Match, a.Method, a.Path) })
 }
 
-// Particular reports whether what a call spends depends on its path or its costs.
-func (a *Ask) Particular() bool {
+// CostVaries reports whether what a call spends depends on its path or its costs.
+func (a *Request) CostVaries() bool {
 	return a.anyLimit(func(l gate.Limit) bool { return l.Match != "" || l.Counts != "" })
 }
 
-func (a *Ask) anyLimit(test func(gate.Limit) bool) bool {
+func (a *Request) anyLimit(test func(gate.Limit) bool) bool {
 	return slices.ContainsFunc(a.Own.Limits, test) || slices.ContainsFunc(a.Shared.Limits, test)
 }
 
 // cost is what a spends against l.
-func (a *Ask) cost(l *gate.Limit) int64 {
+func (a *Request) cost(l *gate.Limit) int64 {
 	switch {
 	case !config.Covers(l.Match, a.Method, a.Path):
 		return 0
@@ -179,20 +181,20 @@ func (a *Ask) cost(l *gate.Limit) int64 {
 }
 
 // request builds the gate request for a under the control in v, without a lease.
-func (lv level) request(a *Ask, v *view, now gate.Instant) gate.Request {
-	terms := lv.inForce(v.control)
+func (ref gateRef) request(a *Request, v *snapshot, now gate.Instant) gate.Request {
+	terms := ref.inForce(v.control)
 	limits := v.control.Counted(terms.Limits)
 	r := gate.Request{
 		Limits: limits, Costs: make([]int64, len(limits)), Urgent: a.Urgent,
-		Margin: terms.Margin, Concurrency: v.control.Rival.Concurrency(terms.Concurrency, now), Control: v.text, Report: true,
+		Margin: terms.Margin, Concurrency: v.control.ExternalUsage.Concurrency(terms.Concurrency, now), Control: v.text, Report: true,
 	}
 	for i := range r.Limits {
 		r.Costs[i] = a.cost(&r.Limits[i])
-		if allowance, ok := v.control.Allowance(r.Limits[i].Meter, now); ok && !r.Limits[i].Tally {
+		if reported, ok := v.control.ReportedQuota(r.Limits[i].Meter, now); ok && !r.Limits[i].Tally {
 			if r.Ceilings == nil {
 				r.Ceilings = make([]int64, len(r.Limits))
 			}
-			r.Ceilings[i] = allowance.Ceiling
+			r.Ceilings[i] = reported.Ceiling
 		}
 	}
 	return r

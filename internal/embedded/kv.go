@@ -20,8 +20,8 @@ const (
 	pageBytes = 4 << 20
 )
 
-// Shelf is a [kv.Shelf].
-type Shelf struct {
+// KV is a [kv.KV].
+type KV struct {
 	store *Store
 	// items maps Part NUL Sort to an item. wakes has a key for each item with a
 	// Wake: that instant, then the item's key.
@@ -31,12 +31,12 @@ type Shelf struct {
 func itemsBucket(name string) []byte { return []byte("items/" + name) }
 func wakesBucket(name string) []byte { return []byte("wakes/" + name) }
 
-func (s *Store) shelfNamed(name string) *Shelf {
-	return &Shelf{store: s, items: itemsBucket(name), wakes: wakesBucket(name)}
+func (s *Store) shelfNamed(name string) *KV {
+	return &KV{store: s, items: itemsBucket(name), wakes: wakesBucket(name)}
 }
 
-// Shelf opens the shelf of that name.
-func (s *Store) Shelf(name string) (*Shelf, error) {
+// KV opens the shelf of that name.
+func (s *Store) KV(name string) (*KV, error) {
 	sh := s.shelfNamed(name)
 	return sh, s.write(1, func(tx *bbolt.Tx) error {
 		if _, err := tx.CreateBucketIfNotExists(sh.items); err != nil {
@@ -47,13 +47,13 @@ func (s *Store) Shelf(name string) (*Shelf, error) {
 	})
 }
 
-func itemKey(k kv.Key) []byte { return []byte(k.Part + "\x00" + k.Sort) }
+func itemKey(k kv.Key) []byte { return []byte(k.Partition + "\x00" + k.Sort) }
 
 func wakeKey(it *kv.Item) []byte { return append(ordinal(uint64(it.Wake)), itemKey(it.Key)...) }
 
 func keyOf(raw []byte) kv.Key {
 	part, sort, _ := strings.Cut(string(raw), "\x00")
-	return kv.Key{Part: part, Sort: sort}
+	return kv.Key{Partition: part, Sort: sort}
 }
 
 // decodeItem leaves the item's Value in the transaction's memory.
@@ -67,12 +67,12 @@ func decodeItem(key kv.Key, raw []byte) (kv.Item, error) {
 	return it, d.err
 }
 
-func (s *Shelf) get(tx *bbolt.Tx, key kv.Key) (kv.Item, error) {
+func (s *KV) get(tx *bbolt.Tx, key kv.Key) (kv.Item, error) {
 	return decodeItem(key, tx.Bucket(s.items).Get(itemKey(key)))
 }
 
 // replace stores next in place of old, or removes old if next is nil.
-func (s *Shelf) replace(tx *bbolt.Tx, old, next *kv.Item) error {
+func (s *KV) replace(tx *bbolt.Tx, old, next *kv.Item) error {
 	if old.Wake != 0 {
 		if err := tx.Bucket(s.wakes).Delete(wakeKey(old)); err != nil {
 			return err
@@ -93,8 +93,8 @@ func (s *Shelf) replace(tx *bbolt.Tx, old, next *kv.Item) error {
 	return tx.Bucket(s.items).Put(itemKey(next.Key), append(e, next.Value...))
 }
 
-// Get implements [kv.Shelf].
-func (s *Shelf) Get(_ context.Context, key kv.Key) (it kv.Item, err error) {
+// Get implements [kv.Store].
+func (s *KV) Get(_ context.Context, key kv.Key) (it kv.Item, err error) {
 	err = s.store.read(func(tx *bbolt.Tx) error {
 		it, err = s.get(tx, key)
 		it.Value = bytes.Clone(it.Value)
@@ -104,7 +104,7 @@ func (s *Shelf) Get(_ context.Context, key kv.Key) (it kv.Item, err error) {
 }
 
 // Size implements [kv.Sizer].
-func (s *Shelf) Size(key kv.Key) (size int64) {
+func (s *KV) Size(key kv.Key) (size int64) {
 	// If the store has failed, Get says so.
 	_ = s.store.read(func(tx *bbolt.Tx) error {
 		size = int64(len(tx.Bucket(s.items).Get(itemKey(key))))
@@ -113,8 +113,8 @@ func (s *Shelf) Size(key kv.Key) (size int64) {
 	return size
 }
 
-// Swap implements [kv.Shelf].
-func (s *Shelf) Swap(_ context.Context, next kv.Item, rev int64) (current kv.Item, swapped bool, err error) {
+// CompareAndSwap implements [kv.Store].
+func (s *KV) CompareAndSwap(_ context.Context, next kv.Item, rev int64) (current kv.Item, swapped bool, err error) {
 	err = s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, next.Key)
 		if err != nil || old.Rev != rev {
@@ -128,8 +128,8 @@ func (s *Shelf) Swap(_ context.Context, next kv.Item, rev int64) (current kv.Ite
 	return current, swapped && err == nil, err
 }
 
-// Put implements [kv.Shelf].
-func (s *Shelf) Put(_ context.Context, items []kv.Item) error {
+// Put implements [kv.Store].
+func (s *KV) Put(_ context.Context, items []kv.Item) error {
 	return s.store.write(len(items), func(tx *bbolt.Tx) error {
 		for i := range items {
 			old, err := s.get(tx, items[i].Key)
@@ -144,8 +144,8 @@ func (s *Shelf) Put(_ context.Context, items []kv.Item) error {
 	})
 }
 
-// Delete implements [kv.Shelf].
-func (s *Shelf) Delete(_ context.Context, key kv.Key, rev int64) (deleted bool, err error) {
+// Delete implements [kv.Store].
+func (s *KV) Delete(_ context.Context, key kv.Key, rev int64) (deleted bool, err error) {
 	err = s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, key)
 		if deleted = old.Value != nil && (rev == kv.AnyRev || rev == old.Rev); err != nil || !deleted {
@@ -156,8 +156,8 @@ func (s *Shelf) Delete(_ context.Context, key kv.Key, rev int64) (deleted bool, 
 	return deleted && err == nil, err
 }
 
-// Add implements [kv.Shelf].
-func (s *Shelf) Add(_ context.Context, key kv.Key, n int64) error {
+// Add implements [kv.Store].
+func (s *KV) Add(_ context.Context, key kv.Key, n int64) error {
 	return s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, key)
 		if err != nil {
@@ -167,14 +167,14 @@ func (s *Shelf) Add(_ context.Context, key kv.Key, n int64) error {
 	})
 }
 
-// List implements [kv.Shelf].
-func (s *Shelf) List(_ context.Context, part, after string, limit int) ([]kv.Item, error) {
-	return s.page(itemKey(kv.Key{Part: part}), itemKey(kv.Key{Part: part, Sort: after}), limit, math.MaxInt)
+// List implements [kv.Store].
+func (s *KV) List(_ context.Context, part, after string, limit int) ([]kv.Item, error) {
+	return s.page(itemKey(kv.Key{Partition: part}), itemKey(kv.Key{Partition: part, Sort: after}), limit, math.MaxInt)
 }
 
 // page reads up to limit items whose keys start with prefix and come after a key.
 // It ends early once it has read maxBytes.
-func (s *Shelf) page(prefix, after []byte, limit, maxBytes int) (items []kv.Item, err error) {
+func (s *KV) page(prefix, after []byte, limit, maxBytes int) (items []kv.Item, err error) {
 	size := 0
 	err = s.store.read(func(tx *bbolt.Tx) error {
 		for key, raw := range walk(tx.Bucket(s.items), after) {
@@ -204,8 +204,8 @@ func walk(bucket *bbolt.Bucket, after []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// Scan implements [kv.Shelf].
-func (s *Shelf) Scan(_ context.Context, prefix string) iter.Seq2[kv.Item, error] {
+// Scan implements [kv.Store].
+func (s *KV) Scan(_ context.Context, prefix string) iter.Seq2[kv.Item, error] {
 	return pages(func(last *kv.Item) ([]kv.Item, error) {
 		if last == nil {
 			return s.page([]byte(prefix), []byte(prefix), pageSize, pageBytes)
@@ -214,8 +214,8 @@ func (s *Shelf) Scan(_ context.Context, prefix string) iter.Seq2[kv.Item, error]
 	})
 }
 
-// Due implements [kv.Shelf].
-func (s *Shelf) Due(_ context.Context, until gate.Instant) iter.Seq2[kv.Item, error] {
+// Due implements [kv.Store].
+func (s *KV) Due(_ context.Context, until gate.Instant) iter.Seq2[kv.Item, error] {
 	return pages(func(last *kv.Item) (items []kv.Item, err error) {
 		var after []byte
 		if last != nil {
@@ -257,5 +257,5 @@ func pages(read func(last *kv.Item) ([]kv.Item, error)) iter.Seq2[kv.Item, error
 	}
 }
 
-// Sync implements [kv.Shelf].
-func (s *Shelf) Sync(ctx context.Context) error { return s.store.durable()(ctx) }
+// Sync implements [kv.Store].
+func (s *KV) Sync(ctx context.Context) error { return s.store.durable()(ctx) }

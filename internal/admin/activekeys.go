@@ -28,15 +28,15 @@ const (
 
 // A survey is what is known of all APIs before any key is looked at.
 type survey struct {
-	*engine.Census
+	*engine.QueueStats
 	active []engine.Tenant
 	// activePartial says that keys with no backlog may be missing from active.
 	activePartial bool
 }
 
 func (d *Direct) survey(ctx context.Context) (survey, error) {
-	census, err := d.engine.Census(ctx)
-	s := survey{Census: census, active: d.history.calledSince(time.Time{}), activePartial: d.history.hasForgotten()}
+	census, err := d.engine.QueueStats(ctx)
+	s := survey{QueueStats: census, active: d.history.calledSince(time.Time{}), activePartial: d.history.hasForgotten()}
 	if err != nil || d.options.Active == nil {
 		return s, err
 	}
@@ -62,14 +62,14 @@ type entry struct {
 
 // roster lists an API's keys that are in scope, the likeliest to matter first:
 // those with lines, orders, scheduled jobs, recent use and limits of their own.
-func (s *survey) roster(api *config.API, orders *jobstore.Orders, scope Scope) []*entry {
+func (s *survey) roster(api *config.API, overrides *jobstore.Overrides, scope Scope) []*entry {
 	lines := map[string][]schedule.ID{}
 	for id := range s.Lines {
 		if id.API == api.Name {
 			lines[id.Key] = append(lines[id.Key], id)
 		}
 	}
-	keys := slices.Concat([]string{scope.key()}, slices.Sorted(maps.Keys(lines)), slices.Sorted(maps.Keys(orders.Keys)))
+	keys := slices.Concat([]string{scope.key()}, slices.Sorted(maps.Keys(lines)), slices.Sorted(maps.Keys(overrides.Keys)))
 	byKey := func(a, b engine.Tenant) int { return cmp.Compare(a.Key, b.Key) }
 	for _, t := range slices.Concat(slices.SortedFunc(maps.Keys(s.Calls), byKey), slices.SortedFunc(maps.Keys(s.Later), byKey), s.active) {
 		if t.API == api.Name {

@@ -24,9 +24,9 @@ const (
 
 var errBusy = fmt.Errorf("%w: another worker is refreshing the token", ErrUnavailable)
 
-// A chain is this process's view of one grant's succession of tokens.
-type chain struct {
-	keeper *Keeper
+// A tokenSource is this process's view of one grant's succession of tokens.
+type tokenSource struct {
+	keeper *Provider
 	seal   seal
 	// busy is held by the one goroutine that may use the store or the endpoint.
 	busy chan struct{}
@@ -81,28 +81,28 @@ func (v view) settled(g *grant, now time.Time) (t token, ok bool, err error) {
 	return token{}, err != nil, err
 }
 
-func newChain(k *Keeper, g *grant) (*chain, error) {
+func newTokenSource(k *Provider, g *grant) (*tokenSource, error) {
 	s, err := newSeal(g.identity())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
 	}
-	return &chain{keeper: k, seal: s, busy: make(chan struct{}, 1), view: view{outdated: make(chan struct{})}}, nil
+	return &tokenSource{keeper: k, seal: s, busy: make(chan struct{}, 1), view: view{outdated: make(chan struct{})}}, nil
 }
 
-func (c *chain) look() view {
+func (c *tokenSource) look() view {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.view
 }
 
-func (c *chain) edit(change func(*view)) {
+func (c *tokenSource) edit(change func(*view)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change(&c.view)
 }
 
 // refuse records a refusal, unless its token is already history.
-func (c *chain) refuse(r rejection) {
+func (c *tokenSource) refuse(r rejection) {
 	c.edit(func(v *view) {
 		if r.of(v.Token) {
 			v.refused = v.refused.latest(r)
@@ -111,17 +111,17 @@ func (c *chain) refuse(r rejection) {
 }
 
 // hopeful reports whether a new token may yet be the cure for a 401.
-func (c *chain) hopeful() bool { return c.look().Strikes <= maxStrikes }
+func (c *tokenSource) hopeful() bool { return c.look().Strikes <= maxStrikes }
 
 // accept tells the other workers that the API took access, if that is news. If
 // it cannot now, the next success will.
-func (c *chain) accept(ctx context.Context, access string) {
+func (c *tokenSource) accept(ctx context.Context, access string) {
 	now := c.keeper.now()
 	_ = c.amendIfNeeded(ctx, func(s state) (state, bool) { return s.accepted(access, now) })
 }
 
 // amendIfNeeded is amend, but free if change would leave the view as it is.
-func (c *chain) amendIfNeeded(ctx context.Context, change func(state) (next state, changed bool)) error {
+func (c *tokenSource) amendIfNeeded(ctx context.Context, change func(state) (next state, changed bool)) error {
 	if _, changed := change(c.look().state); !changed {
 		return nil
 	}
@@ -129,7 +129,7 @@ func (c *chain) amendIfNeeded(ctx context.Context, change func(state) (next stat
 }
 
 // amend is update for a call that does not hold busy and cannot wait long.
-func (c *chain) amend(ctx context.Context, change func(state) (next state, changed bool)) error {
+func (c *tokenSource) amend(ctx context.Context, change func(state) (next state, changed bool)) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if c.acquire(ctx) != nil {
@@ -140,7 +140,7 @@ func (c *chain) amend(ctx context.Context, change func(state) (next state, chang
 }
 
 // acquire takes busy, unless ctx ends first.
-func (c *chain) acquire(ctx context.Context) error {
+func (c *tokenSource) acquire(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ func (c *chain) acquire(ctx context.Context) error {
 }
 
 // release gives up busy. The chain stays pending while it has a token to save.
-func (c *chain) release() {
+func (c *tokenSource) release() {
 	if c.look().unsaved == nil {
 		c.keeper.pending.remove(c)
 	}
@@ -162,7 +162,7 @@ func (c *chain) release() {
 
 // token returns a token to call with. If one that is due for renewal cannot be
 // renewed, it serves until it expires.
-func (c *chain) token(ctx context.Context, g *grant) (token, error) {
+func (c *tokenSource) token(ctx context.Context, g *grant) (token, error) {
 	t, ok, err := c.look().settled(g, c.keeper.now())
 	if !ok {
 		t, err = c.await(ctx, g)
@@ -178,7 +178,7 @@ func (c *chain) token(ctx context.Context, g *grant) (token, error) {
 
 // await runs obtain in a goroutine that outlives ctx: to hang up on the token
 // endpoint could lose a token that has already rotated.
-func (c *chain) await(ctx context.Context, g *grant) (token, error) {
+func (c *tokenSource) await(ctx context.Context, g *grant) (token, error) {
 	giveUp := time.Now().Add(patience) // a span of this process's time, like the sleeps that fill it
 	if c.acquire(ctx) != nil {
 		return token{}, late(ctx)
@@ -218,7 +218,7 @@ func late(ctx context.Context) error {
 }
 
 // obtain takes the stored token, waits for another worker's, or gets a new one.
-func (c *chain) obtain(ctx context.Context, g *grant, giveUp time.Time) (token, error) {
+func (c *tokenSource) obtain(ctx context.Context, g *grant, giveUp time.Time) (token, error) {
 	if t, ok, err := c.look().settled(g, c.keeper.now()); ok {
 		return t, err
 	}
@@ -246,13 +246,13 @@ func (c *chain) obtain(ctx context.Context, g *grant, giveUp time.Time) (token, 
 
 // contend brings the view up to date, and takes the lock if a refresh is due
 // and nobody else is at it.
-func (c *chain) contend(ctx context.Context, g *grant) (mine bool, err error) {
+func (c *tokenSource) contend(ctx context.Context, g *grant) (mine bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if err := c.save(ctx); err != nil {
 		return false, err
 	}
-	note, err := c.keeper.notes.Note(ctx, c.seal.name)
+	note, err := c.keeper.notes.Value(ctx, c.seal.name)
 	if err := c.see(note, err); err != nil {
 		return false, err
 	}
@@ -287,7 +287,7 @@ func (c *chain) contend(ctx context.Context, g *grant) (mine bool, err error) {
 }
 
 // refresh asks the token endpoint and stores the outcome. It holds the lock.
-func (c *chain) refresh(ctx context.Context, g *grant) (token, error) {
+func (c *tokenSource) refresh(ctx context.Context, g *grant) (token, error) {
 	held := c.look().state
 	asked := c.keeper.now()
 	timeout := askTimeout - (lockFor - held.Locked.Sub(asked))
@@ -323,14 +323,14 @@ func (c *chain) refresh(ctx context.Context, g *grant) (token, error) {
 
 // tell stores how a turn ended without a token. If that fails, the lock holds the
 // other workers back instead.
-func (c *chain) tell(ctx context.Context, change func(state) (next state, changed bool)) {
+func (c *tokenSource) tell(ctx context.Context, change func(state) (next state, changed bool)) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	_ = c.update(ctx, change)
 }
 
 // update stores change(state), starting over when another worker wrote first.
-func (c *chain) update(ctx context.Context, change func(state) (next state, changed bool)) error {
+func (c *tokenSource) update(ctx context.Context, change func(state) (next state, changed bool)) error {
 	for ctx.Err() == nil {
 		v := c.look()
 		next, changed := change(v.state)
@@ -341,7 +341,7 @@ func (c *chain) update(ctx context.Context, change func(state) (next state, chan
 		if err != nil {
 			return c.see(nil, err)
 		}
-		stored, err := c.keeper.notes.SwapNote(ctx, c.seal.name, v.note, note, next.keepUntil(c.keeper.now()))
+		stored, err := c.keeper.notes.CompareAndSwapValue(ctx, c.seal.name, v.note, note, next.keepUntil(c.keeper.now()))
 		if err := c.see(stored, err); err != nil || bytes.Equal(stored, note) {
 			return err
 		}
@@ -351,7 +351,7 @@ func (c *chain) update(ctx context.Context, change func(state) (next state, chan
 
 // see takes in the store's answer. A note that cannot be read is an error, and
 // so is never overwritten.
-func (c *chain) see(note []byte, err error) error {
+func (c *tokenSource) see(note []byte, err error) error {
 	var s state
 	if err == nil {
 		s, err = c.seal.open(note)

@@ -9,15 +9,15 @@ import (
 	"github.com/sluice/sluice/internal/permit/control"
 )
 
-// CloseBreakers closes the breakers that stop a's calls. Unlike [Keeper.Reopen],
+// CloseBreakers closes the breakers that stop a's calls. Unlike [Manager.Reopen],
 // it leaves what the API itself has asked for.
-func (k *Keeper) CloseBreakers(ctx context.Context, a *Ask) error {
-	own, shared := k.levels(a)
-	for _, lv := range []level{own, shared} {
-		if _, err := k.recent(ctx, lv, 0); err != nil {
+func (k *Manager) CloseBreakers(ctx context.Context, a *Request) error {
+	own, shared := k.gateRefs(a)
+	for _, ref := range []gateRef{own, shared} {
+		if _, err := k.recent(ctx, ref, 0); err != nil {
 			return err
 		}
-		if _, err := k.amend(ctx, lv, func(c *control.Control, _ gate.Instant) { c.Breaker = control.Breaker{} }); err != nil {
+		if _, err := k.amend(ctx, ref, func(c *control.Control, _ gate.Instant) { c.Breaker = control.Breaker{} }); err != nil {
 			return err
 		}
 	}

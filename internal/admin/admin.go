@@ -24,13 +24,13 @@ type Operator interface {
 	Cancel(context.Context, Ref) (job.Result, error)
 	CancelAll(context.Context, Sweep) (Swept, error)
 
-	Pause(context.Context, Scope) (Steered, error)
-	Resume(context.Context, Resumption) (Steered, error)
+	Pause(context.Context, Scope) (Changed, error)
+	Resume(context.Context, Resumption) (Changed, error)
 	// Limits lists the limits in force, after making the change if there is one.
 	Limits(context.Context, LimitChange) (Limits, error)
 
-	// Letters lists dead jobs, and leaves the DLQ as it was.
-	Letters(context.Context, Selection) (Letters, error)
+	// DeadLetters lists dead jobs, and leaves the DLQ as it was.
+	DeadLetters(context.Context, Selection) (DeadLetters, error)
 	Redrive(context.Context, Selection) (Removed, error)
 	Purge(context.Context, Selection) (Removed, error)
 }

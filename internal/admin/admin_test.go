@@ -257,8 +257,8 @@ func TestListingLeavesTheDLQAsItWas(t *testing.T) {
 			{Selection{IDs: []string{"job-3", "job-30"}}, 2, false}, {Selection{Scope: Scope{Key: new("a")}}, 0, false},
 			{Selection{DiedBy: time.Now().Add(-time.Hour)}, 0, false}, {Selection{}, 35, false},
 		} {
-			if list := must(d.Letters(d.ctx, c.Selection)); len(list.Letters) != c.want || list.Partial != c.partial {
-				t.Errorf("%+v: got %d letters, partial %t", c.Selection, len(list.Letters), list.Partial)
+			if list := must(d.DeadLetters(d.ctx, c.Selection)); len(list.DeadLetters) != c.want || list.Partial != c.partial {
+				t.Errorf("%+v: got %d letters, partial %t", c.Selection, len(list.DeadLetters), list.Partial)
 			}
 		}
 	})
@@ -299,7 +299,7 @@ func TestARedriveEndsEvenIfItsJobsDieAgain(t *testing.T) {
 		}
 		d.wait(time.Minute)
 		d.called(40)
-		list := must(d.Letters(d.ctx, Selection{Reason: "unreadable", Content: true})).Letters
+		list := must(d.DeadLetters(d.ctx, Selection{Reason: "unreadable", Content: true})).DeadLetters
 		if d.status().Dead != 21 || len(list) != 1 || list[0].Message != "not a job" {
 			t.Fatalf("got %+v", list)
 		}
