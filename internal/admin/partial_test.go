@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
@@ -19,7 +20,7 @@ import (
 func resident(t *testing.T, fields string) (*Direct, engine.Options) {
 	store := must(embedded.Open(t.Context(), t.TempDir(), nil))
 	t.Cleanup(func() { store.Close() })
-	o := must(store.Options(embedded.Served))
+	o := must(datadir.Options(store, datadir.Served))
 	o.Config = must(config.Parse("", []byte(books(fields))))
 	return New(must(engine.New(o)), Options{}), o
 }

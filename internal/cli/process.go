@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
@@ -62,7 +63,7 @@ type process struct {
 const tokenGrace = 35 * time.Second
 
 // open sets up an engine on the embedded store. It makes no call until it is Run.
-func (f *processFlags) open(ctx context.Context, c *config.Config, backlog embedded.Backlog, log *slog.Logger, events engine.Events) (*process, error) {
+func (f *processFlags) open(ctx context.Context, c *config.Config, backlog datadir.Backlog, log *slog.Logger, events engine.Events) (*process, error) {
 	p := &process{}
 	if err := p.open(ctx, f, c, backlog, log, events); err != nil {
 		if ctx.Err() == nil {
@@ -73,7 +74,7 @@ func (f *processFlags) open(ctx context.Context, c *config.Config, backlog embed
 	return p, nil
 }
 
-func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, backlog embedded.Backlog, log *slog.Logger, events engine.Events) error {
+func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, backlog datadir.Backlog, log *slog.Logger, events engine.Events) error {
 	if f.parallel < 1 {
 		return fmt.Errorf("--parallel must be at least 1, not %d", f.parallel)
 	}
@@ -90,7 +91,7 @@ func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, b
 		return fmt.Errorf("the data folder (--data): %w", err)
 	}
 	p.store, p.closers = store, append(p.closers, store.Close)
-	o, err := store.Options(backlog)
+	o, err := datadir.Options(store, backlog)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/permit/control"
 	"github.com/sluice/sluice/internal/secret"
 )
 
@@ -42,13 +43,8 @@ func (d *demand) admit(j *job.Job) error {
 	costs := api.Costs(j)
 	spend := func(limits []gate.Limit, key string) {
 		for i := range limits {
-			if l := &limits[i]; !config.Covers(l.Match, j.Method, j.Path) {
-				continue
-			} else if l.Counts == "" {
-				d.spent[keyedLimit{l, key}]++
-			} else {
-				d.spent[keyedLimit{l, key}] += costs[l.Counts]
-			}
+			l := &limits[i]
+			d.spent[keyedLimit{l, key}] += config.Cost(l, j.Method, j.Path, costs)
 		}
 	}
 	spend(api.Quota(j.Key).Limits, j.Key)
@@ -93,7 +89,13 @@ func (d *demand) checkSecrets(ctx context.Context, secrets *secret.Resolver) err
 // run again has most likely mended the cause. The breaker stays open until its
 // probe succeeds, and a pause that the API asked for still holds.
 func retryAtOnce(ctx context.Context, p *process, file *jobFile) error {
-	if !p.store.Gates().ProbeAt(gate.At(time.Now())) {
+	anyOpen := false
+	p.store.Gates().RewriteControls(func(text string) string {
+		next, open := control.ProbeNow(text, gate.At(time.Now()))
+		anyOpen = anyOpen || open
+		return next
+	})
+	if !anyOpen {
 		return nil
 	}
 	records := p.options.Store

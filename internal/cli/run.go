@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 )
@@ -91,7 +91,7 @@ func (f *runFlags) run(cmd *cobra.Command, c *config.Config, path string) (err e
 	shown := newProgress(cmd.OutOrStdout(), cmd.ErrOrStderr(), file.size)
 	w := newWatch(shown, file, c)
 	// A run has no DLQ to speak of, and the watch tells of its dead.
-	p, err := f.process.open(ctx, asked.lasting(), embedded.Scratch, plainLog(shown, "sent to the DLQ"), w.events())
+	p, err := f.process.open(ctx, asked.lasting(), datadir.Scratch, plainLog(shown, "sent to the DLQ"), w.events())
 	if err != nil {
 		return err
 	}

@@ -15,9 +15,9 @@ import (
 
 	"github.com/sluice/sluice/internal/admin"
 	"github.com/sluice/sluice/internal/admin/statuspage"
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/config/yamldoc"
-	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/httpapi"
@@ -159,7 +159,7 @@ func (s *serving) open(ctx context.Context, c *config.Config) (*process, error) 
 		return &process{shared: stores.gates, closers: []func() error{stores.close}}, nil
 	}
 	var direct *admin.Direct // set before the first call
-	p, err := s.process.open(ctx, c, embedded.Served, s.log, engine.Events{
+	p, err := s.process.open(ctx, c, datadir.Served, s.log, engine.Events{
 		Refused: s.metrics.Refused, Finished: s.metrics.Finished,
 		Called: func(call engine.Call) {
 			s.metrics.Called(call)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/config/yamldoc"
+	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/text/glob"
 )
@@ -30,6 +31,18 @@ func Covers(match, method, path string) bool {
 	}
 	match, inverted := strings.CutPrefix(match, allBut)
 	return fits(match, method, path) != inverted
+}
+
+// Cost is what a call with these costs spends against a limit: nothing if the limit
+// does not cover it, one if the limit counts calls, and else the cost that it counts.
+func Cost(l *gate.Limit, method, path string, costs map[string]int64) int64 {
+	switch {
+	case !Covers(l.Match, method, path):
+		return 0
+	case l.Counts == "":
+		return 1
+	}
+	return costs[l.Counts]
 }
 
 func fits(match, method, target string) bool {

@@ -10,7 +10,6 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/permit/control"
 )
 
 // maxLogLength bounds a sliding log, since each commit writes a changed key whole.
@@ -74,18 +73,18 @@ func (g *Gates) sweep(now gate.Instant) {
 	}
 }
 
-// ProbeAt lets each open breaker send its probe from now on, and reports whether
-// any is open. Call it before the gates are in use.
-func (g *Gates) ProbeAt(now gate.Instant) (open bool) {
+// RewriteControls gives each gate the control that rewrite makes of its own. Call
+// it before the gates are in use.
+func (g *Gates) RewriteControls(rewrite func(control string) string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for key, state := range g.states {
-		if c, err := control.Decode(state.Control); err == nil && c.Breaker.Open() {
-			c.Breaker.Probe, c.Breaker.Until = "", now
-			state.Control, g.changed[key], open = c.Encode(), struct{}{}, true
+		next := rewrite(state.Control)
+		if next != state.Control {
+			state.Control = next
+			g.changed[key] = struct{}{}
 		}
 	}
-	return open
 }
 
 // with runs use on key's state, and keeps the state if that wrote to it.

@@ -17,18 +17,21 @@ import (
 // resultsFolder is beside the store's file.
 const resultsFolder = "sluice-results"
 
-// results is an [engine.ResultStore] with a file for each result. In the store's
+// Results keeps each large result in a file of its own. In the store's
 // own file, every commit and every opening would pay for their size.
 //
 // A file's name ends in its expiry, which a copy of the folder keeps.
-type results struct {
+type Results struct {
 	dir string
 	// fail stops the store. A full disk must end the run, not cut each later result short.
 	fail func(error)
 }
 
+// Results returns the folder of large results.
+func (s *Store) Results() Results { return s.results }
+
 // Save returns once the file would survive a crash.
-func (r results) Save(_ context.Context, id string, result []byte, expires gate.Instant) (name string, err error) {
+func (r Results) Save(_ context.Context, id string, result []byte, expires gate.Instant) (name string, err error) {
 	if err := os.MkdirAll(r.dir, 0o700); err != nil {
 		return "", err
 	}
@@ -58,7 +61,8 @@ func syncFolder(dir string) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-func (r results) Load(_ context.Context, name string) ([]byte, error) {
+// Load reads a result that Save has named.
+func (r Results) Load(_ context.Context, name string) ([]byte, error) {
 	return os.ReadFile(filepath.Join(r.dir, filepath.Base(name)))
 }
 
@@ -66,7 +70,7 @@ func (r results) Load(_ context.Context, name string) ([]byte, error) {
 var resultName = regexp.MustCompile(`^[\w-]+\.until-(\d+)\.json$`)
 
 // sweep removes the results that have expired. What it fails to remove, the next sweep finds.
-func (r results) sweep(now time.Time) {
+func (r Results) sweep(now time.Time) {
 	files, _ := os.ReadDir(r.dir)
 	for _, file := range files {
 		m := resultName.FindStringSubmatch(file.Name())

@@ -37,7 +37,7 @@ var (
 type Store struct {
 	db      *bbolt.DB
 	gates   *Gates
-	results results
+	results Results
 
 	// mu guards the open transaction and all that is kept beside it.
 	mu      sync.Mutex
@@ -66,7 +66,7 @@ func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
 	s := &Store{db: db, committer: newCommitter(), swept: make(chan struct{})}
-	s.results = results{dir: filepath.Join(dir, resultsFolder), fail: s.fail}
+	s.results = Results{dir: filepath.Join(dir, resultsFolder), fail: s.fail}
 	if err := s.begin(); err != nil {
 		if s.tx != nil {
 			_ = s.tx.Rollback()

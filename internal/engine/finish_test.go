@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
@@ -40,7 +41,7 @@ func TestTheExpectedFinishCountsEveryLimitOrSaysThatItIsPartial(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer store.Close()
-		o, err := store.Options(embedded.Scratch)
+		o, err := datadir.Options(store, datadir.Scratch)
 		if err != nil {
 			t.Fatal(err)
 		}

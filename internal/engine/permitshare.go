@@ -51,10 +51,7 @@ func (e *Engine) jobsAhead(ctx context.Context, id schedule.ID) (bool, error) {
 // time in which that limit makes room for one such call.
 func shortestLimit(a *permit.Request) (period, slot time.Duration) {
 	for _, l := range slices.Concat(a.Own.Limits, a.Shared.Limits) {
-		cost := int64(1)
-		if l.Counts != "" {
-			cost = a.Costs[l.Counts]
-		}
+		cost := config.Cost(&l, a.Method, a.Path, a.Costs)
 		if config.Covers(l.Match, a.Method, a.Path) && (period == 0 || l.Period <= period) {
 			if l.Period != period {
 				period, slot = l.Period, 0

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
@@ -22,7 +23,7 @@ func TestASecondSubmitterCannotReplaceTheTaskToken(t *testing.T) {
 	store, err := embedded.Open(t.Context(), t.TempDir(), nil)
 	check(err)
 	defer store.Close()
-	o, err := store.Options(embedded.Served)
+	o, err := datadir.Options(store, datadir.Served)
 	check(err)
 	o.Config, err = config.Parse("test", []byte("apis: {books: {url: 'http://127.0.0.1', limits: [1/s]}}"))
 	check(err)

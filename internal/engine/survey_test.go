@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
@@ -37,7 +38,7 @@ func TestASurveySamplesALargeBacklog(t *testing.T) {
 	store, err := embedded.Open(ctx, t.TempDir(), nil)
 	check(err)
 	defer store.Close()
-	o, err := store.Options(embedded.Served)
+	o, err := datadir.Options(store, datadir.Served)
 	check(err)
 	o.Config, err = config.Parse("sluice.yaml", []byte(`apis:
   books: {url: "http://127.0.0.1:1", limits: [60/minute]}

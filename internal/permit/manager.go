@@ -171,13 +171,7 @@ func (a *Request) anyLimit(test func(gate.Limit) bool) bool {
 
 // cost is what a spends against l.
 func (a *Request) cost(l *gate.Limit) int64 {
-	switch {
-	case !config.Covers(l.Match, a.Method, a.Path):
-		return 0
-	case l.Counts == "":
-		return 1
-	}
-	return a.Costs[l.Counts]
+	return config.Cost(l, a.Method, a.Path, a.Costs)
 }
 
 // request builds the gate request for a under the control in v, without a lease.

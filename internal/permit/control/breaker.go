@@ -38,6 +38,18 @@ func (b *Breaker) Probing(lease string) bool { return b.Open() && b.Probe == lea
 // again, another may go after until.
 func (b *Breaker) StartProbe(lease string, until gate.Instant) { b.Probe, b.Until = lease, until }
 
+// ProbeNow returns a stored control in which an open breaker may send its probe at
+// once. Any other text is returned as it is.
+func ProbeNow(text string, now gate.Instant) (next string, open bool) {
+	c, err := Decode(text)
+	if err != nil || !c.Breaker.Open() {
+		return text, false
+	}
+	c.Breaker.Probe = ""
+	c.Breaker.Until = now
+	return c.Encode(), true
+}
+
 // CancelProbe lets another probe go at once, if this call was one and showed nothing.
 func (b *Breaker) CancelProbe(lease string, now gate.Instant) {
 	if b.Probing(lease) {

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/embedded"
@@ -76,7 +77,7 @@ func New(t testing.TB, o Options) *Site {
 	store, err := embedded.Open(t.Context(), t.TempDir(), func() {})
 	must(err)
 	t.Cleanup(func() { must(store.Close()) })
-	parts, err := store.Options(embedded.Served)
+	parts, err := datadir.Options(store, datadir.Served)
 	must(err)
 
 	s := &Site{t: t, Provider: strictapi.New(o.Provider)}

@@ -1,4 +1,4 @@
-package embedded
+package engine_test
 
 import (
 	"bytes"
@@ -37,7 +37,7 @@ func TestALargeResultIsKeptApartAndComesBackWhole(t *testing.T) {
 		}
 		second.stop()
 
-		folder := filepath.Join(dir, resultsFolder)
+		folder := filepath.Join(dir, "sluice-results")
 		check(t, os.WriteFile(filepath.Join(folder, "mine-1.json"), nil, 0o600))
 		for _, step := range []struct {
 			wait  time.Duration

@@ -1,4 +1,4 @@
-package embedded
+package engine_test
 
 import (
 	"context"
@@ -13,8 +13,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice/sluice/internal/cli/datadir"
 	"github.com/sluice/sluice/internal/cli/strictapi"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/upstream"
@@ -33,6 +35,29 @@ type resident struct {
 	finished chan struct{}
 }
 
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// must stops at an error that no test expects.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func open(t *testing.T, dir string) *embedded.Store {
+	t.Helper()
+	store, err := embedded.Open(t.Context(), dir, nil)
+	check(t, err)
+	t.Cleanup(func() { store.Close() })
+	return store
+}
+
 type conn struct{ http.Handler }
 
 func (conn) Close() error { return nil }
@@ -49,7 +74,7 @@ func (c conn) RoundTrip(r *http.Request) (*http.Response, error) {
 func startResident(t *testing.T, dir, settings string, api *strictapi.API) *resident {
 	r := &resident{t: t, api: api, start: time.Now(), results: map[string]job.Result{}, finished: make(chan struct{}, 1)}
 	store := open(t, dir)
-	o := must(store.Options(Served))
+	o := must(datadir.Options(store, datadir.Served))
 	o.Config = must(config.Parse("test", []byte("apis: {books: {url: 'http://127.0.0.1', "+settings+"}}")))
 	o.Upstream = upstream.New(upstream.Options{Connect: func(context.Context, *url.URL) (upstream.Conn, error) { return conn{api}, nil }})
 	o.Events.WholeResults = true
@@ -57,7 +82,10 @@ func startResident(t *testing.T, dir, settings string, api *strictapi.API) *resi
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.results[result.ID] = result
-		signal(r.finished)
+		select {
+		case r.finished <- struct{}{}:
+		default:
+		}
 	}
 	r.Engine = must(engine.New(o))
 
