@@ -35,8 +35,8 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/cli/local"
 	"github.com/sluice/sluice/internal/cli/strictapi"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/queue/sqsqueue"
 	"github.com/sluice/sluice/internal/testkit/rig"
@@ -162,7 +162,7 @@ func TestEventsFromEachSourceBecomeCalls(t *testing.T) {
 	if slices.Sort(got); !slices.Equal(got, want) {
 		t.Errorf("the API saw %q\nwant %q", got, want)
 	}
-	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(engine.ReadDeadLetter(letters[0]).Message, `"Order Lost" from "shop" carries no job`) {
+	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(jobstore.ReadDeadLetter(letters[0]).Message, `"Order Lost" from "shop" carries no job`) {
 		t.Errorf("the DLQ has %+v", letters)
 	}
 }

@@ -20,8 +20,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/cli/strictapi"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/stack"
 	"github.com/sluice/sluice/internal/testkit/rig"
@@ -99,7 +99,7 @@ func TestThePumpMindsParkedAndStrandedJobs(t *testing.T) {
 		t.Errorf("the survey is %s, want a backlog of 5 and the day used up", survey)
 	}
 	w.await("stranded0", job.Dead)
-	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || engine.ReadDeadLetter(letters[0]).Code != "stranded" {
+	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || jobstore.ReadDeadLetter(letters[0]).Code != "stranded" {
 		t.Errorf("the DLQ has %v, want the stranded job", letters)
 	}
 	w.expect(http.StatusOK, http.MethodDelete, "/v1/jobs/"+ids[6], "")
@@ -184,7 +184,7 @@ func TestATimeoutThatTheFunctionCannotHoldIsReported(t *testing.T) {
 	must(t, w.Jobs.Send(t.Context(), []queue.Outgoing{{Body: []byte(`{"path": "/slow"}`)}}))
 	w.Consume(1)
 	w.awaitEmptyQueue()
-	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(engine.ReadDeadLetter(letters[0]).Message, "FunctionTimeout") {
+	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(jobstore.ReadDeadLetter(letters[0]).Message, "FunctionTimeout") {
 		t.Errorf("the DLQ has %v, want the job and what to change", letters)
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/cli/strictapi"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/testkit/rig"
 )
@@ -52,7 +52,7 @@ apis:
 	}
 	dead := map[string]string{}
 	for _, m := range rig.Drain(t, w.DLQ) {
-		letter := engine.ReadDeadLetter(m)
+		letter := jobstore.ReadDeadLetter(m)
 		if dead[letter.ID] += letter.Code; letter.ID == "" && string(letter.Body) != "not a job" {
 			t.Errorf("the unreadable message became %q", letter.Body)
 		}

@@ -8,17 +8,12 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
 	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
-	// maxCounted bounds the keys of one API that are looked at, at four to six reads
-	// each. maxCountedHere does where the stores are in this process.
-	maxCounted     = 500
-	maxCountedHere = 20_000
 	// maxShown bounds the keys that are listed.
 	maxShown = 100
 	// settledQueue is how many messages may be on their way to a line, beside a
@@ -28,15 +23,15 @@ const (
 
 // A survey is what is known of all APIs before any key is looked at.
 type survey struct {
-	*engine.QueueStats
-	active []engine.Tenant
+	*queueStats
+	active []schedule.Tenant
 	// activePartial says that keys with no backlog may be missing from active.
 	activePartial bool
 }
 
 func (d *Direct) survey(ctx context.Context) (survey, error) {
-	census, err := d.engine.QueueStats(ctx)
-	s := survey{QueueStats: census, active: d.history.calledSince(time.Time{}), activePartial: d.history.hasForgotten()}
+	census, err := d.readQueueStats(ctx)
+	s := survey{queueStats: census, active: d.history.calledSince(time.Time{}), activePartial: d.history.hasForgotten()}
 	if err != nil || d.options.Active == nil {
 		return s, err
 	}
@@ -54,7 +49,7 @@ type entry struct {
 	longest schedule.ID
 	backlog int
 	// workloads has the lines that hold jobs, each as if all were like its first.
-	workloads []engine.Workload
+	workloads []schedule.Workload
 	// waiting says that the key is known to have jobs in line, and used that it
 	// shows any sign of use.
 	waiting, used bool
@@ -70,7 +65,7 @@ func (s *survey) roster(api *config.API, overrides *jobstore.Overrides, scope Sc
 		}
 	}
 	keys := slices.Concat([]string{scope.key()}, slices.Sorted(maps.Keys(lines)), slices.Sorted(maps.Keys(overrides.Keys)))
-	byKey := func(a, b engine.Tenant) int { return cmp.Compare(a.Key, b.Key) }
+	byKey := func(a, b schedule.Tenant) int { return cmp.Compare(a.Key, b.Key) }
 	for _, t := range slices.Concat(slices.SortedFunc(maps.Keys(s.Calls), byKey), slices.SortedFunc(maps.Keys(s.Later), byKey), s.active) {
 		if t.API == api.Name {
 			keys = append(keys, t.Key)
@@ -124,17 +119,17 @@ func (d *Direct) count(ctx context.Context, api *config.API, entries []*entry) e
 	return err
 }
 
-func (d *Direct) workload(ctx context.Context, api *config.API, id schedule.ID) (engine.Workload, error) {
-	jobs, err := d.engine.Backlog(ctx, id)
+func (d *Direct) workload(ctx context.Context, api *config.API, id schedule.ID) (schedule.Workload, error) {
+	jobs, err := d.engine.Lines.Backlog(ctx, id)
 	if err != nil || jobs == 0 {
-		return engine.Workload{}, err
+		return schedule.Workload{}, err
 	}
-	first, err := d.engine.FirstCall(ctx, api, id)
+	first, err := d.firstCall(ctx, api, id)
 	if err != nil {
-		return engine.Workload{}, err
+		return schedule.Workload{}, err
 	}
-	w := engine.Workload{
-		Tenant: engine.Tenant{API: id.API, Key: id.Key}, Endpoint: id.Endpoint, Urgent: id.Urgent,
+	w := schedule.Workload{
+		Tenant: schedule.Tenant{API: id.API, Key: id.Key}, Endpoint: id.Endpoint, Urgent: id.Urgent,
 		Method: first.Method, Path: first.Path, Costs: map[string]int64{}, Jobs: jobs,
 	}
 	for name, cost := range first.Costs {

@@ -292,7 +292,7 @@ func TestARedriveEndsEvenIfItsJobsDieAgain(t *testing.T) {
 	simulate(t, "limits: [600/minute]", func(d *desk) {
 		d.kill(20)
 		must(0, d.stack.Do(func(ctx context.Context, e *engine.Engine) error {
-			return e.Reject(ctx, []byte("not a job"), "unreadable", errors.New("no JSON"))
+			return e.Producer.Reject(ctx, []byte("not a job"), "unreadable", errors.New("no JSON"))
 		}))
 		if r := must(d.Redrive(d.ctx, Selection{})); r.Count != 21 {
 			t.Errorf("got %+v", r)
@@ -313,7 +313,7 @@ func TestALetterWhoseJobHasMovedOnStartsNothing(t *testing.T) {
 	simulate(t, "limits: [600/minute]", func(d *desk) {
 		d.kill(1)
 		d.answer.Store(http.StatusOK)
-		must(d.engine.Submit(d.ctx, sim.Jobs("", "job", 1), engine.Submission{RetryDead: true}))
+		must(d.engine.Producer.Submit(d.ctx, sim.Jobs("", "job", 1), engine.Submission{RetryDead: true}))
 		d.wait(time.Minute)
 		if r := must(d.Redrive(d.ctx, Selection{})); r.Count != 0 || r.Stale != 1 || d.status().Dead != 0 {
 			t.Errorf("got %+v", r)

@@ -3,12 +3,14 @@ package admin
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // maxLooks bounds the statuses at once, since each holds all of an API's keys in memory.
@@ -18,19 +20,36 @@ const maxLooks = 4
 type Options struct {
 	// Active finds keys that may have been used lately, for an engine that makes
 	// no calls itself. partial says that there may be more.
-	Active func(context.Context) (keys []engine.Tenant, partial bool, err error)
+	Active func(context.Context) (keys []schedule.Tenant, partial bool, err error)
 	// Caveat is a note for every status.
 	Caveat string
 }
+
+// bounds limit the reading that one request may cause.
+type bounds struct {
+	// countedKeys is how many keys of one API a status looks at, at four to six reads each.
+	countedKeys int
+	// hiddenMessages is how many dead letters one walk may keep hidden.
+	hiddenMessages int
+	// receiveWait is the long poll after which the DLQ is taken to hold no more.
+	receiveWait time.Duration
+}
+
+var (
+	// SQS stops delivering once about 120,000 messages are hidden.
+	awsBounds   = bounds{countedKeys: 500, hiddenMessages: 100_000, receiveWait: 2 * time.Second}
+	localBounds = bounds{countedKeys: 20_000, hiddenMessages: math.MaxInt}
+)
 
 // Direct is an [Operator] on an engine's own stores.
 type Direct struct {
 	engine          *engine.Engine
 	config          *config.Config
 	options         Options
+	bounds          bounds
 	history         history
 	keyEstimates    estimates[engine.Finish]
-	sharedEstimates estimates[[]engine.SharedFinish]
+	sharedEstimates estimates[[]schedule.SharedFinish]
 	// walking is held while the DLQ is read, since two readers would each see a part.
 	walking chan struct{}
 	// looking has a place for each status that is being worked out.
@@ -39,7 +58,18 @@ type Direct struct {
 
 // New returns an operator on e, which it never asks for a permit.
 func New(e *engine.Engine, o Options) *Direct {
-	return &Direct{engine: e, config: e.Config(), options: o, walking: make(chan struct{}, 1), looking: make(chan struct{}, maxLooks)}
+	d := &Direct{
+		engine:  e,
+		config:  e.Config,
+		options: o,
+		bounds:  awsBounds,
+		walking: make(chan struct{}, 1),
+		looking: make(chan struct{}, maxLooks),
+	}
+	if e.Host.LocalStores {
+		d.bounds = localBounds
+	}
+	return d
 }
 
 func now() gate.Instant { return gate.At(time.Now()) }

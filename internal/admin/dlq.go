@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/membudget"
 )
 
@@ -72,17 +72,19 @@ type Removed struct {
 	Partial bool `json:"partial"`
 }
 
-func idOf(d *engine.Delivery) string { return cmp.Or(d.ID, "message-"+d.MessageID()) }
+func idOf(d *delivery) string { return cmp.Or(d.ID, "message-"+d.message.ID) }
 
-func (s *Selection) matches(d *engine.Delivery) bool {
+func (s *Selection) matches(d *delivery) bool {
 	return s.covers(d.API, d.Key) && (len(s.IDs) == 0 || slices.Contains(s.IDs, idOf(d))) &&
 		(strings.EqualFold(s.Reason, d.Code) || strings.Contains(strings.ToLower(d.Message), strings.ToLower(s.Reason))) &&
 		(s.DiedBy.IsZero() || !d.Died.After(s.DiedBy))
 }
 
-func letterOf(d *engine.Delivery, content bool) DeadLetter {
+func letterOf(d *delivery, content bool) DeadLetter {
 	l := DeadLetter{ID: idOf(d), API: d.API, Key: d.Key, Code: d.Code, Reason: d.Message, Died: d.Died}
-	j, isJob := d.Job()
+	env, err := jobstore.OpenEnvelope(d.Body)
+	j := &env.Job
+	isJob := err == nil
 	if isJob {
 		l.Call = j.Method + " " + strings.ToValidUTF8(j.Path[:min(len(j.Path), maxPath)], "")
 	}
@@ -96,7 +98,7 @@ func letterOf(d *engine.Delivery, content bool) DeadLetter {
 
 // walk shows visit the letters that match. An API that is not configured may
 // still have letters; if it has none, its name is a mistake.
-func (d *Direct) walk(ctx context.Context, s Selection, visit func([]*engine.Delivery) ([]*engine.Delivery, bool, error)) (partial bool, err error) {
+func (d *Direct) walk(ctx context.Context, s Selection, visit visitor) (partial bool, err error) {
 	select {
 	case d.walking <- struct{}{}:
 		defer func() { <-d.walking }()
@@ -104,14 +106,14 @@ func (d *Direct) walk(ctx context.Context, s Selection, visit func([]*engine.Del
 		return false, ctx.Err()
 	}
 	_, unknown := d.all(s.Scope)
-	whole, err := d.engine.WalkDLQ(ctx, func(batch []*engine.Delivery) ([]*engine.Delivery, bool, error) {
+	whole, err := d.walkDLQ(ctx, func(batch []*delivery) ([]*delivery, bool, error) {
 		if ctx.Err() != nil {
 			return nil, false, ctx.Err()
 		}
-		if slices.ContainsFunc(batch, func(l *engine.Delivery) bool { return l.API == s.API }) {
+		if slices.ContainsFunc(batch, func(l *delivery) bool { return l.API == s.API }) {
 			unknown = nil
 		}
-		return visit(slices.DeleteFunc(batch, func(l *engine.Delivery) bool { return !s.matches(l) }))
+		return visit(slices.DeleteFunc(batch, func(l *delivery) bool { return !s.matches(l) }))
 	})
 	if whole && err == nil {
 		err = unknown
@@ -132,9 +134,9 @@ func (d *Direct) DeadLetters(ctx context.Context, s Selection) (DeadLetters, err
 	if err := membudget.Reserve(ctx, largest); err != nil {
 		return DeadLetters{}, err
 	}
-	partial, err := d.walk(ctx, s, func(batch []*engine.Delivery) ([]*engine.Delivery, bool, error) {
-		for _, delivery := range batch {
-			l := letterOf(delivery, s.Content)
+	partial, err := d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
+		for _, dead := range batch {
+			l := letterOf(dead, s.Content)
 			letters, size = append(letters, l), size+len(l.Job)+len(l.Message)
 		}
 		return nil, len(letters) <= limit && size < maxContent, nil
@@ -149,14 +151,14 @@ func (d *Direct) Redrive(ctx context.Context, s Selection) (Removed, error) {
 	var r Removed
 	var err error
 	began, sent := time.Now(), map[[sha256.Size]byte]bool{}
-	r.Partial, err = d.walk(ctx, s, func(batch []*engine.Delivery) ([]*engine.Delivery, bool, error) {
-		batch = slices.DeleteFunc(batch, func(l *engine.Delivery) bool {
+	r.Partial, err = d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
+		batch = slices.DeleteFunc(batch, func(l *delivery) bool {
 			name := fingerprint(l)
 			again := sent[name] && l.Died.After(began)
 			sent[name] = true
 			return again
 		})
-		n, err := d.engine.Redrive(ctx, batch)
+		n, err := d.sendBack(ctx, batch)
 		if err != nil {
 			return nil, false, err
 		}
@@ -167,7 +169,7 @@ func (d *Direct) Redrive(ctx context.Context, s Selection) (Removed, error) {
 }
 
 // fingerprint is the same for each death of one job, or of one message.
-func fingerprint(l *engine.Delivery) [sha256.Size]byte {
+func fingerprint(l *delivery) [sha256.Size]byte {
 	if l.ID == "" {
 		return sha256.Sum256(l.Body)
 	}
@@ -178,7 +180,7 @@ func fingerprint(l *engine.Delivery) [sha256.Size]byte {
 func (d *Direct) Purge(ctx context.Context, s Selection) (Removed, error) {
 	var r Removed
 	var err error
-	r.Partial, err = d.walk(ctx, s, func(batch []*engine.Delivery) ([]*engine.Delivery, bool, error) {
+	r.Partial, err = d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
 		r.Count += len(batch)
 		return batch, true, nil
 	})

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // An estimate tries out the calls, so that of more than cheapBacklog jobs is kept
@@ -24,10 +24,10 @@ type estimate[T any] struct {
 // estimates remembers those that take long to make.
 type estimates[T any] struct {
 	mu   sync.Mutex
-	kept map[engine.Tenant]estimate[T]
+	kept map[schedule.Tenant]estimate[T]
 }
 
-func (e *estimates[T]) get(id engine.Tenant, workloads []engine.Workload, work func() (T, error)) (T, error) {
+func (e *estimates[T]) get(id schedule.Tenant, workloads []schedule.Workload, work func() (T, error)) (T, error) {
 	backlog := 0
 	for _, w := range workloads {
 		backlog += w.Jobs
@@ -47,7 +47,7 @@ func (e *estimates[T]) get(id engine.Tenant, workloads []engine.Workload, work f
 		return finish, err
 	}
 	if e.kept == nil || len(e.kept) >= maxEstimates {
-		e.kept = map[engine.Tenant]estimate[T]{}
+		e.kept = map[schedule.Tenant]estimate[T]{}
 	}
 	e.kept[id] = estimate[T]{lines: len(workloads), backlog: backlog, made: time.Now(), finish: finish}
 	return finish, nil

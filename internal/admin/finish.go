@@ -2,11 +2,11 @@ package admin
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 // finishOfKey is when a key's last job would start if no other key had any.
@@ -15,7 +15,7 @@ func (d *Direct) finishOfKey(ctx context.Context, e *entry) (time.Time, error) {
 		return time.Time{}, nil
 	}
 	finish, err := d.keyEstimates.get(e.workloads[0].Tenant, e.workloads, func() (engine.Finish, error) {
-		return d.engine.ExpectedFinish(ctx, e.workloads)
+		return d.engine.Estimator.ExpectedFinish(ctx, e.workloads)
 	})
 	if finish.Partial {
 		return time.Time{}, err
@@ -24,8 +24,8 @@ func (d *Direct) finishOfKey(ctx context.Context, e *entry) (time.Time, error) {
 }
 
 // moving lists the workloads that take the API's limits in rotation.
-func moving(entries []*entry, overrides *jobstore.Overrides) []engine.Workload {
-	var all []engine.Workload
+func moving(entries []*entry, overrides *jobstore.Overrides) []schedule.Workload {
+	var all []schedule.Workload
 	for _, e := range entries {
 		if !overrides.For(e.key).Paused {
 			all = append(all, e.workloads...)
@@ -36,60 +36,27 @@ func moving(entries []*entry, overrides *jobstore.Overrides) []engine.Workload {
 
 // shareLimits puts each key's finish off by the turns that other keys take under
 // the API's limits. entries are those of a.Keys.
-func (d *Direct) shareLimits(ctx context.Context, a *APIStatus, entries []*entry, workloads []engine.Workload) error {
+func (d *Direct) shareLimits(ctx context.Context, a *APIStatus, entries []*entry, workloads []schedule.Workload) error {
 	at := now().Time()
-	finishes, err := d.sharedEstimates.get(engine.Tenant{API: a.Name}, workloads, func() ([]engine.SharedFinish, error) {
-		return d.engine.SharedFinishes(ctx, workloads)
+	finishes, err := d.sharedEstimates.get(schedule.Tenant{API: a.Name}, workloads, func() ([]schedule.SharedFinish, error) {
+		return d.engine.Estimator.SharedFinishes(ctx, workloads)
 	})
 	if err != nil {
 		return err
 	}
 	for _, finish := range finishes {
-		rivals := under(finish, workloads)
-		parts := map[int]float64{} // by number of jobs, since many keys have the same
+		rotation := schedule.NewRotation(finish, workloads, at)
 		for i, e := range entries {
-			k := &a.Keys[i]
-			for _, w := range under(finish, e.workloads) {
-				if _, known := parts[w.Jobs]; !known {
-					parts[w.Jobs] = partDone(rivals, w.Jobs)
-				}
-				if !k.Finish.IsZero() {
-					k.Finish = later(k.Finish, at.Add(time.Duration(parts[w.Jobs]*float64(finish.At.Sub(at)))))
-				}
+			key := &a.Keys[i]
+			if key.Finish.IsZero() {
+				continue
+			}
+			for _, w := range e.workloads {
+				key.Finish = later(key.Finish, rotation.Finish(w))
 			}
 		}
 	}
 	return nil
-}
-
-// under leaves the workloads that a finish is about.
-func under(finish engine.SharedFinish, workloads []engine.Workload) []engine.Workload {
-	return slices.DeleteFunc(slices.Clone(workloads), func(w engine.Workload) bool {
-		return !finish.AllEndpoints && w.Endpoint != finish.Endpoint
-	})
-}
-
-// partDone is how much of the work is done once each workload has had n turns: of
-// the calls or of a cost, whichever is most.
-func partDone(workloads []engine.Workload, n int) (part float64) {
-	const calls = "" // no cost has this name
-	done := map[string]float64{}
-	total := map[string]float64{}
-	for _, w := range workloads {
-		share := min(1, float64(n)/float64(w.Jobs))
-		done[calls] += share * float64(w.Jobs)
-		total[calls] += float64(w.Jobs)
-		for name, cost := range w.Costs {
-			done[name] += share * float64(cost)
-			total[name] += float64(cost)
-		}
-	}
-	for name := range total {
-		if total[name] > 0 {
-			part = max(part, done[name]/total[name])
-		}
-	}
-	return part
 }
 
 // lastFinish is zero if a key with a backlog has no finish, as when it is paused.

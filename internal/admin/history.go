@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 )
 
 const (
@@ -44,8 +45,8 @@ func sampleOf(own, shared permit.Usage, at gate.Instant) Sample {
 
 type history struct {
 	mu      sync.Mutex
-	called  map[engine.Tenant]time.Time
-	samples map[engine.Tenant][]Sample
+	called  map[schedule.Tenant]time.Time
+	samples map[schedule.Tenant][]Sample
 	// forgot says that keys have been dropped from called.
 	forgot bool
 }
@@ -57,7 +58,7 @@ func (d *Direct) Called(c engine.Call) {
 	defer h.mu.Unlock()
 	h.forgot = h.forgot || len(h.called) > maxRemembered
 	h.called = withRoom(h.called, func(at time.Time) time.Time { return at })
-	h.called[engine.Tenant{API: c.API, Key: c.Key}] = time.Now()
+	h.called[schedule.Tenant{API: c.API, Key: c.Key}] = time.Now()
 }
 
 func (h *history) hasForgotten() bool {
@@ -67,9 +68,9 @@ func (h *history) hasForgotten() bool {
 }
 
 // withRoom drops the older half of a map that is full.
-func withRoom[V any](m map[engine.Tenant]V, date func(V) time.Time) map[engine.Tenant]V {
+func withRoom[V any](m map[schedule.Tenant]V, date func(V) time.Time) map[schedule.Tenant]V {
 	if m == nil {
-		return map[engine.Tenant]V{}
+		return map[schedule.Tenant]V{}
 	}
 	if len(m) > maxRemembered {
 		for _, t := range newestFirst(m, date)[maxRemembered/2:] {
@@ -79,19 +80,19 @@ func withRoom[V any](m map[engine.Tenant]V, date func(V) time.Time) map[engine.T
 	return m
 }
 
-func newestFirst[V any](m map[engine.Tenant]V, date func(V) time.Time) []engine.Tenant {
-	return slices.SortedFunc(maps.Keys(m), func(a, b engine.Tenant) int { return date(m[b]).Compare(date(m[a])) })
+func newestFirst[V any](m map[schedule.Tenant]V, date func(V) time.Time) []schedule.Tenant {
+	return slices.SortedFunc(maps.Keys(m), func(a, b schedule.Tenant) int { return date(m[b]).Compare(date(m[a])) })
 }
 
 // calledSince lists the keys that were called after an instant, the latest first.
-func (h *history) calledSince(since time.Time) []engine.Tenant {
+func (h *history) calledSince(since time.Time) []schedule.Tenant {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	all := newestFirst(h.called, func(at time.Time) time.Time { return at })
-	return slices.DeleteFunc(all, func(t engine.Tenant) bool { return h.called[t].Before(since) })
+	return slices.DeleteFunc(all, func(t schedule.Tenant) bool { return h.called[t].Before(since) })
 }
 
-func (h *history) record(t engine.Tenant, s Sample) {
+func (h *history) record(t schedule.Tenant, s Sample) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.samples = withRoom(h.samples, func(all []Sample) time.Time { return all[len(all)-1].At })
@@ -110,7 +111,7 @@ func (d *Direct) History(_ context.Context, s Scope) ([]Sample, error) {
 	}
 	d.history.mu.Lock()
 	defer d.history.mu.Unlock()
-	return append([]Sample{}, d.history.samples[engine.Tenant{API: api.Name, Key: s.key()}]...), nil
+	return append([]Sample{}, d.history.samples[schedule.Tenant{API: api.Name, Key: s.key()}]...), nil
 }
 
 // Follow samples the keys that are in use until ctx ends, so that there is a

@@ -37,7 +37,7 @@ func (d *Direct) find(ctx context.Context, ref Ref) (*jobstore.Record, error) {
 	}
 	var found *jobstore.Record
 	for _, name := range names {
-		r, err := d.engine.Find(ctx, job.Ref{API: name, Key: ref.key(), ID: ref.ID})
+		r, err := d.engine.Jobs.Find(ctx, job.Ref{API: name, Key: ref.key(), ID: ref.ID})
 		switch _, rejected := errors.AsType[*engine.Rejection](err); {
 		case errors.Is(err, engine.ErrNotFound):
 		case rejected:
@@ -69,7 +69,7 @@ func (d *Direct) Get(ctx context.Context, ref Ref) (job.Result, error) {
 	if err != nil {
 		return job.Result{}, err
 	}
-	return d.engine.Result(ctx, r)
+	return d.engine.Jobs.Result(ctx, r)
 }
 
 // Cancel implements [Operator].
@@ -78,8 +78,8 @@ func (d *Direct) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
 	if err != nil {
 		return job.Result{}, err
 	}
-	after, err := d.engine.CancelMany(ctx, []*jobstore.Record{r})
-	if errors.Is(err, engine.ErrConflict) {
+	after, err := d.engine.Jobs.CancelMany(ctx, []*jobstore.Record{r})
+	if errors.Is(err, jobstore.ErrConflict) {
 		return job.Result{}, refuse(ErrConflict, "job %q is %s, and only a queued job can be cancelled", r.ID, after[0].State)
 	} else if err != nil {
 		return job.Result{}, err
@@ -96,7 +96,7 @@ func (d *Direct) CancelAll(ctx context.Context, sweep Sweep) (Swept, error) {
 	defer d.forgetEstimates()
 	swept := Swept{Scope: Scope{API: api.Name, Key: sweep.Key}}
 	var batch []*jobstore.Record
-	for r, err := range d.engine.Records(ctx, api.Name) {
+	for r, err := range d.engine.Store.AllRecords(ctx, api.Name) {
 		switch {
 		case err != nil || ctx.Err() != nil:
 			return swept, errors.Join(err, ctx.Err())
@@ -120,7 +120,7 @@ func (d *Direct) CancelAll(ctx context.Context, sweep Sweep) (Swept, error) {
 }
 
 func (d *Direct) withdraw(ctx context.Context, batch []*jobstore.Record, swept *Swept) error {
-	after, err := d.engine.CancelMany(ctx, batch)
+	after, err := d.engine.Jobs.CancelMany(ctx, batch)
 	for _, r := range after {
 		switch {
 		case r == nil:
@@ -131,7 +131,7 @@ func (d *Direct) withdraw(ctx context.Context, batch []*jobstore.Record, swept *
 			swept.Running++ // it started just now
 		}
 	}
-	if errors.Is(err, engine.ErrConflict) {
+	if errors.Is(err, jobstore.ErrConflict) {
 		return nil
 	}
 	return err

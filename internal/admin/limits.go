@@ -54,13 +54,13 @@ func (d *Direct) Limits(ctx context.Context, c LimitChange) (list Limits, err er
 		return list, err
 	}
 	for _, api := range apis {
-		overrides, err := d.engine.Overrides(ctx, api.Name)
+		overrides, err := d.engine.Limits.Overrides(ctx, api.Name)
 		if err != nil {
 			return list, err
 		}
 		list.Quotas = append(list.Quotas, quotasOf(api, overrides, c.Scope)...)
 	}
-	if d.engine.IsFollower() {
+	if d.engine.LimitsVersion == 0 {
 		list.Notes = append(list.Notes, "This server is a guest in its --store, whose limits hold as well, so an override can only slow this server down. Start it with --replace-limits to raise them.")
 	}
 	return list, nil
@@ -79,13 +79,13 @@ func (d *Direct) override(ctx context.Context, c LimitChange, setting bool) erro
 		return refuse(ErrInvalid, "limits cannot be set and cleared at once")
 	}
 	var refused error
-	err = d.engine.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
+	err = d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
 		next := *o
 		next.Keys, next.Changed, refused = maps.Clone(o.Keys), max(now(), o.Changed+1), nil
 		if c.Clear {
 			refused = clearOverrides(&next, api, c)
 		} else {
-			refused = e.applyTo(&next, api, d.engine.Holds)
+			refused = e.applyTo(&next, api, d.engine.Gates)
 		}
 		if refused == nil {
 			*o = next
@@ -97,7 +97,7 @@ func (d *Direct) override(ctx context.Context, c LimitChange, setting bool) erro
 		return err
 	}
 	d.forgetEstimates()
-	return d.engine.WakeLines(ctx, api.Name)
+	return d.engine.Lines.WakeLines(ctx, api.Name)
 }
 
 // ownKeys returns the key in scope or else, in order, those with limits of their own.

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
 	"github.com/sluice/sluice/internal/permit"
@@ -52,7 +51,7 @@ func (d *Direct) Status(ctx context.Context, scope Scope) (Status, error) {
 }
 
 func (d *Direct) lookAtAPI(ctx context.Context, s *survey, api *config.API, scope Scope) (a APIStatus, notes []string, err error) {
-	overrides, err := d.engine.Overrides(ctx, api.Name)
+	overrides, err := d.engine.Limits.Overrides(ctx, api.Name)
 	if err != nil {
 		return a, nil, err
 	}
@@ -90,7 +89,7 @@ func (d *Direct) lookAtAPI(ctx context.Context, s *survey, api *config.API, scop
 	shown, omitted := worthShowing(a.Keys, overrides, scope)
 	for _, k := range shown {
 		i := slices.IndexFunc(inScope, func(e *entry) bool { return e.key == k.Key })
-		d.history.record(engine.Tenant{API: api.Name, Key: k.Key}, samples[i])
+		d.history.record(schedule.Tenant{API: api.Name, Key: k.Key}, samples[i])
 	}
 	a.Keys = shown
 	a.KeysOmitted = omitted
@@ -113,13 +112,9 @@ func (d *Direct) countKeys(ctx context.Context, s *survey, api *config.API, over
 		others := slices.DeleteFunc(s.roster(api, overrides, Scope{}), func(e *entry) bool { return e.key == *scope.Key })
 		roster = append(roster, others...)
 	}
-	bound := maxCounted
-	if d.engine.IsResident() {
-		bound = maxCountedHere
-	}
 	// A named key that shows no sign of use is looked at only to fill the list.
 	for i, e := range roster {
-		if i < bound && (e.used || i < maxShown) {
+		if i < d.bounds.countedKeys && (e.used || i < maxShown) {
 			counted = append(counted, e)
 		} else {
 			skipped = append(skipped, e)
@@ -142,11 +137,11 @@ func (a *APIStatus) addUp(s *survey, scope Scope) {
 }
 
 func (d *Direct) lookAtKey(ctx context.Context, s *survey, api *config.API, overrides *jobstore.Overrides, e *entry) (KeyStatus, Sample, error) {
-	ask, forecast, err := d.engine.Preview(ctx, api, e.longest)
+	ask, forecast, err := d.preview(ctx, api, e.longest)
 	if err != nil {
 		return KeyStatus{}, Sample{}, err
 	}
-	at, tenant, override := now(), engine.Tenant{API: api.Name, Key: e.key}, overrides.For(e.key)
+	at, tenant, override := now(), schedule.Tenant{API: api.Name, Key: e.key}, overrides.For(e.key)
 	own, shared := forecast.Usage()
 	leases, _ := own.State.InFlight(at)
 	k := KeyStatus{
@@ -200,7 +195,7 @@ func worthShowing(keys []KeyStatus, overrides *jobstore.Overrides, scope Scope) 
 
 // standing reads one key's gates.
 func (d *Direct) standing(ctx context.Context, api *config.API, key string) (own, shared permit.Usage, err error) {
-	_, forecast, err := d.engine.Preview(ctx, api, schedule.ID{API: api.Name, Key: key})
+	_, forecast, err := d.preview(ctx, api, schedule.ID{API: api.Name, Key: key})
 	if err == nil {
 		own, shared = forecast.Usage()
 	}

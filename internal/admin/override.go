@@ -54,7 +54,7 @@ func readEdit(api *config.API, c LimitChange) (*edit, error) {
 
 // applyTo changes the orders. A change for an API goes to each key that has
 // limits of its own as well, and leaves the rest of those as they are.
-func (e *edit) applyTo(o *jobstore.Overrides, api *config.API, holds func(control.Terms) error) (err error) {
+func (e *edit) applyTo(o *jobstore.Overrides, api *config.API, store gate.Store) (err error) {
 	change := func(t control.Terms, given []givenLimit, concurrency *int) *control.Terms {
 		if concurrency != nil {
 			t.Concurrency = *concurrency
@@ -66,7 +66,7 @@ func (e *edit) applyTo(o *jobstore.Overrides, api *config.API, holds func(contro
 			err = refuse(ErrInvalid, "that would leave %s without any limit", api.Name)
 		}
 		if err == nil {
-			err = holds(t)
+			err = store.Check(t.Limits, t.Concurrency)
 		}
 		return &t
 	}

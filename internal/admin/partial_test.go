@@ -37,7 +37,7 @@ func oneJobEach(keys int) []job.Job {
 func parkAll(t *testing.T, d *Direct, o engine.Options, jobs []job.Job) {
 	ctx := t.Context()
 	must(d.Pause(ctx, Scope{}))
-	must(d.engine.Submit(ctx, jobs, engine.Submission{}))
+	must(d.engine.Producer.Submit(ctx, jobs, engine.Submission{}))
 	running, stop := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	go func() {
@@ -53,7 +53,7 @@ func parkAll(t *testing.T, d *Direct, o engine.Options, jobs []job.Job) {
 }
 
 func TestAServerCountsEveryKeyInItsFinish(t *testing.T) {
-	const keys = 2 * maxCounted
+	keys := 2 * awsBounds.countedKeys
 	d, o := resident(t, "limits: [{rate: 100/hour, scope: api}]")
 	parkAll(t, d, o, oneJobEach(keys))
 	for _, scope := range []Scope{{}, {Key: new("key999")}} {
@@ -80,7 +80,7 @@ func TestAKeyThatIsNotShownStillSetsTheFinish(t *testing.T) {
 func TestJobsThatHaveReachedNoLineLeaveNoFinish(t *testing.T) {
 	d, o := resident(t, "limits: [10/hour]")
 	parkAll(t, d, o, sim.Jobs("", "first", 20))
-	must(d.engine.Submit(t.Context(), sim.Jobs("", "later", 500), engine.Submission{}))
+	must(d.engine.Producer.Submit(t.Context(), sim.Jobs("", "later", 500), engine.Submission{}))
 	s := must(d.Status(t.Context(), Scope{}))
 	if api := s.APIs[0]; !api.Partial || !api.Finish.IsZero() || !api.Keys[0].Finish.IsZero() || len(s.Notes) != 1 {
 		t.Errorf("got %+v", s)
@@ -89,7 +89,7 @@ func TestJobsThatHaveReachedNoLineLeaveNoFinish(t *testing.T) {
 
 func TestAStackWithTooManyKeysToCountGivesNoFinish(t *testing.T) {
 	simulate(t, "limits: [{rate: 1/hour, scope: api}]", func(d *desk) {
-		must(0, d.stack.Submit(oneJobEach(maxCounted+50)...))
+		must(0, d.stack.Submit(oneJobEach(awsBounds.countedKeys+50)...))
 		d.wait(3 * time.Minute)
 		api := d.status().APIs[0]
 		if !api.Partial || !api.Finish.IsZero() || !api.Keys[0].Finish.IsZero() {
@@ -103,10 +103,10 @@ func TestADeadJobIsFoundBehindAnyNumberOfOthers(t *testing.T) {
 	ctx := t.Context()
 	d, _ := resident(t, reference)
 	for range others {
-		must(0, d.engine.Reject(ctx, []byte("junk"), "unreadable", errors.New("no JSON")))
+		must(0, d.engine.Producer.Reject(ctx, []byte("junk"), "unreadable", errors.New("no JSON")))
 	}
 	for _, code := range []string{"first", "second"} {
-		must(0, d.engine.Reject(ctx, []byte(code), code, errors.New("wanted")))
+		must(0, d.engine.Producer.Reject(ctx, []byte(code), code, errors.New("wanted")))
 	}
 	list := must(d.DeadLetters(ctx, Selection{Reason: "wanted"}))
 	if len(list.DeadLetters) != 2 || list.Partial {
@@ -129,10 +129,10 @@ func TestAStacksDLQIsReadPastManyOthers(t *testing.T) {
 			if i%1000 == 0 {
 				d.wait(0)
 			}
-			must(0, d.engine.Reject(d.ctx, []byte("junk"), "unreadable", errors.New("no JSON")))
+			must(0, d.engine.Producer.Reject(d.ctx, []byte("junk"), "unreadable", errors.New("no JSON")))
 		}
 		d.wait(0)
-		must(0, d.engine.Reject(d.ctx, []byte("last"), "unreadable", errors.New("wanted")))
+		must(0, d.engine.Producer.Reject(d.ctx, []byte("last"), "unreadable", errors.New("wanted")))
 		if list := must(d.DeadLetters(d.ctx, Selection{Reason: "wanted"})); len(list.DeadLetters) != 1 || list.Partial {
 			t.Errorf("got %+v", list)
 		}
@@ -141,7 +141,7 @@ func TestAStacksDLQIsReadPastManyOthers(t *testing.T) {
 
 func TestLettersThatAnotherReaderHoldsMakeAWalkPartial(t *testing.T) {
 	d, o := resident(t, reference)
-	must(0, d.engine.Reject(t.Context(), []byte("junk"), "unreadable", errors.New("no JSON")))
+	must(0, d.engine.Producer.Reject(t.Context(), []byte("junk"), "unreadable", errors.New("no JSON")))
 	must(o.DLQ.Receive(t.Context(), 1, time.Hour, 0))
 	if list := must(d.DeadLetters(t.Context(), Selection{})); len(list.DeadLetters) != 0 || !list.Partial {
 		t.Errorf("got %+v", list)

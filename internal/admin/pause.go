@@ -29,7 +29,7 @@ type Changed struct {
 // Pause implements [Operator].
 func (d *Direct) Pause(ctx context.Context, s Scope) (Changed, error) {
 	return d.steer(s, func(api *config.API) (string, error) {
-		return "", d.engine.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
+		return "", d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
 			if s.Key == nil {
 				o.Paused = true
 			} else {
@@ -43,7 +43,7 @@ func (d *Direct) Pause(ctx context.Context, s Scope) (Changed, error) {
 func (d *Direct) Resume(ctx context.Context, r Resumption) (Changed, error) {
 	return d.steer(r.Scope, func(api *config.API) (string, error) {
 		var overrides *jobstore.Overrides
-		if err := d.engine.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
+		if err := d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
 			if overrides = o; o.Paused && r.Key != nil {
 				return
 			}
@@ -60,7 +60,7 @@ func (d *Direct) Resume(ctx context.Context, r Resumption) (Changed, error) {
 			return "", refuse(ErrConflict, "all of %s is paused, so one key cannot be resumed: resume it without --key", api.Name)
 		}
 		note, err := d.reopen(ctx, api, overrides, r)
-		return note, errors.Join(err, d.engine.WakeLines(ctx, api.Name))
+		return note, errors.Join(err, d.engine.Lines.WakeLines(ctx, api.Name))
 	})
 }
 
@@ -107,7 +107,7 @@ func (d *Direct) reopen(ctx context.Context, api *config.API, overrides *jobstor
 	roster := s.roster(api, overrides, r.Scope)
 	var throttled atomic.Pointer[time.Time]
 	err = parallel.Each(len(roster), func(i int) error {
-		if err := d.engine.Reopen(ctx, api, roster[i].key, r.Force); err != nil {
+		if err := d.engine.Limits.Reopen(ctx, api, roster[i].key, r.Force); err != nil {
 			return err
 		}
 		own, shared, err := d.standing(ctx, api, roster[i].key)

@@ -66,7 +66,7 @@ func (d *Direct) Plan(ctx context.Context, w Workload) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	ask, forecast, err := d.engine.Preview(ctx, api, schedule.ID{API: api.Name, Key: w.key()})
+	ask, forecast, err := d.preview(ctx, api, schedule.ID{API: api.Name, Key: w.key()})
 	if err != nil {
 		return Plan{}, err
 	}

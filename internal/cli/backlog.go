@@ -2,7 +2,6 @@ package cli
 
 import (
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/schedule"
@@ -16,7 +15,7 @@ type backlog struct {
 
 // A jobGroup is all of a line's jobs, of which some are left.
 type jobGroup struct {
-	engine.Workload
+	schedule.Workload
 	left int
 }
 
@@ -30,7 +29,7 @@ func (b *backlog) add(j *job.Job) *jobGroup {
 	id := schedule.ID{API: j.API, Key: j.Key, Endpoint: permit.Endpoint(api, j.Key, j.Method, j.Path)}
 	g := b.groups[id]
 	if g == nil {
-		g = &jobGroup{Workload: engine.Workload{Tenant: engine.Tenant{API: j.API, Key: j.Key}, Endpoint: id.Endpoint, Method: j.Method, Path: j.Path}}
+		g = &jobGroup{Workload: schedule.Workload{Tenant: schedule.Tenant{API: j.API, Key: j.Key}, Endpoint: id.Endpoint, Method: j.Method, Path: j.Path}}
 		b.groups[id] = g
 	}
 	for name, cost := range api.Costs(j) {
@@ -45,8 +44,8 @@ func (b *backlog) add(j *job.Job) *jobGroup {
 }
 
 // workloads takes each job that is left to cost its group's mean.
-func (b *backlog) workloads() []engine.Workload {
-	var all []engine.Workload
+func (b *backlog) workloads() []schedule.Workload {
+	var all []schedule.Workload
 	for _, g := range b.groups {
 		if g.left == 0 {
 			continue

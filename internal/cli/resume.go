@@ -98,17 +98,14 @@ func retryAtOnce(ctx context.Context, p *process, file *jobFile) error {
 	if !anyOpen {
 		return nil
 	}
-	records := p.options.Store
 	for b, err := range file.batches(submitJobs, submitBytes) {
-		for i := 0; err == nil && i < len(b.jobs); i++ {
-			r, readErr := records.Record(ctx, b.jobs[i].Ref())
-			if err = readErr; err == nil && r.State == job.Queued && r.FirstFailure != 0 {
-				r.Until = 0
-				_, _, err = records.Save(ctx, r)
-			}
-		}
 		if err != nil {
 			return err
+		}
+		for i := range b.jobs {
+			if err := p.Store.RetryNow(ctx, b.jobs[i].Ref()); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -118,7 +115,7 @@ func retryAtOnce(ctx context.Context, p *process, file *jobFile) error {
 func vetFile(ctx context.Context, p *process, file *jobFile, s engine.Submission) error {
 	for b, err := range file.batches(submitJobs, submitBytes) {
 		if err == nil {
-			err = p.Validate(ctx, b.jobs, s)
+			err = p.Producer.Validate(ctx, b.jobs, s)
 		}
 		if rejection, ok := errors.AsType[*engine.Rejection](err); ok {
 			return usageError(fmt.Errorf("%w\nnothing was sent: give the job another id or, if it is dead, pass --retry-dead", file.at(b.lines[rejection.Index], err)))

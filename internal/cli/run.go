@@ -139,7 +139,7 @@ func (f *runFlags) call(ctx context.Context, p *process, file *jobFile, w *watch
 	}
 	if w.follow(ctx, p.Engine); ctx.Err() != nil {
 		fmt.Fprintln(w.shown, "Stopping once the calls in flight have ended; Ctrl-C again stops at once.")
-	} else if len(p.Config().Targets) > 0 {
+	} else if len(p.Config.Targets) > 0 {
 		awaitAnnouncements(ctx, p, w.shown)
 	}
 	return nil
@@ -153,7 +153,7 @@ func submitFile(ctx context.Context, p *process, file *jobFile, s engine.Submiss
 			return err
 		}
 		w.expect(b)
-		receipts, err := p.Submit(ctx, b.jobs, s)
+		receipts, err := p.Producer.Submit(ctx, b.jobs, s)
 		if err != nil {
 			return err
 		}
@@ -161,12 +161,12 @@ func submitFile(ctx context.Context, p *process, file *jobFile, s engine.Submiss
 			if receipt.State == job.Queued {
 				continue
 			}
-			r, err := p.Find(ctx, receipt.Ref)
+			r, err := p.Jobs.Find(ctx, receipt.Ref)
 			if err != nil {
 				return err
 			}
 			if receipt.State.Finished() {
-				result, err := p.Result(ctx, r)
+				result, err := p.Jobs.Result(ctx, r)
 				if err != nil {
 					return err
 				}

@@ -165,7 +165,7 @@ func (w *watch) expectedFinish(ctx context.Context, e *engine.Engine) engine.Fin
 	workloads := w.backlog.workloads()
 	held := w.heldUntil
 	w.mu.Unlock()
-	finish, _ := e.ExpectedFinish(ctx, workloads) // the engine reports a failing store
+	finish, _ := e.Estimator.ExpectedFinish(ctx, workloads) // the engine reports a failing store
 	if held.After(finish.At) {
 		finish.At = held
 	}

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net/url"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/upstream"
@@ -21,191 +20,211 @@ const maxRenewals = 3
 
 var errNoPermit = errors.New("the permit ran out, and there is no other")
 
-// attempt makes t's call under p and records how it ended. It calls freed once
-// the permit is handed back, and reports whether the job should wait for another.
-func (e *Engine) attempt(t *task, p *permit.Permit, freed func()) (again bool) {
-	freed = sync.OnceFunc(freed)
-	defer freed()
+// attempt claims t's job, makes its call under p, and saves the outcome. It calls
+// release once the permit has been handed back. An error is a store's.
+func (x *Executor) attempt(t *task, p *permit.Permit, release func()) error {
+	release = sync.OnceFunc(release)
+	defer release()
 
-	now := e.now()
+	now := x.opts.now()
 	if t.expired(now) {
-		e.keeper.Refund(t.work, p)
-		return e.screen(t)
+		x.limits.permits.Refund(t.workCtx, p)
+		return nil
 	}
-	current, saved, err := e.save(t.work, claimed(*t.record, p, now))
-	if !saved {
-		e.keeper.Refund(t.work, p)
-		if err != nil {
-			e.setBack(err, t)
-			return false
-		}
-		t.record = current // a duplicate got there first, or the job was cancelled
-		return e.screen(t)
+	claimed, err := x.save(t, jobstore.Claim(t.record, p, now))
+	if !claimed {
+		// With no error, a duplicate got there first or the job was cancelled.
+		x.limits.permits.Refund(t.workCtx, p)
+		return err
 	}
-	t.record = current
 
-	o, err := e.call(t, p)
-	freed()
-	switch {
-	case errors.Is(err, errNoPermit):
-		return e.advance(t, unclaimed(*t.record))
-	case errors.Is(err, upstream.ErrBadJob):
-		return e.advance(t, dead(*unclaimed(*t.record), codeInvalid, err.Error(), e.now()))
-	case errors.Is(err, fs.ErrNotExist):
-		return e.advance(t, dead(*unclaimed(*t.record), codeBodyLost, "its stored body is gone: "+err.Error(), e.now()))
-	case err != nil:
-		if e.advance(t, unclaimed(*t.record)) {
-			e.setBack(err, t)
-		}
-		return false
+	outcome, err := x.call(t, p)
+	release()
+	if err != nil {
+		return x.saveUnsent(t, err)
 	}
-	if err := e.record(t, o); err != nil {
-		e.setBack(err, t)
-		return false
-	}
-	return e.screen(t)
+	return x.saveOutcome(t, outcome)
 }
 
 // call makes the request for a claimed job and hands back the permit. An error
 // means that nothing was sent, through no fault of the API's.
-func (e *Engine) call(t *task, p *permit.Permit) (*outcome, error) {
-	ctx := t.work
+func (x *Executor) call(t *task, p *permit.Permit) (*jobstore.Outcome, error) {
+	ctx := t.workCtx
 	if t.lastStart != 0 {
-		var cancel context.CancelFunc
 		// Connecting may take the API's whole timeout, even if no time is left to send.
-		ctx, cancel = context.WithTimeout(ctx, t.lastStart.Sub(e.now())+t.api.Timeout)
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, t.lastStart.Sub(x.opts.now())+t.api.Timeout)
 		defer cancel()
 	}
-	j, done, err := e.wholeJob(ctx, &t.env)
+	j, releaseBody, err := x.bodies.Load(ctx, &t.envelope)
 	if err != nil {
-		e.keeper.Refund(t.work, p)
+		x.limits.permits.Refund(t.workCtx, p)
 		return nil, err
 	}
-	defer done()
+	defer releaseBody()
 
-	o := &outcome{write: writes(t.record, j)}
-	exchange, err := e.o.Upstream.Prepare(ctx, t.request(j))
+	outcome := &jobstore.Outcome{Write: t.record.Writes(j)}
+	exchange, err := x.opts.Upstream.Prepare(ctx, upstreamCall(t, j))
+	outOfTime := err != nil && ctx.Err() != nil
 	switch {
-	case errors.Is(err, upstream.ErrUnavailable), errors.Is(err, upstream.ErrBadJob), err != nil && ctx.Err() != nil:
-		e.keeper.Refund(t.work, p)
+	case outOfTime || errors.Is(err, upstream.ErrUnavailable) || errors.Is(err, upstream.ErrBadJob):
+		x.limits.permits.Refund(t.workCtx, p)
 		return nil, err
 	case errors.Is(err, upstream.ErrCredentials):
-		o.verdict = reply.Verdict{Outcome: reply.Fail, Fault: reply.Credentials, Reason: err.Error()}
+		outcome.Verdict = reply.Verdict{Outcome: reply.Fail, Fault: reply.Credentials, Reason: err.Error()}
 	case err != nil:
-		o.verdict = reply.ReadError(err, false)
+		outcome.Verdict = reply.ReadError(err, false)
 	default:
 		defer exchange.Abandon()
 		p.Excuse(exchange.CredentialWait)
-		if p, err = e.freshPermit(t, p); err != nil {
+		p, err = x.validPermit(t, p)
+		if err != nil {
 			return nil, err
 		}
 		start := time.Now()
-		o.reply = exchange.Send(t.work)
-		o.latency = time.Since(start)
-		o.verdict = o.reply.Verdict
+		outcome.Reply = exchange.Send(t.workCtx)
+		outcome.Latency = time.Since(start)
+		outcome.Verdict = outcome.Reply.Verdict
 	}
-	e.report(t, p, o)
-	return o, nil
+	outcome.Probe = p.Probe
+	outcome.Breaker = x.handBack(t, p, outcome)
+	x.reportCall(t, p, outcome)
+	return outcome, nil
 }
 
-func (t *task) request(j *job.Job) upstream.Call {
+func upstreamCall(t *task, j *job.Job) upstream.Call {
 	r := t.record
-	call := upstream.Call{API: t.api, Job: j, IdempotencyKey: token(r.Ref, r.Accepted, r.Round), Traceparent: t.env.Trace}
-	call.MaybeDelivered = r.FirstUnknown != 0 && writes(r, j)
-	if to := r.Redirect; to != nil {
-		call.Hop = &upstream.Hop{Method: to.Method, URL: to.URL, KeepBody: to.KeepBody}
+	call := upstream.Call{
+		API:            t.api,
+		Job:            j,
+		IdempotencyKey: r.IdempotencyKey(),
+		Traceparent:    t.envelope.Trace,
+		MaybeDelivered: r.FirstUnknown != 0 && r.Writes(j),
+	}
+	if r.Redirect != nil {
+		call.Hop = &upstream.Hop{Method: r.Redirect.Method, URL: r.Redirect.URL, KeepBody: r.Redirect.KeepBody}
 	}
 	return call
 }
 
-// freshPermit returns a permit under which the request may be written at once:
-// p, unless a slow store or handshake has used up its life. That wastes no slot.
-func (e *Engine) freshPermit(t *task, p *permit.Permit) (*permit.Permit, error) {
+// validPermit returns a permit under which the request may be written at once. That
+// is p, unless a slow store or handshake has used up its life. Then p is refunded
+// and another is taken, which wastes no slot.
+func (x *Executor) validPermit(t *task, p *permit.Permit) (*permit.Permit, error) {
 	for renewals := 0; ; renewals++ {
-		err := p.Saved(t.work)
-		// The claim must outlast the call, or another worker would make it too.
+		err := p.Saved(t.workCtx)
 		if err == nil && p.Ends > t.record.Until {
-			err = e.extendClaim(t, p)
+			err = x.extendClaim(t, p)
 		}
-		late := !t.inTime(e.now()) || t.expired(e.now())
-		if err == nil && !late && e.keeper.Valid(p) {
+		now := x.opts.now()
+		tooLate := !t.canStartAt(now) || t.expired(now)
+		if err == nil && !tooLate && x.limits.permits.Valid(p) {
 			return p, nil
 		}
-		if e.keeper.Refund(t.work, p); err != nil {
-			return nil, err
-		}
-		if late || renewals == maxRenewals {
-			return nil, errNoPermit
-		}
-		if p, _, err = e.take(t); err != nil {
-			return nil, err
-		} else if p == nil {
-			return nil, errNoPermit
-		}
-	}
-}
 
-func (e *Engine) extendClaim(t *task, p *permit.Permit) error {
-	next := *t.record
-	next.Until = p.Ends.Add(wrapUp)
-	current, saved, err := e.save(t.work, &next)
-	if saved {
-		t.record = current
-	} else if err == nil {
-		err = errNoPermit // the claim has lapsed, and the stale record will show it
-	}
-	return err
-}
-
-// report hands back the permit with what the call taught, and logs the call.
-func (e *Engine) report(t *task, p *permit.Permit, o *outcome) {
-	r := t.record
-	report := permit.Report{
-		Verdict: o.verdict, Latency: o.latency, FirstFailure: r.FirstFailure,
-		Unsent: !o.reply.Sent, StillOpen: o.reply.TimedOut && o.reply.Sent, Inconclusive: o.reply.Renewed,
-	}
-	if p.Request.Costs != nil && o.reply.Err == nil {
-		report.Actual = t.api.Actual(o.reply.Body)
-	}
-	o.probe, o.breaker = p.Probe, e.keeper.Finish(t.work, p, &report)
-
-	e.o.Log.Info("call", "id", r.ID, "api", r.API, "key", r.Key, "attempt", r.Attempts, "status", o.reply.Status,
-		"outcome", o.verdict.Outcome, "reason", o.verdict.Reason, "ms", o.latency.Milliseconds(), "trace", t.env.Trace)
-	if e.o.Events.Called != nil {
-		e.o.Events.Called(Call{
-			Ref: r.Ref, Permit: p, Verdict: o.verdict, Status: o.reply.Status, Latency: o.latency, Waited: r.Started.Sub(r.Accepted),
-			Renewed: o.reply.Renewed,
-		})
-	}
-}
-
-// record stores a call's outcome. If the claim has lapsed meanwhile, a success
-// still stands, unless another call has been claimed or the job has finished.
-func (e *Engine) record(t *task, o *outcome) error {
-	defer o.reply.Release()
-	next := afterCall(*t.record, t.api, o, e.now())
-	if next.Error != t.record.Error || next.State.Finished() {
-		e.keepReply(t.work, next, &o.reply)
-	}
-	for range maxRounds {
-		current, saved, err := e.save(t.work, next)
+		x.limits.permits.Refund(t.workCtx, p)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		t.record = current
-		if saved || next.State != job.Succeeded || current.State != job.Queued || current.Accepted != next.Accepted {
-			break
+		if tooLate || renewals == maxRenewals {
+			return nil, errNoPermit
 		}
-		next.Rev = current.Rev
+		p, err = x.limits.tryAcquire(t)
+		if err != nil {
+			return nil, err
+		}
+		if p == nil {
+			return nil, errNoPermit
+		}
 	}
+}
+
+// extendClaim has t's claim outlast the call under p. If the claim has lapsed, it
+// leaves t.record out of date on purpose: undoing the claim must then fail, and
+// not undo another worker's.
+func (x *Executor) extendClaim(t *task, p *permit.Permit) error {
+	current, saved, err := x.opts.Store.Commit(t.workCtx, jobstore.ExtendClaim(t.record, p), x.opts.Config.Retention)
+	if err != nil {
+		return err
+	}
+	if !saved {
+		return errNoPermit
+	}
+	t.record = current
 	return nil
 }
 
-// pathUnder returns target's path relative to base, as a job would give it.
-func pathUnder(base *url.URL, target string) string {
-	u, err := url.Parse(target)
-	if err != nil {
-		return target
+// handBack frees p's lease and shares what the reply showed with every worker. For
+// a throttle, that is where the key's gate gets its pause.
+func (x *Executor) handBack(t *task, p *permit.Permit, outcome *jobstore.Outcome) permit.BreakerResult {
+	answer := &outcome.Reply
+	report := permit.Report{
+		Verdict:      outcome.Verdict,
+		Latency:      outcome.Latency,
+		FirstFailure: t.record.FirstFailure,
+		Unsent:       !answer.Sent,
+		StillOpen:    answer.Sent && answer.TimedOut,
+		Inconclusive: answer.Renewed,
 	}
-	return strings.TrimPrefix(u.EscapedPath(), strings.TrimSuffix(base.EscapedPath(), "/"))
+	if p.Request.Costs != nil && answer.Err == nil {
+		report.Actual = t.api.Actual(answer.Body)
+	}
+	return x.limits.permits.Finish(t.workCtx, p, &report)
+}
+
+func (x *Executor) reportCall(t *task, p *permit.Permit, outcome *jobstore.Outcome) {
+	r := t.record
+	x.opts.Log.Info("call",
+		"id", r.ID, "api", r.API, "key", r.Key, "attempt", r.Attempts,
+		"status", outcome.Reply.Status, "outcome", outcome.Verdict.Outcome, "reason", outcome.Verdict.Reason,
+		"ms", outcome.Latency.Milliseconds(), "trace", t.envelope.Trace)
+	if x.opts.Events.Called == nil {
+		return
+	}
+	x.opts.Events.Called(Call{
+		Ref:     r.Ref,
+		Permit:  p,
+		Verdict: outcome.Verdict,
+		Status:  outcome.Reply.Status,
+		Latency: outcome.Latency,
+		Renewed: outcome.Reply.Renewed,
+		Waited:  r.Started.Sub(r.Accepted),
+	})
+}
+
+// saveOutcome records what becomes of a job after its call.
+func (x *Executor) saveOutcome(t *task, outcome *jobstore.Outcome) error {
+	defer outcome.Reply.Release()
+	next := jobstore.AfterCall(t.record, t.api, outcome, x.opts.now())
+	// A throttle or a redirect does not replace the reply that explains the last failure.
+	if next.State.Finished() || next.Error != t.record.Error {
+		x.results.Attach(t.workCtx, next, &outcome.Reply)
+	}
+	current, err := x.opts.Store.CommitOutcome(t.workCtx, next, x.opts.Config.Retention)
+	if err != nil {
+		return err
+	}
+	t.record = current
+	return nil
+}
+
+// saveUnsent gives back the attempt of a call that cause kept from being sent, and
+// ends the job if it never could be. It returns cause if that is a store's failure.
+func (x *Executor) saveUnsent(t *task, cause error) error {
+	next := jobstore.Unclaim(t.record)
+	var storeErr error
+	switch {
+	case errors.Is(cause, errNoPermit):
+		// The job asks for another.
+	case errors.Is(cause, upstream.ErrBadJob):
+		next = jobstore.MarkDead(next, jobstore.CodeInvalid, cause.Error(), x.opts.now())
+	case errors.Is(cause, fs.ErrNotExist):
+		next = jobstore.MarkDead(next, jobstore.CodeBodyLost, "its stored body is gone: "+cause.Error(), x.opts.now())
+	default:
+		storeErr = cause
+	}
+	if _, err := x.save(t, next); err != nil {
+		return err
+	}
+	return storeErr
 }

@@ -29,8 +29,8 @@ func TestALargeResultIsKeptApartAndComesBackWhole(t *testing.T) {
 
 		second := startResident(t, dir, "limits: [10/second]", api)
 		for id, printed := range first.results {
-			record := must(second.Find(t.Context(), job.Ref{Key: "a", ID: id}))
-			again := must(second.Result(t.Context(), record))
+			record := must(second.Jobs.Find(t.Context(), job.Ref{Key: "a", ID: id}))
+			again := must(second.Jobs.Result(t.Context(), record))
 			if string(printed.Body) != reply("/"+id) || printed.Truncated || !bytes.Equal(again.JSON(), printed.JSON()) || len(record.Reply.Body) > 0 {
 				t.Errorf("%s: %d bytes at first, %d later, and %d in its record", id, len(printed.Body), len(again.Body), len(record.Reply.Body))
 			}
@@ -42,7 +42,7 @@ func TestALargeResultIsKeptApartAndComesBackWhole(t *testing.T) {
 		for _, step := range []struct {
 			wait  time.Duration
 			files int
-		}{{second.Config().Retention - time.Minute, 4}, {2 * time.Minute, 1}} {
+		}{{second.Config.Retention - time.Minute, 4}, {2 * time.Minute, 1}} {
 			time.Sleep(step.wait)
 			check(t, open(t, dir).Close())
 			if files := must(os.ReadDir(folder)); len(files) != step.files {

@@ -19,10 +19,10 @@ const (
 )
 
 // blame turns GaveUp into NoReply if the API had its whole timeout to answer. The
-// holder had the permit for held.
-func (f Failure) blame(held, timeout time.Duration) Failure {
+// holder had the permit for elapsed.
+func (f Failure) blame(elapsed, timeout time.Duration) Failure {
 	// A holder's timer starts a little before it has the permit.
-	if f == GaveUp && held >= timeout-timeout/10 {
+	if f == GaveUp && elapsed >= timeout-timeout/10 {
 		return NoReply
 	}
 	return f

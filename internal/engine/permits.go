@@ -11,19 +11,30 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/schedule"
 )
 
+// Notice lengthens the window that a call is counted in, so by default it is a
+// tenth of the shortest limit, within these bounds.
 const (
-	// Notice lengthens the window that a call is counted in, so by default it is
-	// a tenth of the shortest limit, within these bounds.
-	minNotice, usualNotice = 250 * time.Millisecond, time.Second
+	minNotice   = 250 * time.Millisecond
+	usualNotice = time.Second
 )
 
 var errSlowStore = errors.New("the store is so slow that each permit ran out before it was issued")
 
-// A PermitRequest asks for a slot for a call that the asker makes itself.
+// Permits issues slots to callers that make their own calls, from the quota that
+// jobs use too, and takes them back.
+type Permits struct {
+	opts   *Options
+	limits *Limits
+	lanes  *Lanes
+	lines  *Lines
+}
+
+// A PermitRequest asks for a slot for a call that the caller makes itself.
 type PermitRequest struct {
 	// Call describes the call as a job would. Its Path may be empty if no limit
 	// has a match, and its Body serves only to estimate costs.
@@ -50,46 +61,53 @@ type Denied struct {
 	Wait   time.Duration
 }
 
-// Permit takes a slot from the quota that jobs use too. Exactly one result is set.
+// Issue takes a slot. Exactly one result is set.
 //
 // While jobs of the same or a higher priority wait, permits get at most every
 // second slot, so that neither kind of work starves the other.
-func (e *Engine) Permit(ctx context.Context, r PermitRequest) (*Issued, *Denied, error) {
-	api, err := e.admitPermit(&r.Call)
+func (ps *Permits) Issue(ctx context.Context, r PermitRequest) (*Issued, *Denied, error) {
+	api, err := ps.validate(&r.Call)
 	if err != nil {
 		return nil, nil, &Rejection{Err: err}
 	}
-	w := &permitWait{PermitRequest: r, api: api, id: e.o.NewID(), since: e.now()}
-	defer w.stepAside()
-	for voided := 0; voided <= maxRenewals; {
-		p, no, err := e.tryPermit(ctx, w)
-		switch {
-		case err != nil:
+	w := &permitWait{PermitRequest: r, api: api, id: ps.opts.NewID(), since: ps.opts.now()}
+	defer w.leaveLane()
+
+	for expired := 0; expired <= maxRenewals; {
+		p, refusal, err := ps.try(ctx, w)
+		if err != nil {
 			return nil, nil, err
-		case p != nil:
-			if issued, err := e.issue(ctx, w, p); issued != nil || err != nil {
+		}
+		if p != nil {
+			issued, err := ps.record(ctx, w, p)
+			if issued != nil || err != nil {
 				return issued, nil, err
 			}
-			voided++
-		case no.Cause == permit.TooCostly:
-			return nil, nil, &Rejection{Err: &job.Error{Field: "cost", Message: no.Reason}}
-		case !e.awaitPermit(ctx, w, no):
-			return nil, w.deny(no, e.now()), nil
+			expired++
+			continue
+		}
+		if refusal.Cause == permit.TooCostly {
+			return nil, nil, &Rejection{Err: &job.Error{Field: "cost", Message: refusal.Reason}}
+		}
+		tryAgain := ps.waitOut(ctx, w, refusal)
+		if !tryAgain {
+			return nil, w.deny(refusal, ps.opts.now()), nil
 		}
 	}
 	return nil, nil, errSlowStore
 }
 
-func (e *Engine) admitPermit(call *job.Job) (*config.API, error) {
-	named := call.Path != ""
+func (ps *Permits) validate(call *job.Job) (*config.API, error) {
+	hasPath := call.Path != ""
 	call.Path = cmp.Or(call.Path, "/")
-	api, err := e.o.Config.AdmitPermit(call)
-	if err != nil || named {
+	api, err := ps.opts.Config.AdmitPermit(call)
+	if err != nil || hasPath {
 		return api, err
 	}
-	for _, l := range slices.Concat(api.Quota(call.Key).Limits, api.Shared) {
-		if l.Match != "" {
-			return nil, &job.Error{Field: "path", Message: fmt.Sprintf("is required, because the limit %s covers only some calls", &l)}
+	for _, limit := range slices.Concat(api.Quota(call.Key).Limits, api.Shared) {
+		if limit.Match != "" {
+			message := fmt.Sprintf("is required, because the limit %s covers only some calls", &limit)
+			return nil, &job.Error{Field: "path", Message: message}
 		}
 	}
 	return api, nil
@@ -103,74 +121,89 @@ type permitWait struct {
 	since gate.Instant
 
 	line schedule.ID
-	// behind says that jobs were waiting at the last try.
-	behind bool
-	// leaveLane, if set, gives back the place that the request holds in a lane.
-	leaveLane func()
+	// behindJobs says that jobs were waiting at the last try.
+	behindJobs bool
+	// releaseCall, if set, gives back the call that the request has reserved in a lane.
+	releaseCall func()
 }
 
-func (w *permitWait) stepAside() {
-	if w.leaveLane != nil {
-		w.leaveLane()
-		w.leaveLane = nil
+func (w *permitWait) leaveLane() {
+	if w.releaseCall != nil {
+		w.releaseCall()
+		w.releaseCall = nil
 	}
 }
 
-func (w *permitWait) deny(no *permit.Refusal, now gate.Instant) *Denied {
-	wait := no.Until.Sub(now)
+func (w *permitWait) deny(refusal *permit.Refusal, now gate.Instant) *Denied {
+	wait := refusal.Until.Sub(now)
 	switch {
-	case no.EndsOnRelease():
-		wait = min(wait, cmp.Or(no.Latency, time.Second))
-	case no.Cause == permit.OperatorPaused:
-		wait = min(wait, ordersMaxAge)
-	case w.behind:
+	case refusal.EndsOnRelease():
+		wait = min(wait, cmp.Or(refusal.Latency, time.Second))
+	case refusal.Cause == permit.OperatorPaused:
+		wait = min(wait, overridesMaxAge)
+	case w.behindJobs:
 		wait -= earlyBy
 	}
-	return &Denied{Reason: no.Reason, Wait: max(wait, time.Millisecond)}
+	return &Denied{Reason: refusal.Reason, Wait: max(wait, time.Millisecond)}
 }
 
-func (e *Engine) tryPermit(ctx context.Context, w *permitWait) (*permit.Permit, *permit.Refusal, error) {
+// try asks once. Exactly one of its results is set.
+func (ps *Permits) try(ctx context.Context, w *permitWait) (*permit.Permit, *permit.Refusal, error) {
 	call := &w.Call
-	a, held, err := e.askFor(ctx, w.api, call.Key)
-	if held != nil || err != nil {
-		return nil, held, err
+	request, paused, err := ps.limits.Request(ctx, w.api, call.Key)
+	if paused != nil || err != nil {
+		return nil, paused, err
 	}
-	a.Method, a.Path, a.Costs, a.Urgent = call.Method, call.Path, w.api.Costs(call), call.Urgent
-	a.Endpoint, a.Caller = permit.Endpoint(w.api, call.Key, call.Method, call.Path), permit.Fingerprint(w.id)
-	window, _ := shortestLimit(a)
-	a.Notice, a.Hold, a.Tracked = cmp.Or(w.Notice, min(max(window/10, minNotice), usualNotice)), cmp.Or(w.Hold, a.Hold), true
+	request.Method = call.Method
+	request.Path = call.Path
+	request.Costs = w.api.Costs(call)
+	request.Urgent = call.Urgent
+	request.Endpoint = permit.Endpoint(w.api, call.Key, call.Method, call.Path)
+	request.Caller = permit.Fingerprint(w.id)
+	request.Hold = cmp.Or(w.Hold, request.Hold)
+	request.Tracked = true
+	window, _ := shortestLimit(request)
+	defaultNotice := min(max(window/10, minNotice), usualNotice)
+	request.Notice = cmp.Or(w.Notice, defaultNotice)
 
-	w.line = schedule.ID{API: w.api.Name, Key: call.Key, Endpoint: a.Endpoint, Urgent: call.Urgent}
-	if w.behind, err = e.jobsAhead(ctx, w.line); err != nil {
+	w.line = schedule.ID{API: w.api.Name, Key: call.Key, Endpoint: request.Endpoint, Urgent: call.Urgent}
+	w.behindJobs, err = ps.jobsAhead(ctx, w.line)
+	if err != nil {
 		return nil, nil, err
 	}
-	if w.behind {
-		return e.takeShare(ctx, w, a)
+	if w.behindJobs {
+		return ps.acquireShare(ctx, w, request)
 	}
-	return e.takeFor(ctx, a)
+	return ps.limits.acquire(ctx, request)
 }
 
-// awaitPermit sleeps until another try is worth making, and reports whether one is.
-func (e *Engine) awaitPermit(ctx context.Context, w *permitWait, no *permit.Refusal) bool {
-	now, patience := e.now(), w.Wait
-	if w.behind {
+// waitOut sleeps until another try is worth making, if the request can wait that long.
+func (ps *Permits) waitOut(ctx context.Context, w *permitWait, refusal *permit.Refusal) (tryAgain bool) {
+	now := ps.opts.now()
+	patience := w.Wait
+	if w.behindJobs {
 		patience = max(patience, shortestStay)
 	}
-	left := w.since.Add(patience).Sub(now)
+	timeLeft := w.since.Add(patience).Sub(now)
 	if deadline, ok := ctx.Deadline(); ok {
-		left = min(left, time.Until(deadline)-wrapUp)
+		timeLeft = min(timeLeft, time.Until(deadline)-jobstore.CommitTime)
 	}
-	pause := no.Until.Sub(now)
-	if no.EndsOnRelease() {
-		pause = min(pause, max(e.o.Host.Poll, now.Sub(w.since)/16))
+
+	pause := refusal.Until.Sub(now)
+	if refusal.EndsOnRelease() {
+		poll := max(ps.opts.Host.Poll, now.Sub(w.since)/16)
+		pause = min(pause, poll)
 	}
-	if pause = max(pause, time.Millisecond); pause > left {
+	pause = max(pause, time.Millisecond)
+	if pause > timeLeft {
 		return false
 	}
-	if no.Cause != permit.Concurrency {
-		w.stepAside()
-	} else if w.leaveLane == nil {
-		w.leaveLane = e.standInLane(w.line)
+
+	if refusal.Cause != permit.Concurrency {
+		w.leaveLane()
+	} else if w.releaseCall == nil {
+		w.releaseCall = ps.lanes.reserveCall(w.line)
 	}
-	return sleep(ctx, pause, nil)
+	sleep(ctx, pause, nil)
+	return ctx.Err() == nil
 }

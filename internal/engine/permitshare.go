@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/schedule"
 )
@@ -18,113 +19,118 @@ import (
 const (
 	// Waiting jobs take each slot the moment it is free. So a request that meets
 	// them is told to come back earlyBy before its slot, and may stay for it.
-	earlyBy, shortestStay = time.Second, 1250 * time.Millisecond
+	earlyBy      = time.Second
+	shortestStay = 1250 * time.Millisecond
 	// permitShare is the fewest slots from one permit to the next while jobs wait.
 	permitShare = 2
 )
 
-// A shareNote says when a permit may next pass the jobs of a line.
-type shareNote struct {
+// A storedShare says when a permit may next pass the jobs of a line.
+type storedShare struct {
 	Format int          `json:"v"`
 	Next   gate.Instant `json:"next"`
 }
 
-// readShare reads a note. Without one, it is a permit's turn.
-func readShare(note []byte) (share shareNote, err error) {
-	if note != nil && (json.Unmarshal(note, &share) != nil || share.Format != permitFormat) {
-		err = errors.New("the permits' share of a line is damaged, or from a later release")
+// decodeShare takes a missing value to mean that it is a permit's turn.
+func decodeShare(value []byte) (storedShare, error) {
+	var share storedShare
+	if value == nil {
+		return share, nil
 	}
-	return share, err
+	if json.Unmarshal(value, &share) != nil || share.Format != permitFormat {
+		return share, errors.New("the permits' share of a line is damaged, or from a later release")
+	}
+	return share, nil
+}
+
+func shareName(id schedule.ID) string {
+	return "permit-share/" + jobstore.Token(job.Ref{API: id.API, Key: id.Key}, id.Endpoint, id.Urgent)
 }
 
 // jobsAhead reports whether jobs wait in a line, or in the urgent one beside it.
-func (e *Engine) jobsAhead(ctx context.Context, id schedule.ID) (bool, error) {
-	waiting, err := e.anyWaiting(ctx, id)
+func (ps *Permits) jobsAhead(ctx context.Context, id schedule.ID) (waiting bool, err error) {
+	waiting, err = ps.lines.anyWaiting(ctx, id)
 	if waiting || err != nil || id.Urgent {
 		return waiting, err
 	}
 	id.Urgent = true
-	return e.anyWaiting(ctx, id)
+	return ps.lines.anyWaiting(ctx, id)
 }
 
-// shortestLimit returns the period of the shortest limit that a spends, and the
-// time in which that limit makes room for one such call.
-func shortestLimit(a *permit.Request) (period, slot time.Duration) {
-	for _, l := range slices.Concat(a.Own.Limits, a.Shared.Limits) {
-		cost := config.Cost(&l, a.Method, a.Path, a.Costs)
-		if config.Covers(l.Match, a.Method, a.Path) && (period == 0 || l.Period <= period) {
-			if l.Period != period {
-				period, slot = l.Period, 0
-			}
-			slot = max(slot, time.Duration(float64(period)*float64(cost)/float64(l.Amount)))
+// shortestLimit returns the period of the shortest limit that a call spends, and
+// the time in which that limit makes room for one such call.
+func shortestLimit(request *permit.Request) (period, slot time.Duration) {
+	for _, limit := range slices.Concat(request.Own.Limits, request.Shared.Limits) {
+		if !config.Covers(limit.Match, request.Method, request.Path) {
+			continue
+		}
+		cost := config.Cost(&limit, request.Method, request.Path, request.Costs)
+		spacing := time.Duration(float64(limit.Period) * float64(cost) / float64(limit.Amount))
+		switch {
+		case period == 0 || limit.Period < period:
+			period = limit.Period
+			slot = spacing
+		case limit.Period == period:
+			slot = max(slot, spacing)
 		}
 	}
 	return period, slot
 }
 
-// takeShare takes a permit past waiting jobs, unless another has just done so.
-func (e *Engine) takeShare(ctx context.Context, w *permitWait, a *permit.Request) (*permit.Permit, *permit.Refusal, error) {
-	name := "permit-share/" + token(job.Ref{API: w.line.API, Key: w.line.Key}, w.line.Endpoint, w.line.Urgent)
-	old, err := e.o.Store.Value(ctx, name)
+// acquireShare takes a permit past waiting jobs, unless another has just done so.
+func (ps *Permits) acquireShare(ctx context.Context, w *permitWait, request *permit.Request) (*permit.Permit, *permit.Refusal, error) {
+	name := shareName(w.line)
+	old, err := ps.opts.Store.Value(ctx, name)
 	if err != nil {
 		return nil, nil, err
 	}
-	share, err := readShare(old)
+	share, err := decodeShare(old)
 	if err != nil {
 		return nil, nil, err
 	}
-	ahead := &permit.Refusal{Cause: permit.LimitFull, Reason: "the jobs that are queued ahead", Until: share.Next}
-	if share.Next > e.now() {
-		return nil, ahead, nil
+	if share.Next > ps.opts.now() {
+		return nil, jobsGoFirst(share.Next), nil
 	}
-	forecast, err := e.keeper.Forecast(ctx, a, forecastMaxAge, nil)
+
+	forecast, err := ps.limits.Forecast(ctx, request, ForecastMaxAge)
 	if err != nil {
 		return nil, nil, err
 	}
-	p, no, err := e.takeAsFreed(ctx, w, a)
+	p, refusal, err := ps.acquireAsFreed(ctx, w, request)
 	if p == nil {
-		return nil, no, err
+		return nil, refusal, err
 	}
-	_, slot := shortestLimit(a)
-	ahead.Until = p.Issued.Add(permitShare * max(slot, forecast.Pace(a)))
-	next, _ := json.Marshal(shareNote{Format: permitFormat, Next: ahead.Until}) // plain data
-	stored, err := e.o.Store.CompareAndSwapValue(ctx, name, old, next, ahead.Until.Add(permitMemory).Time())
-	if err == nil && bytes.Equal(stored, next) {
-		return p, nil, nil
+
+	_, slot := shortestLimit(request)
+	next := p.Issued.Add(permitShare * max(slot, forecast.Pace(request)))
+	mine, _ := json.Marshal(storedShare{Format: permitFormat, Next: next}) // plain data
+	stored, err := ps.opts.Store.CompareAndSwapValue(ctx, name, old, mine, next.Add(permitMemory).Time())
+	if err != nil || !bytes.Equal(stored, mine) {
+		ps.limits.permits.Refund(context.WithoutCancel(ctx), p)
+		return nil, jobsGoFirst(next), err
 	}
-	e.keeper.Refund(context.WithoutCancel(ctx), p)
-	return nil, ahead, err
+	return p, nil, nil
 }
 
-// takeAsFreed waits at a full limit and asks the gate as soon as it wakes. Any
+func jobsGoFirst(until gate.Instant) *permit.Refusal {
+	return &permit.Refusal{Cause: permit.LimitFull, Reason: "the jobs that are queued ahead", Until: until}
+}
+
+// acquireAsFreed waits at a full limit and asks the gate as soon as it wakes. Any
 // other read at that moment would lose the slot to the waiting jobs.
-func (e *Engine) takeAsFreed(ctx context.Context, w *permitWait, a *permit.Request) (*permit.Permit, *permit.Refusal, error) {
+func (ps *Permits) acquireAsFreed(ctx context.Context, w *permitWait, request *permit.Request) (*permit.Permit, *permit.Refusal, error) {
 	for {
-		p, no, err := e.takeFor(ctx, a)
-		if no == nil || no.Cause != permit.LimitFull || !e.awaitPermit(ctx, w, no) {
-			return p, no, err
+		p, refusal, err := ps.limits.acquire(ctx, request)
+		if refusal == nil || refusal.Cause != permit.LimitFull {
+			return p, refusal, err
 		}
-		if _, held, err := e.askFor(ctx, w.api, a.Key); held != nil || err != nil {
-			return nil, held, err
+		tryAgain := ps.waitOut(ctx, w, refusal)
+		if !tryAgain {
+			return nil, refusal, nil
 		}
-	}
-}
-
-// standInLane counts as one of a lane's open calls until leave is called. The
-// lane would otherwise take each of its leases again the moment it is free.
-func (e *Engine) standInLane(id schedule.ID) (leave func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	l := e.lanes[laneOf(id)]
-	if l == nil {
-		return nil
-	}
-	l.calls++
-	return func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		l.calls--
-		e.dropIfIdle(l)
-		signal(l.news)
+		_, paused, err := ps.limits.Request(ctx, w.api, request.Key)
+		if paused != nil || err != nil {
+			return nil, paused, err
+		}
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/schedule"
 )
 
@@ -16,36 +16,45 @@ const (
 	// dueBatch is how many due entries the pump works on at a time. Keys share an
 	// API's limit evenly within one such batch.
 	dueBatch = 2000
-	// sendBatch is how many jobs are sent before they are unparked, and so the
-	// most that a crash sends twice.
-	sendBatch = 100
-	// strandedBatches bounds the receives from the stranded queue in one run.
-	strandedBatches = 100
-	strandedHiding  = 2 * time.Minute
+
+	// One run makes at most strandedReceives receives from the stranded queue.
+	strandedReceives = 100
+	strandedBatch    = 10
+	strandedHiding   = 2 * time.Minute
 )
 
-// Pump sends back to the queue the parked jobs whose turn is within the horizon.
-// Its work grows with what is due. It may die at any point, or run twice at once.
+// A Pump sends parked jobs back to the queue.
+type Pump struct {
+	opts     *Options
+	executor *Executor
+	limits   *Limits
+	lines    *Lines
+	waiter   Waiter
+}
+
+// Run sends back the parked jobs whose turn is within the horizon. Its work grows
+// with what is due. It may die at any point, or run twice at once.
 //
 // With everyLine it also looks at the lines that are not due, as it should after
 // the configuration may have changed.
-func (e *Engine) Pump(ctx context.Context, everyLine bool) error {
-	if !e.o.Host.Resident {
-		e.forgetOrders() // a resume has woken its lines, which must not go back to sleep
-	}
-	now := e.now()
+func (p *Pump) Run(ctx context.Context, everyLine bool) error {
+	p.limits.forgetOverrides() // a resume has woken its lines, which must not go back to sleep
+	now := p.opts.now()
 	until := now
 	if everyLine {
-		until = now.Add(e.o.Host.Recheck + e.o.Host.Horizon)
+		until = now.Add(p.opts.Host.Recheck + p.opts.Host.Horizon)
 	}
+
 	var errs []error
 	var lines []schedule.ID
 	var jobs []jobstore.Parked
-	flush := func() {
-		errs = append(errs, e.pumpLines(ctx, lines), e.pumpJobs(ctx, jobs))
-		lines, jobs = nil, nil
+	release := func() {
+		errs = append(errs, p.releaseLines(ctx, lines))
+		errs = append(errs, p.releaseJobs(ctx, jobs))
+		lines = nil
+		jobs = nil
 	}
-	for due, err := range e.o.Store.Due(ctx, until) {
+	for due, err := range p.opts.Store.Due(ctx, until) {
 		switch {
 		case err != nil:
 			errs = append(errs, err)
@@ -55,99 +64,67 @@ func (e *Engine) Pump(ctx context.Context, everyLine bool) error {
 			jobs = append(jobs, due.Job)
 		}
 		if len(lines)+len(jobs) == dueBatch {
-			flush()
+			release()
 		}
 	}
-	flush()
-	return errors.Join(append(errs, e.buryStranded(ctx))...)
+	release()
+	errs = append(errs, p.markStrandedDead(ctx))
+	return errors.Join(errs...)
 }
 
-// pumpJobs sends back jobs that are parked until a time of their own.
-func (e *Engine) pumpJobs(ctx context.Context, due []jobstore.Parked) error {
-	err := parallel.Each(len(due), func(i int) (err error) {
-		if due[i], err = e.o.Store.Fetch(ctx, due[i]); err != nil {
-			due[i] = jobstore.Parked{}
+// releaseJobs sends back jobs that are due by a time of their own: the end of a
+// snooze, or their deadline.
+func (p *Pump) releaseJobs(ctx context.Context, due []jobstore.Parked) error {
+	jobs := make([]jobstore.Parked, len(due))
+	fetchErr := parallel.Each(len(due), func(i int) error {
+		parked, err := p.opts.Store.Fetch(ctx, due[i])
+		if err == nil {
+			jobs[i] = parked
 		}
 		return err
 	})
-	now := e.now()
 	// The index lags, so some have gone or been parked anew.
-	due = slices.DeleteFunc(due, func(p jobstore.Parked) bool { return p.Wake == 0 || p.Wake > now })
-	return errors.Join(err, e.release(ctx, due, func(i int) (string, time.Duration) {
-		env, _ := openEnvelope(due[i].Value) // the consumer deals with one that is damaged
+	now := p.opts.now()
+	jobs = slices.DeleteFunc(jobs, func(parked jobstore.Parked) bool { return parked.Wake == 0 || parked.Wake > now })
+
+	sendErr := p.lines.unpark(ctx, jobs, func(i int) (string, time.Duration) {
+		env, _ := jobstore.OpenEnvelope(jobs[i].Value) // the consumer deals with one that is damaged
+		group := jobstore.MessageGroup(env.Job.Ref())
 		if env.Turn {
-			return group(env.Job.Ref()), 0 // its time in line has run out
+			return group, 0 // it was in line, and its deadline has come
 		}
-		return group(env.Job.Ref()), due[i].Wake.Add(e.o.Host.Horizon).Sub(e.now())
-	}))
+		snoozedUntil := jobs[i].Wake.Add(p.opts.Host.Horizon)
+		return group, snoozedUntil.Sub(p.opts.now())
+	})
+	return errors.Join(fetchErr, sendErr)
 }
 
-// release sends parked jobs to the queue, and then unparks them.
-func (e *Engine) release(ctx context.Context, jobs []jobstore.Parked, address func(i int) (group string, delay time.Duration)) error {
-	for start := 0; start < len(jobs); start += sendBatch {
-		batch := jobs[start:min(start+sendBatch, len(jobs))]
-		messages := make([]queue.Outgoing, len(batch))
-		for i, p := range batch {
-			group, delay := address(start + i)
-			messages[i] = queue.Outgoing{Body: p.Value, Group: group, Delay: max(0, delay)}
-		}
-		if err := e.o.Queue.Send(ctx, messages); err != nil {
-			return err
-		}
-		if err := e.o.Store.Unpark(ctx, batch); err != nil {
-			return err
-		}
+// markStrandedDead ends the jobs that the queue gave up delivering. Each is executed
+// as usual, but dies where it would be called.
+func (p *Pump) markStrandedDead(ctx context.Context) error {
+	if p.opts.Stranded == nil {
+		return nil
 	}
-	return nil
-}
-
-// wakeLines makes the pump look at an API's lines on its next run.
-func (e *Engine) wakeLines(ctx context.Context, api string) error {
-	lines, err := e.parkedLines(ctx)
-	lines = slices.DeleteFunc(lines, func(id schedule.ID) bool { return id.API != api })
-	err = errors.Join(err, parallel.Each(len(lines), func(i int) error { return e.o.Store.WakeLine(ctx, lines[i]) }))
-	signal(e.hungry)
-	return err
-}
-
-// parkedLines lists the lines in which jobs are parked.
-func (e *Engine) parkedLines(ctx context.Context) (lines []schedule.ID, err error) {
-	// No line sleeps for longer than Recheck, so this passes over few jobs.
-	until := e.now().Add(e.o.Host.Recheck + time.Minute)
-	for due, err := range e.o.Store.Due(ctx, until) {
-		if err != nil {
-			return nil, err
-		}
-		if due.IsLine {
-			lines = append(lines, due.Line)
-		}
+	neverAdmit := func(*task) admission {
+		const why = "the queue gave up after delivering it too often without an answer from the consumer"
+		return admission{outcome: impossible, failure: job.Failure{Code: jobstore.CodeStranded, Message: why}}
 	}
-	return lines, nil
-}
-
-// buryStranded records as dead the jobs that the queue gave up delivering.
-func (e *Engine) buryStranded(ctx context.Context) error {
-	for i := 0; i < strandedBatches && e.o.Stranded != nil; i++ {
+	for range strandedReceives {
 		// A long poll would be billed every minute. What a short one misses, a later run finds.
-		messages, err := e.o.Stranded.Receive(ctx, 10, strandedHiding, 0)
+		messages, err := p.opts.Stranded.Receive(ctx, strandedBatch, strandedHiding, 0)
 		if err != nil || len(messages) == 0 {
 			return err
 		}
-		var buried []string
+		var acknowledged []string
 		for _, m := range messages {
-			receipt := m.Receipt
-			// Without a receipt, a task leaves its message where it is.
-			m.Receipt, m.Receives = "", 2
-			t := &task{ctx: ctx, work: ctx, message: m, done: func(acknowledge bool) {
-				if acknowledge {
-					buried = append(buried, receipt)
-				}
-			}}
-			for alive := e.read(t) && e.screen(t); alive; {
-				alive = e.bury(t, codeStranded, "the queue gave up after delivering it too often without an answer from the consumer")
+			t := &task{waitCtx: ctx, workCtx: ctx, message: m}
+			t.message.Receipt = "" // it is not the main queue's, so nothing may hide it there
+			t.message.Receives = 2 // it is no first delivery, so its record must be read
+			if p.executor.execute(t, neverAdmit) == acknowledge {
+				acknowledged = append(acknowledged, m.Receipt)
 			}
 		}
-		if err := e.o.Stranded.Delete(ctx, buried); err != nil {
+		if err := p.opts.Stranded.Delete(ctx, acknowledged); err != nil {
 			return err
 		}
 	}

@@ -110,7 +110,7 @@ func (r *resident) submit(key string, n int, change func(*job.Job)) {
 			change(&jobs[i])
 		}
 	}
-	must(r.Submit(r.t.Context(), jobs, engine.Submission{}))
+	must(r.Producer.Submit(r.t.Context(), jobs, engine.Submission{}))
 }
 
 // await returns the paths called, once n jobs have finished within the limits.

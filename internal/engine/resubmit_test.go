@@ -32,13 +32,13 @@ func TestASecondSubmitterCannotReplaceTheTaskToken(t *testing.T) {
 	check(err)
 
 	for _, token := range []string{"first", "second"} {
-		_, err := e.Submit(t.Context(), []job.Job{{ID: "a", Method: "GET", Path: "/", ExpiresAt: time.Unix(1, 0), TaskToken: token}}, engine.Submission{})
+		_, err := e.Producer.Submit(t.Context(), []job.Job{{ID: "a", Method: "GET", Path: "/", ExpiresAt: time.Unix(1, 0), TaskToken: token}}, engine.Submission{})
 		check(err)
 	}
 	messages, err := o.Queue.Receive(t.Context(), 2, time.Hour, 0)
 	check(err)
-	e.Consume(t.Context(), []queue.Message{messages[1]})
-	r, err := e.Find(t.Context(), job.Ref{ID: "a"})
+	e.Consumer.Consume(t.Context(), []queue.Message{messages[1]})
+	r, err := e.Jobs.Find(t.Context(), job.Ref{ID: "a"})
 	if check(err); r.State != job.Dead || r.TaskToken != "first" {
 		t.Errorf("the job is %s and owes an answer to %q, want dead and the first token", r.State, r.TaskToken)
 	}

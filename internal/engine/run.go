@@ -11,58 +11,77 @@ import (
 )
 
 const (
-	// A resident process holds at most maxHeldBytes of messages, each counting as
-	// at least minHeldBytes, which is about what its task takes.
-	maxHeldBytes = 64 << 20
-	minHeldBytes = 8 << 10
-	receiveBatch = 256
+	// A resident process keeps at most maxReceivedBytes of messages in memory, each
+	// counting as at least minMessageBytes for the sake of its task.
+	maxReceivedBytes = 64 << 20
+	minMessageBytes  = 8 << 10
+	receiveBatch     = 256
 	// A resident process lets go of each message itself, so none need time out.
-	heldFor = 12 * time.Hour
+	visibilityTimeout = 12 * time.Hour
 	// pumpEvery is the time between runs of the pump, if no lane asks sooner.
 	pumpEvery = 250 * time.Millisecond
 	// errorPause keeps a broken store from becoming a busy loop.
 	errorPause = time.Second
 )
 
-// Run is the consumer and the pump of a resident process. When ctx ends it
-// starts no more calls, and returns once those in flight are recorded.
+// Run is the consumer and the pump of a resident process. When ctx ends it starts
+// no more calls, and returns once those in flight are recorded.
 func (e *Engine) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() {
-		for everyLine := true; ctx.Err() == nil; everyLine = false {
-			pause := pumpEvery
-			if err := e.Pump(ctx, everyLine); err != nil && ctx.Err() == nil {
-				e.o.Log.Warn("the pump will try again", "error", err)
-				pause = errorPause
-			}
-			sleep(ctx, pause, e.hungry)
-		}
-	})
+	running.Go(func() { e.Pump.keepRunning(ctx, e.Lanes.refill) })
+	running.Go(func() { e.Consumer.keepReceiving(ctx) })
+	running.Wait()
+}
 
-	work, held := context.WithoutCancel(ctx), semaphore.NewWeighted(maxHeldBytes)
+// keepRunning runs the pump until ctx ends, and sooner than usual at a signal on refill.
+func (p *Pump) keepRunning(ctx context.Context, refill <-chan struct{}) {
+	everyLine := true // the configuration may have changed since the last process
 	for ctx.Err() == nil {
-		messages, err := e.o.Queue.Receive(ctx, receiveBatch, heldFor, time.Minute)
+		pause := pumpEvery
+		err := p.Run(ctx, everyLine)
 		if err != nil && ctx.Err() == nil {
-			e.o.Log.Warn("could not read the queue", "error", err)
+			p.opts.Log.Warn("the pump will try again", "error", err)
+			pause = errorPause
+		}
+		everyLine = false
+		sleep(ctx, pause, refill)
+	}
+}
+
+// keepReceiving does for a resident process what Lambda does for the consumer: it
+// receives messages, and deletes those that are acknowledged.
+func (c *Consumer) keepReceiving(ctx context.Context) {
+	var executing sync.WaitGroup
+	defer executing.Wait()
+	workCtx := context.WithoutCancel(ctx)
+	memory := semaphore.NewWeighted(maxReceivedBytes)
+
+	for ctx.Err() == nil {
+		messages, err := c.opts.Queue.Receive(ctx, receiveBatch, visibilityTimeout, time.Minute)
+		if err != nil && ctx.Err() == nil {
+			c.opts.Log.Warn("could not read the queue", "error", err)
 			sleep(ctx, errorPause, nil)
+		}
+		if len(messages) == 0 {
+			continue
 		}
 		var total int64
 		for _, m := range messages {
 			total += weight(m, len(messages))
 		}
-		if len(messages) == 0 || held.Acquire(ctx, total) != nil {
-			continue
+		if err := memory.Acquire(ctx, total); err != nil {
+			return
 		}
-		running.Add(len(messages))
-		e.start(ctx, work, messages, func(i int, acknowledge bool) {
-			defer running.Done()
-			defer held.Release(weight(messages[i], len(messages)))
-			if !acknowledge {
+
+		executing.Add(len(messages))
+		c.start(ctx, workCtx, messages, func(i int, result disposition) {
+			defer executing.Done()
+			defer memory.Release(weight(messages[i], len(messages)))
+			if result != acknowledge {
 				return
 			}
-			if err := e.o.Queue.Delete(work, []string{messages[i].Receipt}); err != nil {
-				e.o.Log.Warn("could not delete a message", "error", err)
+			if err := c.opts.Queue.Delete(workCtx, []string{messages[i].Receipt}); err != nil {
+				c.opts.Log.Warn("could not delete a message", "error", err)
 			}
 		})
 	}
@@ -70,5 +89,6 @@ func (e *Engine) Run(ctx context.Context) {
 
 // weight is m's share of the memory bound, such that a batch of n always fits.
 func weight(m queue.Message, n int) int64 {
-	return int64(min(max(len(m.Body), minHeldBytes), maxHeldBytes/n))
+	size := max(len(m.Body), minMessageBytes)
+	return int64(min(size, maxReceivedBytes/n))
 }

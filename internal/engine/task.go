@@ -2,48 +2,87 @@ package engine
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/queue"
 )
 
-const (
-	// maxHidings is how often a message is hidden before it is parked instead,
-	// which starts its count of receives again.
-	maxHidings = 8
-	// maxQueueing is the longest that a ready message waits while consumers keep up.
-	maxQueueing = 3 * time.Second
-	// maxSetback caps the wait of a message whose store keeps failing.
-	maxSetback = 15 * time.Minute
-)
+// maxQueueing is the longest that a ready message waits while consumers keep up.
+const maxQueueing = 3 * time.Second
 
-// A task is one delivery of one job. One goroutine at a time works on it, and
-// it ends in exactly one call of done.
+// A task is one delivery of one job. It belongs to the goroutine that executes it,
+// except while that waits for an [admission].
 type task struct {
-	// ctx ends the task's waiting. Work that has begun goes on under work.
-	ctx, work context.Context
-	message   queue.Message
-	// done says whether the message may be deleted.
-	done func(acknowledge bool)
+	// waitCtx ends the task's waiting. Work that has begun goes on under workCtx.
+	waitCtx, workCtx context.Context
+	message          queue.Message
+	// timeLeft, if set, is what the invocation had left when the message came.
+	timeLeft time.Duration
 
-	env    envelope
-	record *jobstore.Record
-	api    *config.API
-	costs  map[string]int64
-
-	// booked says that the job has had its turn since the given instant.
-	booked bool
-	since  gate.Instant
+	// These are set when the task is loaded. api is nil if the job's API is no
+	// longer configured.
+	envelope jobstore.Envelope
+	record   *jobstore.Record
+	api      *config.API
+	costs    map[string]int64
+	// unusable, if set, is why the message holds no acceptable job.
+	unusable *job.Failure
+	// timeLimit, if set, is the longest that any invocation could give the job.
+	timeLimit time.Duration
 	// lastStart, if set, is the latest that the call can start and still end in time.
 	lastStart gate.Instant
+
+	// hasTurn says that the job has waited in line, and may go to the gate.
+	hasTurn bool
+	// since is when the job began to wait in this process, or when its turn is.
+	since gate.Instant
+	// admitted gets one answer each time that the task asks for a permit.
+	admitted chan admission
 }
 
+// An admission is the answer to a task that has asked for a permit.
+type admission struct {
+	outcome admissionOutcome
+
+	// permit and release are for granted. release frees the call's place in this
+	// process, and is called once.
+	permit  *permit.Permit
+	release func()
+	// disposition is for postponed, until for pathPaused, and failure for impossible.
+	disposition disposition
+	until       gate.Instant
+	failure     job.Failure
+}
+
+type admissionOutcome int
+
+const (
+	// postponed means that the job waits outside this process.
+	postponed admissionOutcome = iota
+	// granted means that the call may be made at once.
+	granted
+	// pathPaused means that the API has paused this job's path, and not its line.
+	pathPaused
+	// impossible means that the call can never be made.
+	impossible
+)
+
+// postpone tells tasks that wait for a permit what has become of their messages.
+// The caller must not touch the tasks afterwards.
+func postpone(tasks []*task, result disposition) {
+	for _, t := range tasks {
+		t.admitted <- admission{outcome: postponed, disposition: result}
+	}
+}
+
+// before reports whether t is ahead of other in a lane.
 func (t *task) before(other *task) bool {
 	if t.record.Urgent != other.record.Urgent {
 		return t.record.Urgent
@@ -51,82 +90,67 @@ func (t *task) before(other *task) bool {
 	return t.record.Position() < other.record.Position()
 }
 
-// overdue reports whether the consumers are behind with the queue. Then turns
+// queueIsBehind reports whether the consumers are behind with the queue. Then turns
 // would not be kept, and a consumer that sleeps holds up other keys.
-func (t *task) overdue() bool { return t.message.Waited > maxQueueing }
+func (t *task) queueIsBehind() bool { return t.message.Waited > maxQueueing }
 
-// inTime reports whether the call could still start at an instant.
-func (t *task) inTime(at gate.Instant) bool { return t.lastStart == 0 || at <= t.lastStart }
+// canStartAt reports whether a call that starts then would end within the invocation.
+func (t *task) canStartAt(at gate.Instant) bool { return t.lastStart == 0 || at <= t.lastStart }
 
-// letterBody is the message for the DLQ. A call made at once came in none, and
-// holds no second copy of its body while it waits for the API.
-func (t *task) letterBody() []byte {
+// deadline is when the job expires, or zero. A parked job is woken then, even if
+// its turn has not come.
+func (t *task) deadline() gate.Instant {
+	at, _ := jobstore.Deadline(t.record, &t.envelope.Job, t.api)
+	return at
+}
+
+func (t *task) expired(now gate.Instant) bool {
+	deadline := t.deadline()
+	return deadline != 0 && deadline <= now
+}
+
+// deadLetterBody is the message for the DLQ. A job from [Consumer.CallNow] came in
+// none, and holds no second copy of its body while it waits for the API.
+func (t *task) deadLetterBody() []byte {
 	if t.message.Body == nil && t.record.DeadLetterPending {
-		return t.env.encode()
+		return t.envelope.Encode()
 	}
 	return t.message.Body
 }
 
-// parkedMessage is the message that will bring the job back.
-func (t *task) parkedMessage(turn bool) []byte {
-	env := t.env
-	env.Again, env.Turn = true, turn
-	return env.encode()
+// nextMessage is the message that will bring the job back. With hasTurn, the job
+// will then go straight to the gate.
+func (t *task) nextMessage(hasTurn bool) []byte {
+	env := t.envelope
+	env.Again = true
+	env.Turn = hasTurn
+	return env.Encode()
 }
 
-// putOff lets go of a task until an instant, outside any line.
-func (e *Engine) putOff(t *task, until gate.Instant) {
-	wait := until.Sub(e.now())
-	if wait <= e.o.Host.Horizon && t.message.Receives < maxHidings {
-		e.hide([]*task{t}, func(int) time.Duration { return wait })
-		return
+// permitRequest adds t's call to the request that [Limits.Request] gave for its key.
+func (t *task) permitRequest(forKey *permit.Request) *permit.Request {
+	j := &t.envelope.Job
+	request := *forKey
+	request.Method = j.Method
+	request.Path = j.Path
+	request.Costs = t.costs
+	request.Urgent = t.record.Urgent
+	request.Endpoint = t.record.Endpoint
+	request.Caller = permit.Fingerprint(j.ID)
+
+	redirect := t.record.Redirect
+	if redirect != nil {
+		request.Method = redirect.Method
+		request.Path = pathUnder(t.api.URL, redirect.URL)
 	}
-	if err := e.o.Store.ParkUntil(t.work, t.record, t.parkedMessage(false), until.Add(-e.o.Host.Horizon)); err != nil {
-		e.setBack(err, t)
-		return
-	}
-	t.done(true)
+	return &request
 }
 
-// setBack lets go of tasks for which a store has failed. That spends no attempt.
-func (e *Engine) setBack(cause error, tasks ...*task) {
-	if len(tasks) == 0 {
-		return
+// pathUnder returns target's path relative to base, as a job would give it.
+func pathUnder(base *url.URL, target string) string {
+	u, err := url.Parse(target)
+	if err != nil {
+		return target
 	}
-	if tasks[0].ctx.Err() == nil {
-		e.o.Log.Warn("jobs will be tried again", "jobs", len(tasks), "message", tasks[0].message.ID, "error", cause)
-	}
-	e.hide(tasks, func(i int) time.Duration {
-		m := &tasks[i].message
-		return backoff(config.Retry{Backoff: time.Second, MaxBackoff: maxSetback}, m.Receives, permit.Jitter(m.ID))
-	})
-}
-
-// hide ends tasks, leaving their messages in the queue for wait(i).
-func (e *Engine) hide(tasks []*task, wait func(i int) time.Duration) {
-	if len(tasks) == 0 {
-		return
-	}
-	var hidings []queue.Hiding
-	for i, t := range tasks {
-		if t.message.Receipt != "" {
-			hidings = append(hidings, queue.Hiding{Receipt: t.message.Receipt, For: max(0, wait(i))})
-		}
-	}
-	if err := e.o.Queue.Hide(tasks[0].work, hidings); err != nil {
-		e.o.Log.Warn("could not hide messages; they come back when their visibility timeout ends", "error", err)
-	}
-	for _, t := range tasks {
-		t.done(false)
-	}
-}
-
-// guard runs one task's step, so that a panic in it costs no other task.
-func (e *Engine) guard(t *task, step func()) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			e.setBack(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()), t)
-		}
-	}()
-	step()
+	return strings.TrimPrefix(u.EscapedPath(), strings.TrimSuffix(base.EscapedPath(), "/"))
 }

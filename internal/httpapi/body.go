@@ -154,7 +154,7 @@ func (s *server) readJobs(w http.ResponseWriter, r *http.Request) (jobs []job.Jo
 	}
 	if err == nil {
 		// A job that is sent again has its record read, with a reply of any size.
-		err = membudget.Reserve(r.Context(), s.engine.RecordsSize(jobs))
+		err = membudget.Reserve(r.Context(), s.engine.Jobs.RecordsSize(jobs))
 	}
 	return jobs, isArray, err
 }

@@ -34,7 +34,7 @@ type Links interface {
 	DownloadURL(ctx context.Context, name string) (string, error)
 	// UploadURL returns a URL to which PUT writes an object of exactly size bytes.
 	UploadURL(ctx context.Context, name string, size int64) (string, error)
-	// Get is [engine.Blobs.Get].
+	// Get is [jobstore.Blobs.Get].
 	Get(ctx context.Context, name string) ([]byte, error)
 }
 

@@ -35,9 +35,9 @@ func (s *server) submit(w http.ResponseWriter, r *http.Request, _ string) error 
 	}
 	var accepted []engine.Receipt
 	if dryRun {
-		err = s.engine.Validate(r.Context(), jobs, how)
+		err = s.engine.Producer.Validate(r.Context(), jobs, how)
 	} else {
-		accepted, err = s.engine.Submit(r.Context(), jobs, how)
+		accepted, err = s.engine.Producer.Submit(r.Context(), jobs, how)
 	}
 	switch {
 	case err != nil && isArray:
@@ -78,7 +78,7 @@ func (s *server) location(ref job.Ref) string {
 		segment = "-"
 		query.Set("id", ref.ID)
 	}
-	if len(s.engine.Config().APIs) > 1 {
+	if len(s.engine.Config.APIs) > 1 {
 		query.Set("api", ref.API)
 	}
 	if ref.Key != "" {
@@ -92,7 +92,7 @@ func (s *server) find(r *http.Request, id string) (*jobstore.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.engine.Find(r.Context(), job.Ref{API: query.Get("api"), Key: query.Get("key"), ID: id})
+	return s.engine.Jobs.Find(r.Context(), job.Ref{API: query.Get("api"), Key: query.Get("key"), ID: id})
 }
 
 func (s *server) get(w http.ResponseWriter, r *http.Request, id string) error {
@@ -106,7 +106,7 @@ func (s *server) get(w http.ResponseWriter, r *http.Request, id string) error {
 func (s *server) cancel(w http.ResponseWriter, r *http.Request, id string) error {
 	record, err := s.find(r, id)
 	if err == nil {
-		record, err = s.engine.Cancel(r.Context(), record)
+		record, err = s.engine.Jobs.Cancel(r.Context(), record)
 	}
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func (s *server) cancel(w http.ResponseWriter, r *http.Request, id string) error
 
 // result answers with all that is known of a job, or with where to read it.
 func (s *server) result(w http.ResponseWriter, r *http.Request, record *jobstore.Record) error {
-	result, err := s.engine.Result(r.Context(), record)
+	result, err := s.engine.Jobs.Result(r.Context(), record)
 	if err != nil {
 		return err
 	}
@@ -168,13 +168,13 @@ func (s *server) call(w http.ResponseWriter, r *http.Request, _ string) error {
 func (s *server) callOrQueue(r *http.Request, jobs []job.Job) (*jobstore.Record, error) {
 	ctx := r.Context()
 	if membudget.TryHoldForCall(ctx) {
-		return s.engine.CallNow(ctx, &jobs[0], submission(r))
+		return s.engine.Consumer.CallNow(ctx, &jobs[0], submission(r))
 	}
-	receipts, err := s.engine.Submit(ctx, jobs, submission(r))
+	receipts, err := s.engine.Producer.Submit(ctx, jobs, submission(r))
 	if err != nil {
 		return nil, err
 	}
-	record, err := s.engine.Find(ctx, receipts[0].Ref)
+	record, err := s.engine.Jobs.Find(ctx, receipts[0].Ref)
 	if err != nil {
 		// The job stands, and its Location will tell the rest.
 		record = &jobstore.Record{Ref: receipts[0].Ref, State: job.Queued}
@@ -186,16 +186,16 @@ func (s *server) callOrQueue(r *http.Request, jobs []job.Job) (*jobstore.Record,
 // nil if the stores cannot say.
 func (s *server) turnOf(r *http.Request, record *jobstore.Record) *job.Waiting {
 	ctx := r.Context()
-	own, err := s.engine.Result(ctx, record)
+	own, err := s.engine.Jobs.Result(ctx, record)
 	if err != nil {
 		return nil
 	}
-	ahead, err := s.engine.Backlog(ctx, record.Line())
+	ahead, err := s.engine.Lines.Backlog(ctx, record.Line())
 	if err != nil {
 		return own.Waiting
 	}
 	// The job may have reached its line by now. If not, this is one turn early.
-	turn, err := s.engine.Estimate(ctx, record.Line(), max(1, ahead))
+	turn, err := s.engine.Estimator.Estimate(ctx, record.Line(), max(1, ahead))
 	if err != nil || (own.Waiting != nil && own.Waiting.Until.After(turn.Until)) {
 		return own.Waiting
 	}

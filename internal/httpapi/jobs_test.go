@@ -17,8 +17,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/cli/strictapi"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
@@ -208,13 +208,11 @@ func TestACallThatDiesAtOnceLeavesItsJobInTheDLQ(t *testing.T) {
 	site := apitest.New(t, apitest.Options{})
 	got := expect(t, site.Do("POST", "/v1/calls", `{"method": "POST", "path": "/status/422", "body": {"total": 7}}`), 200)
 	var bodies []string
-	_, err := site.Engine.WalkDLQ(t.Context(), func(letters []*engine.Delivery) ([]*engine.Delivery, bool, error) {
-		for _, letter := range letters {
-			j, _ := letter.Job()
-			bodies = append(bodies, string(j.Body))
-		}
-		return nil, true, nil
-	})
+	dead, err := site.Engine.DLQ.Receive(t.Context(), 10, time.Minute, 0)
+	for _, m := range dead {
+		env, _ := jobstore.OpenEnvelope(m.Body)
+		bodies = append(bodies, string(env.Job.Body))
+	}
 	if err != nil || got.Get("state").Str != "dead" || len(bodies) != 1 || bodies[0] != `{"total":7}` {
 		t.Errorf("got %s, the letters %q and %v", got, bodies, err)
 	}

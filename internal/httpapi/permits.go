@@ -45,7 +45,7 @@ func (s *server) permit(w http.ResponseWriter, r *http.Request, _ string) error 
 	if err := address(&ask.Call, r.URL.Query()); err != nil {
 		return err
 	}
-	issued, denied, err := s.engine.Permit(r.Context(), ask)
+	issued, denied, err := s.engine.Permits.Issue(r.Context(), ask)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (s *server) handBack(w http.ResponseWriter, r *http.Request, id string) err
 	if len(id) > job.MaxName {
 		return engine.ErrNoSuchPermit
 	}
-	verdict, err := s.engine.HandBack(r.Context(), id, back)
+	verdict, err := s.engine.Permits.HandBack(r.Context(), id, back)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/membudget"
 )
 
@@ -56,7 +57,7 @@ func problemOf(err error) *problem {
 	switch {
 	case errors.Is(err, job.ErrTooLarge):
 		status = http.StatusRequestEntityTooLarge
-	case errors.Is(err, engine.ErrConflict):
+	case errors.Is(err, jobstore.ErrConflict):
 		status = http.StatusConflict
 	case errors.Is(err, engine.ErrNotFound), errors.Is(err, engine.ErrNoSuchPermit):
 		status = http.StatusNotFound

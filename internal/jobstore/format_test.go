@@ -1,6 +1,9 @@
 package jobstore
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"reflect"
 	"strings"
 	"testing"
@@ -10,13 +13,14 @@ import (
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/permit/control"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/testkit/formattest"
 )
 
 func TestValuesKeepTheirFormats(t *testing.T) {
 	none := []gate.Limit{}
-	for name, want := range map[string]value{
+	for name, want := range map[string]versioned{
 		"record-1.json": &Record{
 			State: job.Dead, Digest: "abc", Accepted: 1, Place: 2, Endpoint: "images", Urgent: true, Attempts: 3, Round: 4,
 			Claim: "lease", Started: 5, Until: 6, FirstFailure: 7, FirstUnknown: 8,
@@ -25,7 +29,7 @@ func TestValuesKeepTheirFormats(t *testing.T) {
 				Status: 422, Headers: map[string]string{"A": "b"}, Body: []byte(`{"why":"<no>"}`), BodyBase64: []byte{0}, Truncated: true, Blob: "results/1",
 			},
 			Error: &job.Failure{Code: "rejected", Message: "422"}, Metadata: []byte(`{"n":1.50}`), Finished: 9, Expires: 10,
-			Notify: []string{"results"}, TaskToken: "token", DeadLetterPending: true,
+			Outbox: Outbox{Notify: []string{"results"}, TaskToken: "token", DeadLetterPending: true},
 		},
 		"record-1-optional.json": &Record{
 			State: job.Queued, Digest: "abc", Accepted: 1, UnknownBeforeRedrive: true,
@@ -44,7 +48,7 @@ func TestValuesKeepTheirFormats(t *testing.T) {
 	} {
 		formattest.Written(t, name, encode(want))
 		sample := formattest.Sample(t, name)
-		got := reflect.New(reflect.TypeOf(want).Elem()).Interface().(value)
+		got := reflect.New(reflect.TypeOf(want).Elem()).Interface().(versioned)
 		if err := decode(kv.Item{Rev: 1, Value: sample}, got); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s is read as %+v, %v", name, got, err)
 		}
@@ -56,6 +60,7 @@ func TestValuesKeepTheirFormats(t *testing.T) {
 
 func TestEveryStoredFieldIsPinned(t *testing.T) {
 	formattest.Pinned[Record](t, "record-1.json", "record-1-optional.json")
+	formattest.Pinned[Envelope](t, "envelope-1.json")
 	formattest.Pinned[Line](t, "line-1.json")
 	formattest.Pinned[Overrides](t, "orders-1.json", "orders-1-optional.json")
 }
@@ -66,8 +71,8 @@ func TestKeysKeepTheirFormats(t *testing.T) {
 		recordKey(r.Ref):      {Partition: "job#books/a%2Fb/c%23d", Sort: "-"},
 		lineKey(r.Line()):     {Partition: "line#books/a%2Fb//high", Sort: "-"},
 		countKey(r.Line()):    {Partition: "line#books/a%2Fb//high", Sort: "parked"},
-		inLine(r):             {Partition: "parked#books/a%2Fb//high", Sort: "000000000000ff/c#d"},
-		outOfLine(r):          {Partition: "later#books/a%2Fb/c%23d", Sort: "000000000000ff"},
+		inLineKey(r):          {Partition: "parked#books/a%2Fb//high", Sort: "000000000000ff/c#d"},
+		snoozedKey(r):         {Partition: "later#books/a%2Fb/c%23d", Sort: "000000000000ff"},
 		overridesKey("books"): {Partition: "orders#books", Sort: "-"},
 		valueKey("token"):     {Partition: "note#token", Sort: "-"},
 	} {
@@ -75,7 +80,7 @@ func TestKeysKeepTheirFormats(t *testing.T) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	}
-	if id, ok := lineID("line", lineKey(r.Line()).Partition); !ok || id != r.Line() {
+	if id, ok := parseLinePartition("line", lineKey(r.Line()).Partition); !ok || id != r.Line() {
 		t.Errorf("the line's key reads as %+v", id)
 	}
 }
@@ -83,8 +88,52 @@ func TestKeysKeepTheirFormats(t *testing.T) {
 func TestARecordWhoseReplyNestsTooDeepOpens(t *testing.T) {
 	deep := strings.Repeat("[", 10_000) + strings.Repeat("]", 10_000)
 	stored := `{"v":1,"state":"succeeded","reply":{"status":200,"body":` + deep + `},"finished":9}`
-	r, err := New(nil, time.Now).record(job.Ref{}, kv.Item{Rev: 1, Value: []byte(stored)})
+	r, err := New(nil, time.Now).decodeRecord(job.Ref{}, kv.Item{Rev: 1, Value: []byte(stored)})
 	if err != nil || r.State != job.Succeeded || r.Finished != 9 || string(r.Reply.Body) != `"`+deep+`"` {
 		t.Errorf("%.200v, %v", r, err)
+	}
+}
+
+func TestAnEnvelopeKeepsItsFormat(t *testing.T) {
+	text, want := formattest.Sample(t, "envelope-1.json"), Envelope{
+		Format: 1, Accepted: someInstant, Digest: "abc", Again: true, Turn: true, Trace: "00-trace",
+		Body: &StoredBody{Blob: "jobs/1", Kind: job.JSONBody, Costs: map[string]int64{"tokens": 9}},
+		Job:  job.Job{API: "books", Key: "a", ID: "invoice-42", Method: "POST", Path: "/invoices"},
+	}
+	if got := want.Encode(); !bytes.Equal(got, text) {
+		t.Errorf("written as %s", got)
+	}
+	if got, err := OpenEnvelope(text); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("read as %+v, %v", got, err)
+	}
+	for text, want := range map[string]error{`{"sluice":2,"job":7}`: ErrLaterFormat, `{"path":"/"}`: ErrForeign, `text`: ErrForeign} {
+		if _, err := OpenEnvelope([]byte(text)); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", text, err, want)
+		}
+	}
+}
+
+// A job that is in flight during an upgrade must keep its key.
+func TestAnIdempotencyKeyKeepsItsFormat(t *testing.T) {
+	r := &Record{Ref: job.Ref{API: "books", Key: "a", ID: "invoice-42"}, Accepted: someInstant}
+	if got := r.IdempotencyKey(); got != "3781147961a3a9e6693490601138db22" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestADeadLetterKeepsItsFormat(t *testing.T) {
+	m := queue.Message{Body: formattest.Sample(t, "envelope-1.json")}
+	if err := json.Unmarshal(formattest.Sample(t, "letter-1.json"), &m.Attributes); err != nil {
+		t.Fatal(err)
+	}
+	want := DeadLetter{
+		Ref:     job.Ref{API: "books", Key: "a", ID: "invoice-42"},
+		Failure: job.Failure{Code: "rejected", Message: "422 Unprocessable Entity"}, Died: someInstant.Time(), Body: m.Body,
+	}
+	if got := ReadDeadLetter(m); !reflect.DeepEqual(got, want) {
+		t.Errorf("read as %+v", got)
+	}
+	if got := want.Outgoing(); !reflect.DeepEqual(got, queue.Outgoing{Body: m.Body, Attributes: m.Attributes}) {
+		t.Errorf("written as %+v", got)
 	}
 }

@@ -2,7 +2,6 @@ package jobstore
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
@@ -10,10 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/schedule"
 )
 
-// maxRounds bounds the tries of one change when other workers keep making theirs.
-const maxRounds = 16
-
-var errContended = errors.New("other workers keep changing the item")
+// idleLineLife is how long a line is kept after its last turn.
+const idleLineLife = time.Hour
 
 // A Line is a [schedule.Line] as stored. It is also the wake-up entry for the jobs
 // parked in it, so that the pump never has to look at an idle key.
@@ -31,68 +28,92 @@ type Line struct {
 // Parked reports whether newcomers must park, to stay behind those who have.
 func (l *Line) Parked() bool { return l.Wake != 0 }
 
-func linePart(kind string, id schedule.ID) string {
+func linePartition(kind string, id schedule.ID) string {
 	priority := "normal"
 	if id.Urgent {
 		priority = "high"
 	}
-	return join(kind, id.API, id.Key, id.Endpoint, priority)
+	return partition(kind, id.API, id.Key, id.Endpoint, priority)
 }
 
-func lineID(kind, part string) (schedule.ID, bool) {
-	f, ok := split(kind, part, 4)
+func parseLinePartition(kind, key string) (id schedule.ID, ok bool) {
+	fields, ok := parsePartition(kind, key, 4)
 	if !ok {
 		return schedule.ID{}, false
 	}
-	return schedule.ID{API: f[0], Key: f[1], Endpoint: f[2], Urgent: f[3] == "high"}, true
+	return schedule.ID{API: fields[0], Key: fields[1], Endpoint: fields[2], Urgent: fields[3] == "high"}, true
 }
 
-func lineKey(id schedule.ID) kv.Key  { return kv.Key{Partition: linePart("line", id), Sort: only} }
-func countKey(id schedule.ID) kv.Key { return kv.Key{Partition: linePart("line", id), Sort: "parked"} }
+func lineKey(id schedule.ID) kv.Key {
+	return kv.Key{Partition: linePartition("line", id), Sort: soleItem}
+}
 
-func decodeLine(id schedule.ID, it kv.Item) (*Line, error) {
-	l := &Line{ID: id, Rev: it.Rev, Wake: it.Wake}
-	return l, decode(it, l)
+func countKey(id schedule.ID) kv.Key {
+	return kv.Key{Partition: linePartition("line", id), Sort: "parked"}
+}
+
+func decodeLine(id schedule.ID, item kv.Item) (*Line, error) {
+	line := &Line{ID: id, Rev: item.Rev, Wake: item.Wake}
+	return line, decode(item, line)
 }
 
 // Line returns a line; an empty one if no job has waited in it lately.
-func (l *Store) Line(ctx context.Context, id schedule.ID) (*Line, error) {
-	it, err := l.Lines.Get(ctx, lineKey(id))
+func (s *Store) Line(ctx context.Context, id schedule.ID) (*Line, error) {
+	item, err := s.Lines.Get(ctx, lineKey(id))
 	if err != nil {
 		return nil, err
 	}
-	return decodeLine(id, it)
+	return decodeLine(id, item)
 }
 
 // SaveLine stores next unless the line has changed since it was read, and
 // returns the line as it then stands.
-func (l *Store) SaveLine(ctx context.Context, next *Line) (current *Line, saved bool, err error) {
-	it := kv.Item{Key: lineKey(next.ID), Rev: l.nextRev(next.Rev), Value: encode(next), Wake: next.Wake}
+func (s *Store) SaveLine(ctx context.Context, next *Line) (current *Line, saved bool, err error) {
+	item := kv.Item{Key: lineKey(next.ID), Rev: s.nextRev(next.Rev), Value: encode(next), Wake: next.Wake}
 	if !next.Parked() {
-		it.Expires = max(next.End, l.now()).Add(time.Hour)
+		item.Expires = max(next.End, s.now()).Add(idleLineLife)
 	}
-	if it, saved, err = l.Lines.CompareAndSwap(ctx, it, next.Rev); err != nil {
+	item, saved, err = s.Lines.CompareAndSwap(ctx, item, next.Rev)
+	if err != nil {
 		return nil, false, err
 	}
-	current, err = decodeLine(next.ID, it)
+	current, err = decodeLine(next.ID, item)
 	return current, saved, err
 }
 
 // WakeLine makes the pump look at a line on its next run.
-func (l *Store) WakeLine(ctx context.Context, id schedule.ID) error {
-	return l.open(ctx, id, true)
+func (s *Store) WakeLine(ctx context.Context, id schedule.ID) error {
+	return s.openLine(ctx, id, true)
 }
 
-// open makes sure that the pump will look at a line: soon, or when it meant to.
-func (l *Store) open(ctx context.Context, id schedule.ID, soon bool) error {
-	current, err := l.Line(ctx, id)
+// openLine makes sure that the pump will look at a line: on its next run if soon
+// is set, and otherwise no later than it meant to.
+func (s *Store) openLine(ctx context.Context, id schedule.ID, soon bool) error {
+	line, err := s.Line(ctx, id)
 	for range maxRounds {
-		if err != nil || (current.Parked() && !current.Closing && (!soon || current.Wake <= l.now())) {
+		if err != nil {
 			return err
 		}
-		next := *current
-		next.Wake, next.Closing = l.now(), false
-		current, _, err = l.SaveLine(ctx, &next)
+		isOpen := line.Parked() && !line.Closing
+		if isOpen && (!soon || line.Wake <= s.now()) {
+			return nil
+		}
+		line.Wake = s.now()
+		line.Closing = false
+		line, _, err = s.SaveLine(ctx, line)
+	}
+	return errContended
+}
+
+// WakeLineAt moves the pump's next look at a line, if jobs are parked in it.
+func (s *Store) WakeLineAt(ctx context.Context, id schedule.ID, at gate.Instant) error {
+	line, err := s.Line(ctx, id)
+	for range maxRounds {
+		if err != nil || !line.Parked() || line.Wake == at {
+			return err
+		}
+		line.Wake = at
+		line, _, err = s.SaveLine(ctx, line)
 	}
 	return errContended
 }
@@ -102,34 +123,38 @@ func (l *Store) open(ctx context.Context, id schedule.ID, soon bool) error {
 // It marks the line, looks once more, and only then clears it. [Store.Park]
 // writes its jobs and only then looks at the line. So one of the two sees the
 // other, and a crash in between leaves the line due.
-func (l *Store) CloseLine(ctx context.Context, current *Line) error {
-	next := *current
-	next.Closing = true
-	current, saved, err := l.SaveLine(ctx, &next)
+func (s *Store) CloseLine(ctx context.Context, line *Line) error {
+	closing := *line
+	closing.Closing = true
+	line, saved, err := s.SaveLine(ctx, &closing)
 	if !saved {
 		return err
 	}
-	if left, err := l.ParkedIn(ctx, current.ID, nil, 1); err != nil || len(left) > 0 {
+	left, err := s.ParkedIn(ctx, line.ID, nil, 1)
+	if err != nil || len(left) > 0 {
 		return err
 	}
-	current.Wake, current.Closing = 0, false
-	if _, saved, err = l.SaveLine(ctx, current); !saved {
+
+	line.Wake = 0
+	line.Closing = false
+	_, saved, err = s.SaveLine(ctx, line)
+	if !saved {
 		return err
 	}
-	_, err = l.Lines.Delete(ctx, countKey(current.ID), kv.AnyRev)
+	_, err = s.Lines.Delete(ctx, countKey(line.ID), kv.AnyRev)
 	return err
 }
 
 // CountParked says roughly how many jobs are parked in a line. Duplicates and
 // crashes put the count out until the line next empties.
-func (l *Store) CountParked(ctx context.Context, id schedule.ID) (int, error) {
-	it, err := l.Lines.Get(ctx, countKey(id))
-	return int(max(0, it.Rev)), err
+func (s *Store) CountParked(ctx context.Context, id schedule.ID) (int, error) {
+	item, err := s.Lines.Get(ctx, countKey(id))
+	return int(max(0, item.Rev)), err
 }
 
-// recount ignores errors: the count is only ever shown.
-func (l *Store) recount(ctx context.Context, id schedule.ID, change int) {
+// addParked ignores errors, since the count is only ever shown.
+func (s *Store) addParked(ctx context.Context, id schedule.ID, change int) {
 	if change != 0 {
-		_ = l.Lines.Add(ctx, countKey(id), int64(change))
+		_ = s.Lines.Add(ctx, countKey(id), int64(change))
 	}
 }

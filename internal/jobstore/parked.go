@@ -4,93 +4,138 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/parallel"
 	"github.com/sluice/sluice/internal/schedule"
 )
 
-// A Parked is a job's message, kept in the ledger instead of the queue. Its
-// Value is the message, which has a format version of its own. Its Rev is this
-// parking's generation. Its Wake, if set, is when it must go back to the queue
-// wherever it stands in line.
+// A Parked is a job's message, kept in the store instead of the queue. Its Value
+// is an [Envelope]. Its Rev tells this parking from an earlier or later one. Its
+// Wake, if set, is when it must go back to the queue wherever it stands in line.
 type Parked = kv.Item
 
-// inLine is the same for every copy of a job's message, so duplicates merge.
-func inLine(r *Record) kv.Key {
-	return kv.Key{Partition: linePart("parked", r.Line()), Sort: fmt.Sprintf("%014x/%s", int64(r.Position()), r.ID)}
+// inLineKey is the same for every copy of a job's message, so duplicates merge.
+func inLineKey(r *Record) kv.Key {
+	return kv.Key{
+		Partition: linePartition("parked", r.Line()),
+		Sort:      fmt.Sprintf("%014x/%s", int64(r.Position()), r.ID),
+	}
 }
 
-func outOfLine(r *Record) kv.Key {
-	return kv.Key{Partition: join("later", r.API, r.Key, r.ID), Sort: fmt.Sprintf("%014x", int64(r.Accepted))}
+// snoozedKey is for a job that waits for a time of its own, outside any line.
+func snoozedKey(r *Record) kv.Key {
+	return kv.Key{
+		Partition: partition("later", r.API, r.Key, r.ID),
+		Sort:      fmt.Sprintf("%014x", int64(r.Accepted)),
+	}
 }
 
 // InLine prepares a job's message for [Store.Park].
 func InLine(r *Record, message []byte, wake gate.Instant) Parked {
-	return Parked{Key: inLine(r), Value: message, Wake: wake}
+	return Parked{Key: inLineKey(r), Value: message, Wake: wake}
 }
 
 // Park puts jobs in a line, and sees to it that the pump will come for them.
-func (l *Store) Park(ctx context.Context, id schedule.ID, jobs []Parked) error {
+func (s *Store) Park(ctx context.Context, id schedule.ID, jobs []Parked) error {
+	distinct := make([]Parked, 0, len(jobs))
 	seen := map[kv.Key]bool{}
-	jobs = slices.DeleteFunc(slices.Clone(jobs), func(p Parked) bool {
-		defer func() { seen[p.Key] = true }()
-		return seen[p.Key]
-	})
-	for i := range jobs {
-		jobs[i].Rev = l.nextRev(0)
+	for _, parked := range jobs {
+		if seen[parked.Key] {
+			continue
+		}
+		seen[parked.Key] = true
+		parked.Rev = s.nextRev(0)
+		distinct = append(distinct, parked)
 	}
-	if err := l.Lines.Put(ctx, jobs); err != nil {
+	if err := s.Lines.Put(ctx, distinct); err != nil {
 		return err
 	}
-	l.recount(ctx, id, len(jobs))
-	return l.open(ctx, id, false)
+	s.addParked(ctx, id, len(distinct))
+	return s.openLine(ctx, id, false)
 }
 
 // ParkUntil keeps a job's message out of any line until wake.
-func (l *Store) ParkUntil(ctx context.Context, r *Record, message []byte, wake gate.Instant) error {
-	return l.Lines.Put(ctx, []Parked{{Key: outOfLine(r), Rev: l.nextRev(0), Value: message, Wake: wake}})
+func (s *Store) ParkUntil(ctx context.Context, r *Record, message []byte, wake gate.Instant) error {
+	parked := Parked{Key: snoozedKey(r), Rev: s.nextRev(0), Value: message, Wake: wake}
+	return s.Lines.Put(ctx, []Parked{parked})
 }
 
 // ParkedIn lists up to limit of a line's jobs in order, from the first or after one.
-func (l *Store) ParkedIn(ctx context.Context, id schedule.ID, after *Parked, limit int) ([]Parked, error) {
+func (s *Store) ParkedIn(ctx context.Context, id schedule.ID, after *Parked, limit int) ([]Parked, error) {
 	var sort string
 	if after != nil {
 		sort = after.Sort
 	}
-	return l.Lines.List(ctx, linePart("parked", id), sort, limit)
+	return s.Lines.List(ctx, linePartition("parked", id), sort, limit)
+}
+
+// FirstParked returns the job at the head of a line. It is nil if there is none,
+// or if its message is damaged.
+func (s *Store) FirstParked(ctx context.Context, id schedule.ID) (*Envelope, error) {
+	first, err := s.ParkedIn(ctx, id, nil, 1)
+	if err != nil || len(first) == 0 {
+		return nil, err
+	}
+	env, err := OpenEnvelope(first[0].Value)
+	if err != nil {
+		return nil, nil // the consumer deals with it
+	}
+	return &env, nil
+}
+
+// ParkedOf returns a job's messages from wherever they are parked.
+func (s *Store) ParkedOf(ctx context.Context, r *Record) ([]Parked, error) {
+	var found []Parked
+	for _, key := range []kv.Key{inLineKey(r), snoozedKey(r)} {
+		parked, err := s.Lines.Get(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		if parked.Rev != 0 {
+			found = append(found, parked)
+		}
+	}
+	return found, nil
 }
 
 // Unpark removes jobs whose messages are back in the queue. One that has been
-// parked again since is of another generation, and stays.
-func (l *Store) Unpark(ctx context.Context, jobs []Parked) error {
-	removed := map[schedule.ID]*atomic.Int64{}
+// parked again since has another Rev, and stays.
+func (s *Store) Unpark(ctx context.Context, jobs []Parked) error {
 	var lines []schedule.ID
-	for _, p := range jobs {
-		if id, ok := lineID("parked", p.Partition); ok && removed[id] == nil {
-			removed[id], lines = new(atomic.Int64), append(lines, id)
+	removed := map[schedule.ID]*atomic.Int64{}
+	for _, parked := range jobs {
+		id, inLine := parseLinePartition("parked", parked.Partition)
+		if inLine && removed[id] == nil {
+			lines = append(lines, id)
+			removed[id] = new(atomic.Int64)
 		}
 	}
 	err := parallel.Each(len(jobs), func(i int) error {
-		deleted, err := l.Lines.Delete(ctx, jobs[i].Key, jobs[i].Rev)
+		deleted, err := s.Lines.Delete(ctx, jobs[i].Key, jobs[i].Rev)
+		if err != nil {
+			return err
+		}
 		// One that stayed was counted again when it was parked again.
-		if id, ok := lineID("parked", jobs[i].Partition); ok && err == nil && (deleted || jobs[i].Rev != kv.AnyRev) {
+		wasCounted := deleted || jobs[i].Rev != kv.AnyRev
+		id, inLine := parseLinePartition("parked", jobs[i].Partition)
+		if inLine && wasCounted {
 			removed[id].Add(1)
 		}
-		return err
+		return nil
 	})
 	for _, id := range lines {
-		l.recount(ctx, id, -int(removed[id].Load()))
+		s.addParked(ctx, id, -int(removed[id].Load()))
 	}
 	return err
 }
 
 // Discard removes a finished job's message from wherever it may be parked.
-func (l *Store) Discard(ctx context.Context, r *Record) error {
-	return l.Unpark(ctx, []Parked{{Key: inLine(r)}, {Key: outOfLine(r)}})
+func (s *Store) Discard(ctx context.Context, r *Record) error {
+	return s.Unpark(ctx, []Parked{{Key: inLineKey(r)}, {Key: snoozedKey(r)}})
 }
 
 // A Due is a line that the pump should look at, or else one parked job.
@@ -101,12 +146,21 @@ type Due struct {
 	Job Parked
 }
 
+// Snoozed returns the job, if d is one that is parked out of line.
+func (d Due) Snoozed() (ref job.Ref, ok bool) {
+	fields, ok := parsePartition("later", d.Job.Partition, 3)
+	if !ok {
+		return job.Ref{}, false
+	}
+	return job.Ref{API: fields[0], Key: fields[1], ID: fields[2]}, true
+}
+
 // Due yields what is to be woken by until.
-func (l *Store) Due(ctx context.Context, until gate.Instant) iter.Seq2[Due, error] {
+func (s *Store) Due(ctx context.Context, until gate.Instant) iter.Seq2[Due, error] {
 	return func(yield func(Due, error) bool) {
-		for it, err := range l.Lines.Due(ctx, until) {
-			id, isLine := lineID("line", it.Partition)
-			if !yield(Due{Line: id, IsLine: isLine, Job: it}, err) {
+		for item, err := range s.Lines.Due(ctx, until) {
+			id, isLine := parseLinePartition("line", item.Partition)
+			if !yield(Due{Line: id, IsLine: isLine, Job: item}, err) {
 				return
 			}
 		}
@@ -114,4 +168,6 @@ func (l *Store) Due(ctx context.Context, until gate.Instant) iter.Seq2[Due, erro
 }
 
 // Fetch reads a job that [Store.Due] listed. Its Rev is zero if it has gone.
-func (l *Store) Fetch(ctx context.Context, p Parked) (Parked, error) { return l.Lines.Get(ctx, p.Key) }
+func (s *Store) Fetch(ctx context.Context, due Parked) (Parked, error) {
+	return s.Lines.Get(ctx, due.Key)
+}

@@ -36,7 +36,7 @@ func (s *interrupted) List(ctx context.Context, part, after string, limit int) (
 	return s.Store.List(ctx, part, after, limit)
 }
 
-func newLedger() *Store {
+func newStore() *Store {
 	world := fault.NewWorld(fault.Config{})
 	model := dynamomodel.New(world, dynamomodel.Config{Name: "sluice"})
 	return New(dynamokv.New(model.Client(world.Steady("worker")), "sluice"), time.Now)
@@ -57,7 +57,7 @@ func park(t *testing.T, l *Store) {
 
 func TestAJobParkedAgainSurvivesTheUnparkingOfItsEarlierSelf(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLedger()
+		l := newStore()
 		park(t, l)
 		for _, again := range []bool{true, false} {
 			sent, err := l.ParkedIn(t.Context(), waiting.Line(), nil, 10)
@@ -81,7 +81,7 @@ func TestALineStaysOpenForAJobParkedWhileItCloses(t *testing.T) {
 	const steps = 3 // mark, look, clear
 	for step := 1; step <= steps+1; step++ {
 		synctest.Test(t, func(t *testing.T) {
-			consumer := newLedger()
+			consumer := newStore()
 			must(t, consumer.WakeLine(t.Context(), waiting.Line()))
 			pump := New(&interrupted{consumer.Lines, step, func() { park(t, consumer) }}, time.Now)
 			l, err := pump.Line(t.Context(), waiting.Line())

@@ -1,17 +1,18 @@
 package jobstore
 
 import (
-	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
-	"iter"
+	"fmt"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/job"
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/reply"
 	"github.com/sluice/sluice/internal/schedule"
 )
 
-// A Record is where one job stands. The job itself travels in its message.
+// A Record is where one job stands. The job itself travels in its [Envelope].
 type Record struct {
 	version
 	job.Ref `json:"-"`
@@ -30,11 +31,12 @@ type Record struct {
 	Attempts int `json:"attempts,omitempty"`
 	// Round counts the redrives that called for a new idempotency key.
 	Round int `json:"round,omitempty"`
-	// Claim is the lease of the call that Started last. Until is when a running
-	// job's claim lapses, or before when a queued job may not start.
+	// Claim is the lease of the latest call, and Started is when that began.
 	Claim   string       `json:"claim,omitempty"`
 	Started gate.Instant `json:"started,omitempty"`
-	Until   gate.Instant `json:"until,omitempty"`
+	// Until is when a running job's claim lapses. For a queued job it is the
+	// earliest that the next call may start.
+	Until gate.Instant `json:"until,omitempty"`
 	// FirstFailure and FirstUnknown date the first call that failed, and the
 	// first write whose outcome is not known.
 	FirstFailure gate.Instant `json:"failed,omitempty"`
@@ -51,10 +53,17 @@ type Record struct {
 	// Expires is when a finished job is forgotten.
 	Expires gate.Instant `json:"expires,omitempty"`
 
-	// What is yet to be told once the job has finished. Each is cleared when done.
-	Notify            []string `json:"notify,omitempty"`
-	TaskToken         string   `json:"task_token,omitempty"`
-	DeadLetterPending bool     `json:"owes_letter,omitempty"`
+	Outbox
+}
+
+// An Outbox is what must be delivered once a job has finished. Each part is cleared
+// when it has been, so that a crash repeats only the rest.
+type Outbox struct {
+	// Notify names the targets of the result.
+	Notify []string `json:"notify,omitempty"`
+	// TaskToken is that of a Step Functions task which waits for the result.
+	TaskToken         string `json:"task_token,omitempty"`
+	DeadLetterPending bool   `json:"owes_letter,omitempty"`
 }
 
 // A Redirect is where a job's next call goes instead.
@@ -62,7 +71,7 @@ type Redirect struct {
 	Method   string `json:"method"`
 	URL      string `json:"url"`
 	KeepBody bool   `json:"keep_body,omitempty"`
-	// Hops counts the redirects so far, but for the Waits: those that named a wait.
+	// Waits counts the redirects so far that named a wait, and Hops the others.
 	Hops  int `json:"hops"`
 	Waits int `json:"waits,omitempty"`
 }
@@ -95,8 +104,17 @@ func (r *Record) Position() gate.Instant { return max(r.Accepted, r.Place) }
 // Result is what users see of the record.
 func (r *Record) Result() job.Result {
 	result := job.Result{
-		ID: r.ID, API: r.API, Key: r.Key, State: r.State, Attempts: r.Attempts, Metadata: r.Metadata,
-		Status: r.Reply.Status, Headers: r.Reply.Headers, Body: r.Reply.Body, BodyBase64: r.Reply.BodyBase64, Truncated: r.Reply.Truncated,
+		ID:         r.ID,
+		API:        r.API,
+		Key:        r.Key,
+		State:      r.State,
+		Attempts:   r.Attempts,
+		Metadata:   r.Metadata,
+		Status:     r.Reply.Status,
+		Headers:    r.Reply.Headers,
+		Body:       r.Reply.Body,
+		BodyBase64: r.Reply.BodyBase64,
+		Truncated:  r.Reply.Truncated,
 	}
 	if r.State.Finished() {
 		result.Error = r.Error
@@ -104,63 +122,22 @@ func (r *Record) Result() job.Result {
 	return result
 }
 
-func recordKey(ref job.Ref) kv.Key {
-	return kv.Key{Partition: join("job", ref.API, ref.Key, ref.ID), Sort: only}
+// IdempotencyKey is the same for every call that the API should take for a repeat.
+func (r *Record) IdempotencyKey() string { return Token(r.Ref, r.Accepted, r.Round) }
+
+// Writes reports whether the job's next or running call may change something.
+func (r *Record) Writes(j *job.Job) bool {
+	if r.Redirect != nil {
+		return reply.Request{Method: r.Redirect.Method}.Writes()
+	}
+	return reply.Request{Method: j.Method}.Writes()
 }
 
-// record decodes it. A job that is past its retention reads as having no State.
-func (l *Store) record(ref job.Ref, it kv.Item) (*Record, error) {
-	r := &Record{Ref: ref, Rev: it.Rev}
-	if decode(it, r) != nil {
-		it.Value = job.QuoteDeepJSON(it.Value, "reply.body")
-		if err := decode(it, r); err != nil {
-			return nil, err
-		}
-	}
-	if r.Expires != 0 && r.Expires <= l.now() && !r.HasPendingDelivery() {
-		return &Record{Ref: ref, Rev: it.Rev}, nil
-	}
-	return r, nil
-}
+// maybeDelivered reports whether the job is a write that may have been made.
+func (r *Record) maybeDelivered() bool { return r.FirstUnknown != 0 || r.UnknownBeforeRedrive }
 
-// Record returns the job's record, which has no State if the job is not known.
-func (l *Store) Record(ctx context.Context, ref job.Ref) (*Record, error) {
-	it, err := l.Records.Get(ctx, recordKey(ref))
-	if err != nil {
-		return nil, err
-	}
-	return l.record(ref, it)
-}
-
-// Save stores r unless the record has changed since revision r.Rev, and returns
-// the record as it then stands. Passing the same r again after an error is safe.
-func (l *Store) Save(ctx context.Context, r *Record) (current *Record, saved bool, err error) {
-	next := *r
-	// A new record's revision is known to whoever holds its message, which saves
-	// them a read. Later ones differ from every Accepted that is still around.
-	next.Rev = max(r.Rev+1, int64(r.Accepted))
-	it := kv.Item{Key: recordKey(r.Ref), Rev: next.Rev, Value: encode(&next)}
-	if !r.HasPendingDelivery() {
-		it.Expires = r.Expires
-	}
-	if it, saved, err = l.Records.CompareAndSwap(ctx, it, r.Rev); err != nil || saved {
-		return &next, saved, err
-	}
-	current, err = l.record(r.Ref, it)
-	return current, false, err
-}
-
-// AllRecords yields every record of an API, reading the whole shelf.
-func (l *Store) AllRecords(ctx context.Context, api string) iter.Seq2[*Record, error] {
-	return func(yield func(*Record, error) bool) {
-		for it, err := range l.Records.Scan(ctx, join("job", api, "")) {
-			var r *Record
-			if fields, ok := split("job", it.Partition, 3); ok && err == nil {
-				r, err = l.record(job.Ref{API: fields[0], Key: fields[1], ID: fields[2]}, it)
-			}
-			if (err != nil || (r != nil && r.State != "")) && !yield(r, err) {
-				return
-			}
-		}
-	}
+// Token is a stable, unique name for something about one job.
+func Token(ref job.Ref, more ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %v", ref.API, ref.Key, ref.ID, more))
+	return hex.EncodeToString(sum[:16])
 }

@@ -80,7 +80,7 @@ func limitMemory() {
 func (f *Function) Consume(ctx context.Context, batch events.SQSEvent) (events.SQSEventResponse, error) {
 	ctx, beforeFreeze := f.begin(ctx)
 	defer beforeFreeze()
-	return sqsqueue.Handler(f.engine.Consume)(ctx, batch)
+	return sqsqueue.Handler(f.engine.Consumer.Consume)(ctx, batch)
 }
 
 // begin starts an invocation. Every handler works under the returned context, and

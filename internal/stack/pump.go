@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"time"
+
+	"github.com/sluice/sluice/internal/admin"
 )
 
 const (
@@ -30,7 +32,7 @@ func (f *Function) Pump() func(context.Context) error {
 		work, cancel := stopEarly(ctx, surveyTime)
 		defer cancel()
 
-		err := f.engine.Pump(work, everyLine)
+		err := f.engine.Pump.Run(work, everyLine)
 		if work.Err() != nil {
 			slog.Warn("the pump ran out of time, and goes on in its next run", "error", err)
 		}
@@ -44,7 +46,7 @@ func (f *Function) Pump() func(context.Context) error {
 }
 
 func (f *Function) survey(ctx context.Context) error {
-	surveys, err := f.engine.APIStats(ctx)
+	surveys, err := admin.ReadAPIStats(ctx, f.engine)
 	if err != nil {
 		return err
 	}

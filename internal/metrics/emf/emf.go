@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/admin"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/reply"
@@ -72,7 +73,7 @@ func (r *Recorder) called(c engine.Call) {
 	default:
 		r.record(c.API, callsFailed, 1)
 	}
-	r.read(c.API, engine.ReadPermit(c.Permit))
+	r.read(c.API, admin.UtilizationAfter(c.Permit))
 }
 
 func (r *Recorder) refused(a *permit.Request, no *permit.Refusal) {
@@ -84,7 +85,7 @@ func (r *Recorder) refused(a *permit.Request, no *permit.Refusal) {
 	}
 }
 
-func (r *Recorder) read(api string, reading engine.Utilization) {
+func (r *Recorder) read(api string, reading admin.Utilization) {
 	open := 0.0
 	if reading.BreakerOpen {
 		open = 1
@@ -97,7 +98,7 @@ func (r *Recorder) read(api string, reading engine.Utilization) {
 
 // APIStats records what the pump found. queued counts the messages in the queue,
 // which belong to the stack's backlog but cannot be told apart by API.
-func (r *Recorder) APIStats(surveys map[string]engine.APIStats, queued int) {
+func (r *Recorder) APIStats(surveys map[string]admin.APIStats, queued int) {
 	waiting := queued
 	for api, s := range surveys {
 		waiting += s.Parked

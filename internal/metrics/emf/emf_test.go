@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/admin"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
@@ -22,7 +23,7 @@ import (
 func emitted(t *testing.T, apis ...string) map[string]float64 {
 	var out strings.Builder
 	r := New(&out, rig.StackName, len(apis) > 1)
-	surveys := map[string]engine.APIStats{}
+	surveys := map[string]admin.APIStats{}
 	for i, api := range apis {
 		for _, outcome := range []reply.Outcome{reply.OK, reply.OK, reply.OK, reply.Throttled, reply.Retry, reply.Fail} {
 			permit := &permit.Permit{Grants: []permit.Grant{{InFlight: 2 + i}}}
@@ -31,7 +32,7 @@ func emitted(t *testing.T, apis ...string) map[string]float64 {
 		for _, cause := range []permit.Cause{permit.LimitFull, permit.Concurrency, permit.OperatorPaused, permit.BreakerOpen} {
 			r.Events().Refused(&permit.Request{API: &config.API{Name: api}, Key: "tenant"}, &permit.Refusal{Cause: cause})
 		}
-		surveys[api] = engine.APIStats{Utilization: engine.Utilization{Short: 1, Long: 0.25}, Parked: 40, Oldest: time.Hour}
+		surveys[api] = admin.APIStats{Utilization: admin.Utilization{Short: 1, Long: 0.25}, Parked: 40, Oldest: time.Hour}
 	}
 	r.APIStats(surveys, 7)
 	for range 2 { // the second has nothing to say

@@ -21,6 +21,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/stack"
 	"github.com/sluice/sluice/internal/table"
 )
@@ -104,11 +105,11 @@ type scanner struct {
 
 	mu      sync.Mutex
 	scanned time.Time
-	keys    []engine.Tenant
+	keys    []schedule.Tenant
 	partial bool
 }
 
-func (s *scanner) active(ctx context.Context) (keys []engine.Tenant, partial bool, err error) {
+func (s *scanner) active(ctx context.Context) (keys []schedule.Tenant, partial bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if time.Since(s.scanned) < scanEvery {
@@ -128,7 +129,7 @@ func (s *scanner) active(ctx context.Context) (keys []engine.Tenant, partial boo
 		for _, item := range page.Items {
 			if name, ok := item[table.PartitionKey].(*types.AttributeValueMemberS); ok {
 				if api, key, ok := permit.OwnerOf(strings.TrimPrefix(name.Value, gatePrefix)); ok {
-					keys = append(keys, engine.Tenant{API: api, Key: key})
+					keys = append(keys, schedule.Tenant{API: api, Key: key})
 				}
 			}
 		}

@@ -59,7 +59,7 @@ func (in *Intake) operate(ctx context.Context, name string, argument gjson.Resul
 // direct submits a payload that is in no wrapper. Its sender waits for the
 // answer, so a refusal is the function's error, which also fails a task.
 func (in *Intake) direct(ctx context.Context, it item) ([]byte, error) {
-	jobs, err := it.jobs(in.engine.Config())
+	jobs, err := it.jobs(in.engine.Config)
 	if errors.Is(err, job.ErrTooLarge) {
 		return nil, functionError(http.StatusRequestEntityTooLarge, err.Error())
 	} else if err != nil {

@@ -114,17 +114,17 @@ func (in *Intake) batch(ctx context.Context, records []gjson.Result) ([]byte, er
 func (in *Intake) accept(ctx context.Context, items []item) []error {
 	jobs, faults, errs := make([][]job.Job, len(items)), make([]error, len(items)), make([]error, len(items))
 	_ = parallel.Each(len(items), func(i int) error {
-		jobs[i], faults[i] = items[i].jobs(in.engine.Config())
+		jobs[i], faults[i] = items[i].jobs(in.engine.Config)
 		if errs[i] = in.answerLatecomers(ctx, jobs[i]); errs[i] != nil {
 			jobs[i] = nil
 		}
 		return nil
 	})
 	// Together they keep their order and share requests. Apart, each gets its own verdict.
-	_, together := in.engine.Submit(ctx, slices.Concat(jobs...), engine.Submission{})
+	_, together := in.engine.Producer.Submit(ctx, slices.Concat(jobs...), engine.Submission{})
 	_ = parallel.Each(len(items), func(i int) error {
 		if together != nil && len(jobs[i]) > 0 {
-			_, errs[i] = in.engine.Submit(ctx, jobs[i], engine.Submission{})
+			_, errs[i] = in.engine.Producer.Submit(ctx, jobs[i], engine.Submission{})
 			if rejection, ok := errors.AsType[*engine.Rejection](errs[i]); ok {
 				faults[i] = rejection
 			}
@@ -146,5 +146,5 @@ func (in *Intake) reject(ctx context.Context, it *item, jobs []job.Job, why erro
 	if err := failTask(ctx, in.announcer, token, why); err != nil {
 		return err
 	}
-	return in.engine.Reject(ctx, []byte(it.letter), codeOf(why), why)
+	return in.engine.Producer.Reject(ctx, []byte(it.letter), codeOf(why), why)
 }

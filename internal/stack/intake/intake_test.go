@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/stack/intake"
 	"github.com/sluice/sluice/internal/testkit/apitest"
@@ -123,7 +124,7 @@ func TestEachSourceMakesItsJobsOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p, event := newProducer(t), fixture(t, name+".json")
-				jobs, err := intake.Jobs(p.Engine.Config(), []byte("\ufeff"+event))
+				jobs, err := intake.Jobs(p.Engine.Config, []byte("\ufeff"+event))
 				var got []string
 				for _, j := range jobs {
 					got = append(got, fmt.Sprintf("%s %s %s %s", hash.ReplaceAllString(j.ID, "#"), j.Method, j.Path, j.Body))
@@ -163,7 +164,7 @@ func TestEventsSentStraightToTheQueue(t *testing.T) {
 func TestBadEventsGoToTheDLQAndCanComeBack(t *testing.T) {
 	bare := apitest.New(t, apitest.Options{})
 	unrouted := producer{bare, intake.New(bare.Engine, bare, intake.Options{}), t}
-	routed := newProducer(t).Engine.Config()
+	routed := newProducer(t).Engine.Config
 	for _, name := range []string{"eventbridge-routed", "s3", "dynamodb", "sns"} {
 		event := fixture(t, name+".json")
 		unrouted.invoke(event)
@@ -202,7 +203,7 @@ func TestABadRecordSpoilsNoOther(t *testing.T) {
 		if len(letters) != 1 || len(p.Acquire(p.Parts.Queue)) != 1 {
 			t.Fatalf("%s: %d letters, or the good job was not queued", body, len(letters))
 		}
-		l := engine.ReadDeadLetter(letters[0])
+		l := jobstore.ReadDeadLetter(letters[0])
 		if !strings.Contains(l.Code+": "+l.Message, reason) || gjson.GetBytes(l.Body, "Records.0.body").Str != body {
 			t.Errorf("%s: letter %s: %s\n%s", body, l.Code, l.Message, l.Body)
 		}

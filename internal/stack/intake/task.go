@@ -63,7 +63,7 @@ func (in *Intake) answerLatecomers(ctx context.Context, jobs []job.Job) error {
 		if j.TaskToken == "" || in.announcer == nil {
 			continue
 		}
-		r, err := in.engine.Find(ctx, j.Ref())
+		r, err := in.engine.Jobs.Find(ctx, j.Ref())
 		switch {
 		case errors.Is(err, engine.ErrNotFound):
 		case err != nil:
@@ -82,7 +82,7 @@ func (in *Intake) answerWith(ctx context.Context, token string, r *jobstore.Reco
 	if !r.State.Finished() {
 		return failTask(ctx, in.announcer, token, errOtherTask)
 	}
-	result, err := in.engine.Result(ctx, r)
+	result, err := in.engine.Jobs.Result(ctx, r)
 	if err != nil {
 		return err
 	}

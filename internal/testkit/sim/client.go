@@ -52,7 +52,7 @@ func (s *Stack) Do(request func(context.Context, *engine.Engine) error) error {
 	for try := 1; ; try++ {
 		_, err := s.producer.Invoke(func(ctx context.Context, e *engine.Engine, _ bool) error { return request(ctx, e) })
 		if _, rejected := errors.AsType[*engine.Rejection](err); rejected || err == nil || try == mostTries ||
-			errors.Is(err, engine.ErrConflict) || errors.Is(err, engine.ErrNotFound) {
+			errors.Is(err, jobstore.ErrConflict) || errors.Is(err, engine.ErrNotFound) {
 			return err
 		}
 		if s.life.Sleep(context.Background(), s.World.Dice("client").WithInt(time.Now().UnixNano()).Between("retry", time.Second, 10*time.Second)) != nil {
@@ -66,7 +66,7 @@ func (s *Stack) Submit(jobs ...job.Job) error {
 	for batch := range slices.Chunk(jobs, job.MaxBatch) {
 		sent := s.note(batch)
 		err := s.Do(func(ctx context.Context, e *engine.Engine) error {
-			_, err := e.Submit(ctx, slices.Clone(batch), engine.Submission{})
+			_, err := e.Producer.Submit(ctx, slices.Clone(batch), engine.Submission{})
 			return err
 		})
 		if err != nil {
@@ -106,9 +106,9 @@ func (s *Stack) Cancel(id string) error {
 	j.cancelled = true
 	s.mu.Unlock()
 	return s.Do(func(ctx context.Context, e *engine.Engine) error {
-		r, err := e.Find(ctx, j.Ref())
+		r, err := e.Jobs.Find(ctx, j.Ref())
 		if err == nil {
-			_, err = e.Cancel(ctx, r)
+			_, err = e.Jobs.Cancel(ctx, r)
 		}
 		return err
 	})
@@ -122,7 +122,7 @@ func (s *Stack) Redrive() error {
 	for left := s.DLQ.Stats().Visible; err == nil && len(messages) > 0; left -= len(messages) {
 		for _, m := range messages {
 			s.mu.Lock()
-			if j := s.submitted[engine.ReadDeadLetter(m).ID]; j != nil {
+			if j := s.submitted[jobstore.ReadDeadLetter(m).ID]; j != nil {
 				j.redrives, s.settled = j.redrives+1, 0
 			}
 			s.mu.Unlock()
@@ -193,13 +193,13 @@ func (s *Stack) Parked() (n int) {
 }
 
 // DeadLetters reads the DLQ without receiving from it.
-func (s *Stack) DeadLetters() (letters []engine.DeadLetter) {
+func (s *Stack) DeadLetters() (letters []jobstore.DeadLetter) {
 	for _, m := range s.DLQ.Messages() {
 		attributes := map[string]string{}
 		for name, value := range m.Attributes {
 			attributes[name] = aws.ToString(value.StringValue)
 		}
-		letters = append(letters, engine.ReadDeadLetter(queue.Message{Body: []byte(m.Body), Attributes: attributes}))
+		letters = append(letters, jobstore.ReadDeadLetter(queue.Message{Body: []byte(m.Body), Attributes: attributes}))
 	}
 	return letters
 }

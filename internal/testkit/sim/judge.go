@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/table"
@@ -58,7 +57,7 @@ func (s *Stack) Judge(within time.Duration) Findings {
 		f.add(QuotaIsUsed, "the backlog did not drain within %v: %d in the queue, %d parked", within, s.Jobs.Stats().Total(), s.Parked())
 	}
 	calls := s.API.Calls()
-	letters := map[string]engine.DeadLetter{}
+	letters := map[string]jobstore.DeadLetter{}
 	for _, l := range s.DeadLetters() {
 		letters[l.ID] = l
 		f.secretless("a dead letter", string(l.Body)+l.Message)
@@ -111,7 +110,7 @@ func (s *Stack) judgeCalls(f Findings, calls []Call) {
 	}
 }
 
-func (s *Stack) judgeEnding(f Findings, j *submission, r *jobstore.Record, calls []Call, letter engine.DeadLetter) {
+func (s *Stack) judgeEnding(f Findings, j *submission, r *jobstore.Record, calls []Call, letter jobstore.DeadLetter) {
 	switch {
 	case !r.State.Finished():
 		f.add(NothingLost, "%s is %q after %d calls", j.ID, r.State, len(calls))

@@ -76,7 +76,7 @@ func misconfigured(yaml string) func(*Stack, *fault.Process, mapping.Handler) ma
 		if err != nil {
 			panic(err)
 		}
-		return sqsqueue.Handler(e.Consume)
+		return sqsqueue.Handler(e.Consumer.Consume)
 	}
 }
 

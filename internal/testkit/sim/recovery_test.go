@@ -122,7 +122,7 @@ func TestAPumpThatDiesOrRunsTwiceLosesNothing(t *testing.T) {
 			_, _ = r.pump.Invoke(func(ctx context.Context, e *engine.Engine, _ bool) error {
 				ctx, cancel := context.WithTimeout(ctx, time.Duration(run%25)*5*time.Millisecond)
 				defer cancel()
-				return e.Pump(ctx, false)
+				return e.Pump.Run(ctx, false)
 			})
 		}
 		r.judge(0)

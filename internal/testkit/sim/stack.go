@@ -196,7 +196,7 @@ func (s *Stack) After(d time.Duration, do func()) {
 
 // Pump invokes the pump once.
 func (s *Stack) Pump() error {
-	_, err := s.pump.Invoke(func(ctx context.Context, e *engine.Engine, cold bool) error { return e.Pump(ctx, cold) })
+	_, err := s.pump.Invoke(func(ctx context.Context, e *engine.Engine, cold bool) error { return e.Pump.Run(ctx, cold) })
 	return err
 }
 
@@ -223,7 +223,7 @@ func (s *Stack) consumerIn(p *fault.Process) mapping.Handler {
 		e, _ := current()
 		ctx, beforeFreeze := e.begin(ctx)
 		defer beforeFreeze()
-		return e.Consume(ctx, messages)
+		return e.Consumer.Consume(ctx, messages)
 	})
 	if s.setup.Handler != nil {
 		return s.setup.Handler(s, p, handler)
@@ -252,7 +252,7 @@ func (s *Stack) environment(p *fault.Process, tamper func(*fault.Process, *engin
 	var e *function
 	return func() (*function, bool) {
 		c := s.Config()
-		if e != nil && e.Config() == c {
+		if e != nil && e.Config == c {
 			return e, false
 		}
 		o := s.options(p, c)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/testkit/fault"
 )
@@ -234,7 +235,7 @@ func TestACancelledJobIsNeverCalled(t *testing.T) {
 		r.must(r.Cancel("job-1")) // hidden until its turn
 		r.must(r.Cancel("job-5"))
 		equal(r, "parked jobs", r.Parked(), parked-1)
-		if err := r.Cancel("job-0"); !errors.Is(err, engine.ErrConflict) {
+		if err := r.Cancel("job-0"); !errors.Is(err, jobstore.ErrConflict) {
 			t.Errorf("cancelling a job that has succeeded: %v", err)
 		}
 		r.judge(6 * time.Minute)

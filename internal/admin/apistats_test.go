@@ -1,0 +1,80 @@
+package admin_test
+
+import (
+	"context"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/admin"
+	"github.com/sluice/sluice/internal/cli/datadir"
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/embedded"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/kv"
+)
+
+type listCounter struct {
+	kv.Store
+	lists atomic.Int64
+}
+
+func (s *listCounter) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
+	s.lists.Add(1)
+	return s.Store.List(ctx, part, after, limit)
+}
+
+func TestASurveySamplesALargeBacklog(t *testing.T) {
+	const keys, each = 450, 2
+	ctx := t.Context()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	store, err := embedded.Open(ctx, t.TempDir(), nil)
+	check(err)
+	defer store.Close()
+	o, err := datadir.Options(store, datadir.Served)
+	check(err)
+	o.Config, err = config.Parse("sluice.yaml", []byte(`apis:
+  books: {url: "http://127.0.0.1:1", limits: [60/minute]}
+  idle: {url: "http://127.0.0.1:1", limits: [60/minute]}`))
+	check(err)
+	lines, now := &listCounter{Store: o.Store.Lines}, time.Now()
+	o.Host, o.Store.Lines, o.Store.Now = engine.InLambda, lines, func() time.Time { return now }
+	e, err := engine.New(o)
+	check(err)
+
+	// Under a pause, every job is parked.
+	check(o.Store.ChangeOverrides(ctx, "books", func(overrides *jobstore.Overrides) { overrides.Paused = true }))
+	jobs := make([]job.Job, keys*each)
+	for i := range jobs {
+		jobs[i] = job.Job{API: "books", Key: strconv.Itoa(i % keys), Method: "GET", Path: "/"}
+	}
+	_, err = e.Producer.Submit(ctx, jobs, engine.Submission{})
+	check(err)
+	messages, err := o.Queue.Receive(ctx, len(jobs), time.Minute, 0)
+	check(err)
+	if kept := e.Consumer.Consume(ctx, messages); len(kept) > 0 {
+		t.Fatalf("%d jobs were not parked", len(kept))
+	}
+
+	now = now.Add(time.Hour)
+	lines.lists.Store(0)
+	surveys, err := admin.ReadAPIStats(ctx, e)
+	check(err)
+	if s := surveys["books"]; s.Parked != len(jobs) || s.Oldest.Round(time.Second) != time.Hour {
+		t.Errorf("the survey is %+v, want %d jobs parked for an hour", s, len(jobs))
+	}
+	if s, ok := surveys["idle"]; !ok || s != (admin.APIStats{}) {
+		t.Errorf("the idle API's survey is %+v, %v", s, ok)
+	}
+	if n := lines.lists.Load(); n != 200 {
+		t.Errorf("%d lines were read, want 200", n)
+	}
+}

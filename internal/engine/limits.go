@@ -1,0 +1,177 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/permit/control"
+)
+
+const (
+	// overridesMaxAge is how long an operator's pause or override can go unseen.
+	overridesMaxAge = 10 * time.Second
+	// ForecastMaxAge is how old a copy of a gate may be for booking turns and for estimates.
+	ForecastMaxAge = time.Second
+)
+
+// Limits knows which limits are in force for a key: those of the configuration, as
+// operators have overridden them. It is the engine's way to the [permit.Manager].
+type Limits struct {
+	opts    *Options
+	permits *permit.Manager
+
+	mu sync.Mutex
+	// overrides is a cache, by API.
+	overrides map[string]cachedOverrides
+}
+
+type cachedOverrides struct {
+	overrides *jobstore.Overrides
+	read      gate.Instant
+}
+
+func newLimits(opts *Options, permits *permit.Manager) *Limits {
+	return &Limits{opts: opts, permits: permits, overrides: map[string]cachedOverrides{}}
+}
+
+// CheckLimits says which of a configuration's limits a store cannot hold.
+func CheckLimits(c *config.Config, store gate.Store) error {
+	for _, name := range slices.Sorted(maps.Keys(c.APIs)) {
+		api := c.APIs[name]
+		quotas := slices.Collect(maps.Values(api.Keys))
+		quotas = append(quotas, api.PerKey, config.Quota{Limits: api.Shared})
+		for _, quota := range quotas {
+			if err := store.Check(quota.Limits, quota.Concurrency); err != nil {
+				return fmt.Errorf("apis.%s: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// Request starts a request for a permit under key's limits. The caller adds what is
+// special to its call. paused is set too if an operator has paused the key.
+func (l *Limits) Request(ctx context.Context, api *config.API, key string) (request *permit.Request, paused *permit.Refusal, err error) {
+	overrides, err := l.recentOverrides(ctx, api.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	quota := api.Quota(key)
+	request = &permit.Request{
+		API:     api,
+		Key:     key,
+		Own:     control.Terms{Limits: quota.Limits, Concurrency: quota.Concurrency},
+		Shared:  control.Terms{Limits: api.Shared},
+		Changed: overrides.Changed,
+		Hold:    api.Timeout,
+	}
+	override := overrides.For(key)
+	if override.Terms != nil {
+		request.Own = *override.Terms
+	}
+	if overrides.Shared != nil {
+		request.Shared = *overrides.Shared
+	}
+	request.Own.Margin = api.Margin
+	request.Shared.Margin = api.Margin
+
+	if override.Paused {
+		paused = &permit.Refusal{
+			Cause:  permit.OperatorPaused,
+			Reason: "an operator to resume it",
+			Until:  l.opts.now().Add(l.opts.Host.Recheck),
+		}
+	}
+	return request, paused, nil
+}
+
+// acquire asks the gates for a permit. Exactly one of its results is set.
+func (l *Limits) acquire(ctx context.Context, request *permit.Request) (*permit.Permit, *permit.Refusal, error) {
+	p, refusal, err := l.permits.Acquire(ctx, request)
+	l.reportRefusal(request, refusal)
+	return p, refusal, err
+}
+
+// tryAcquire asks once for a permit for t's call, outside any lane. It returns nil
+// if there is none.
+func (l *Limits) tryAcquire(t *task) (*permit.Permit, error) {
+	forKey, paused, err := l.Request(t.workCtx, t.api, t.record.Key)
+	if paused != nil || err != nil {
+		return nil, err
+	}
+	p, _, err := l.acquire(t.workCtx, t.permitRequest(forKey))
+	return p, err
+}
+
+func (l *Limits) reportRefusal(request *permit.Request, refusal *permit.Refusal) {
+	if refusal != nil && l.opts.Events.Refused != nil {
+		l.opts.Events.Refused(request, refusal)
+	}
+}
+
+// Forecast copies a request's gates as they were at most maxAge ago, to try calls out on.
+func (l *Limits) Forecast(ctx context.Context, request *permit.Request, maxAge time.Duration) (*permit.Forecast, error) {
+	return l.permits.Forecast(ctx, request, maxAge, nil)
+}
+
+// Reopen closes the breakers that stop a key's calls. With force it also forgets
+// the pauses that the API asked for, and the counts that it gave.
+func (l *Limits) Reopen(ctx context.Context, api *config.API, key string, force bool) error {
+	request, _, err := l.Request(ctx, api, key)
+	if err != nil {
+		return err
+	}
+	if force {
+		return l.permits.Reopen(ctx, request)
+	}
+	return l.permits.CloseBreakers(ctx, request)
+}
+
+// Overrides returns an API's overrides as they stand now.
+func (l *Limits) Overrides(ctx context.Context, api string) (*jobstore.Overrides, error) {
+	l.mu.Lock()
+	delete(l.overrides, api)
+	l.mu.Unlock()
+	return l.recentOverrides(ctx, api)
+}
+
+// ChangeOverrides stores a change to an API's overrides, and may apply it more than
+// once. Follow it with [Lines.WakeLines] if it lets more calls through.
+func (l *Limits) ChangeOverrides(ctx context.Context, api string, change func(*jobstore.Overrides)) error {
+	defer l.forgetOverrides()
+	return l.opts.Store.ChangeOverrides(ctx, api, change)
+}
+
+func (l *Limits) recentOverrides(ctx context.Context, api string) (*jobstore.Overrides, error) {
+	now := l.opts.now()
+	l.mu.Lock()
+	cached, known := l.overrides[api]
+	l.mu.Unlock()
+	age := now.Sub(cached.read)
+	if known && age >= 0 && age < overridesMaxAge {
+		return cached.overrides, nil
+	}
+
+	overrides, err := l.opts.Store.Overrides(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.overrides[api] = cachedOverrides{overrides: overrides, read: now}
+	return overrides, nil
+}
+
+func (l *Limits) forgetOverrides() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	clear(l.overrides)
+}

@@ -1,0 +1,199 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/permit"
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/schedule"
+)
+
+const (
+	// maxReceives is how often a message is delivered before it is parked rather than
+	// hidden again. That starts its count again, so the queue never gives up on it.
+	maxReceives = 8
+	// unparkBatch is how many jobs are sent before they are unparked, and so the most
+	// that a crash sends twice.
+	unparkBatch = 100
+	// maxBusyKeys bounds the gates that are read before a call can go, at one request each.
+	maxBusyKeys = 5000
+)
+
+// deliveryRetry spaces out the deliveries of a message whose store keeps failing.
+var deliveryRetry = config.Retry{Backoff: time.Second, MaxBackoff: 15 * time.Minute}
+
+// Lines moves the messages of waiting jobs between the queue and the job store, and
+// says how many wait.
+type Lines struct {
+	opts   *Options
+	lanes  *Lanes
+	waiter Waiter
+}
+
+// hide leaves the tasks' messages in the queue, each out of sight for its wait.
+func (ls *Lines) hide(tasks []*task, waits []time.Duration) disposition {
+	if len(tasks) == 0 {
+		return redeliver
+	}
+	var hidings []queue.Hiding
+	for i, t := range tasks {
+		if t.message.Receipt != "" {
+			hidings = append(hidings, queue.Hiding{Receipt: t.message.Receipt, For: max(0, waits[i])})
+		}
+	}
+	if err := ls.opts.Queue.Hide(tasks[0].workCtx, hidings); err != nil {
+		ls.opts.Log.Warn("could not hide messages; they come back when their visibility timeout ends", "error", err)
+	}
+	return redeliver
+}
+
+// giveBack has the queue deliver at once the messages of tasks that have been
+// taken out of their lanes.
+func (ls *Lines) giveBack(tasks []*task) {
+	postpone(tasks, ls.hide(tasks, make([]time.Duration, len(tasks))))
+}
+
+// retryDelivery lets go of tasks for which a store has failed. That spends no attempt.
+func (ls *Lines) retryDelivery(cause error, tasks ...*task) disposition {
+	if len(tasks) > 0 && tasks[0].waitCtx.Err() == nil {
+		ls.opts.Log.Warn("jobs will be tried again", "jobs", len(tasks), "message", tasks[0].message.ID, "error", cause)
+	}
+	waits := make([]time.Duration, len(tasks))
+	for i, t := range tasks {
+		waits[i] = jobstore.Backoff(deliveryRetry, t.message.Receives, permit.Jitter(t.message.ID))
+	}
+	return ls.hide(tasks, waits)
+}
+
+// snooze lets go of a task until a time of its own, outside any line.
+func (ls *Lines) snooze(t *task, until gate.Instant) disposition {
+	horizon := ls.opts.Host.Horizon
+	wait := until.Sub(ls.opts.now())
+	if wait <= horizon && t.message.Receives < maxReceives {
+		return ls.hide([]*task{t}, []time.Duration{wait})
+	}
+	// The pump sends it a horizon early, and the queue keeps it back for the rest.
+	if err := ls.opts.Store.ParkUntil(t.workCtx, t.record, t.nextMessage(false), until.Add(-horizon)); err != nil {
+		return ls.retryDelivery(err, t)
+	}
+	return acknowledge
+}
+
+// park moves tasks of one line from the queue to the job store.
+func (ls *Lines) park(tasks []*task) disposition {
+	if len(tasks) == 0 {
+		return acknowledge
+	}
+	jobs := make([]jobstore.Parked, len(tasks))
+	anyHadTurn := false
+	for i, t := range tasks {
+		jobs[i] = jobstore.InLine(t.record, t.nextMessage(true), t.deadline())
+		anyHadTurn = anyHadTurn || t.hasTurn
+	}
+	ctx := tasks[0].workCtx
+	id := tasks[0].record.Line()
+	err := ls.opts.Store.Park(ctx, id, jobs)
+	if err == nil && anyHadTurn {
+		// The pump let the line sleep believing that this turn would be used.
+		err = ls.opts.Store.WakeLine(ctx, id)
+	}
+	if err != nil {
+		return ls.retryDelivery(err, tasks...)
+	}
+	return acknowledge
+}
+
+// unpark sends parked jobs to the queue, and then removes them from the job store.
+// address gives the group and the delay of the i-th, just before it is sent.
+func (ls *Lines) unpark(ctx context.Context, jobs []jobstore.Parked, address func(i int) (group string, delay time.Duration)) error {
+	sent := 0
+	for batch := range slices.Chunk(jobs, unparkBatch) {
+		messages := make([]queue.Outgoing, len(batch))
+		for i, parked := range batch {
+			group, delay := address(sent + i)
+			messages[i] = queue.Outgoing{Body: parked.Value, Group: group, Delay: max(0, delay)}
+		}
+		if err := ls.opts.Queue.Send(ctx, messages); err != nil {
+			return err
+		}
+		if err := ls.opts.Store.Unpark(ctx, batch); err != nil {
+			return err
+		}
+		sent += len(batch)
+	}
+	return nil
+}
+
+// WithParkedJobs lists the lines in which jobs are parked.
+func (ls *Lines) WithParkedJobs(ctx context.Context) ([]schedule.ID, error) {
+	// No line sleeps for longer than Recheck, so this passes over few snoozed jobs.
+	until := ls.opts.now().Add(ls.opts.Host.Recheck + time.Minute)
+	var ids []schedule.ID
+	for due, err := range ls.opts.Store.Due(ctx, until) {
+		if err != nil {
+			return nil, err
+		}
+		if due.IsLine {
+			ids = append(ids, due.Line)
+		}
+	}
+	return ids, nil
+}
+
+func (ls *Lines) withParkedJobsOf(ctx context.Context, api string) ([]schedule.ID, error) {
+	ids, err := ls.WithParkedJobs(ctx)
+	return slices.DeleteFunc(ids, func(id schedule.ID) bool { return id.API != api }), err
+}
+
+// WakeLines has an API's waiting jobs ask the gate again, as they should after a
+// change that lets more calls through.
+func (ls *Lines) WakeLines(ctx context.Context, api string) error {
+	parked, listErr := ls.withParkedJobsOf(ctx, api)
+	return errors.Join(listErr, ls.waiter.wake(ctx, api, parked))
+}
+
+// Backlog counts, roughly, the jobs that wait in a line, wherever they do.
+func (ls *Lines) Backlog(ctx context.Context, id schedule.ID) (int, error) {
+	line, err := ls.opts.Store.Line(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	parked, err := ls.opts.Store.CountParked(ctx, id)
+	return parked + ls.waiter.unparked(line), err
+}
+
+// anyWaiting reports whether jobs wait in a line, here or anywhere.
+func (ls *Lines) anyWaiting(ctx context.Context, id schedule.ID) (waiting bool, err error) {
+	if ls.lanes.waiting(id) > 0 {
+		return true, nil
+	}
+	line, err := ls.opts.Store.Line(ctx, id)
+	if err != nil {
+		return false, err
+	}
+	return line.Parked() || !line.Idle(ls.opts.now()), nil
+}
+
+// busyKeys lists an API's keys that have jobs parked, or waiting in this process.
+func (ls *Lines) busyKeys(ctx context.Context, api string) ([]string, error) {
+	parked, err := ls.withParkedJobsOf(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	busy := map[string]bool{}
+	for _, id := range parked {
+		busy[id.Key] = true
+	}
+	for _, l := range ls.lanes.of(api) {
+		busy[l.id.key] = true
+	}
+	keys := slices.Sorted(maps.Keys(busy))
+	return keys[:min(len(keys), maxBusyKeys)], nil
+}

@@ -1,0 +1,195 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/parallel"
+	"github.com/sluice/sluice/internal/queue"
+)
+
+// A Producer accepts jobs. It writes each job's record and then sends its message.
+type Producer struct {
+	opts      *Options
+	bodies    *jobstore.Bodies
+	publisher *publisher
+	// accepted gives each job a time of its own, which is its place in line.
+	accepted jobstore.Ticks
+}
+
+// A Submission says how jobs are submitted.
+type Submission struct {
+	// Trace is the submitter's W3C traceparent, for the API to see.
+	Trace string
+	// RetryDead starts a dead job again, with the content given now.
+	RetryDead bool
+}
+
+func (s Submission) redrive() jobstore.Redrive { return jobstore.Redrive{Always: s.RetryDead} }
+
+// A Receipt says that a job is durably queued, or has finished before.
+type Receipt struct {
+	job.Ref
+	State job.State
+}
+
+// Submit accepts jobs, filling in each one's API and ID. With a [Rejection],
+// none is accepted, unless another submitter took an id at the same moment.
+// After any other error some may be, and submitting them again is safe for those
+// that came with an id.
+func (p *Producer) Submit(ctx context.Context, jobs []job.Job, s Submission) ([]Receipt, error) {
+	if err := p.validateContent(jobs); err != nil {
+		return nil, err
+	}
+	// A lone job's conflict shows when it is written, which saves the read.
+	if len(jobs) > 1 {
+		if err := p.validateIDs(ctx, jobs, s); err != nil {
+			return nil, err
+		}
+	}
+	for i := range jobs {
+		if jobs[i].ID == "" {
+			jobs[i].ID = p.opts.NewID()
+		}
+	}
+
+	first := firstOfEach(jobs)
+	accepted := p.accepted.Next(p.opts.now(), len(jobs))
+	receipts := make([]Receipt, len(jobs))
+	messages := make([]queue.Outgoing, len(jobs))
+	acceptErr := parallel.Each(len(jobs), func(i int) error {
+		j := &jobs[i]
+		if first[j.Ref()] != i {
+			return nil
+		}
+		r, err := p.accept(ctx, j, accepted+gate.Instant(i), s.redrive())
+		if errors.Is(err, jobstore.ErrConflict) {
+			return &Rejection{Index: i, Err: err}
+		}
+		if err != nil {
+			return err
+		}
+		receipts[i] = Receipt{Ref: r.Ref, State: r.State}
+		if r.State.Finished() && !r.HasPendingDelivery() {
+			return nil
+		}
+		// A known job is sent again, in case its first submitter died in between.
+		env, err := p.bodies.Wrap(ctx, j, p.opts.Config.APIs[j.API], r, s.Trace)
+		if err != nil {
+			return err
+		}
+		messages[i] = queue.Outgoing{Body: env.Encode(), Group: jobstore.MessageGroup(r.Ref)}
+		return nil
+	})
+
+	// The jobs that were recorded are sent even if others failed.
+	messages = slices.DeleteFunc(messages, func(m queue.Outgoing) bool { return m.Body == nil })
+	sendErr := p.opts.Queue.Send(ctx, messages)
+	syncErr := p.opts.Store.Records.Sync(ctx)
+	if err := errors.Join(sendErr, syncErr); err != nil {
+		return nil, err
+	}
+	if acceptErr != nil {
+		return nil, acceptErr
+	}
+	for i := range jobs {
+		receipts[i] = receipts[first[jobs[i].Ref()]]
+	}
+	return receipts, nil
+}
+
+// Validate returns the error that [Producer.Submit] would, and accepts nothing.
+func (p *Producer) Validate(ctx context.Context, jobs []job.Job, s Submission) error {
+	if err := p.validateContent(jobs); err != nil {
+		return err
+	}
+	return p.validateIDs(ctx, jobs, s)
+}
+
+// Reject puts something that cannot be made a job into the DLQ, with the reason.
+func (p *Producer) Reject(ctx context.Context, body []byte, code string, why error) error {
+	return p.publisher.rejectMessage(ctx, body, jobstore.NewFailure(code, why.Error()))
+}
+
+func (p *Producer) validateContent(jobs []job.Job) error {
+	for i := range jobs {
+		if _, err := p.validate(&jobs[i]); err != nil {
+			return &Rejection{Index: i, Err: err}
+		}
+	}
+	return nil
+}
+
+// validate checks a job by itself, fills in its API's name, and returns that API.
+func (p *Producer) validate(j *job.Job) (*config.API, error) {
+	api, err := p.opts.Config.Admit(j)
+	if err != nil {
+		return nil, err
+	}
+	if err := CheckTimeout(api, p.opts.FunctionTimeout); err != nil {
+		return nil, err
+	}
+	return api, p.bodies.CheckSize(j)
+}
+
+// validateIDs finds an id that belongs to other content, among jobs or in the store.
+func (p *Producer) validateIDs(ctx context.Context, jobs []job.Job, s Submission) error {
+	first := firstOfEach(jobs)
+	return parallel.Each(len(jobs), func(i int) error {
+		j := &jobs[i]
+		if j.ID == "" {
+			return nil
+		}
+		twin := first[j.Ref()]
+		if twin != i && jobs[twin].Digest() != j.Digest() {
+			err := fmt.Errorf("%w: id %q is used twice, with different content", jobstore.ErrConflict, j.ID)
+			return &Rejection{Index: i, Err: err}
+		}
+		known, err := p.opts.Store.Record(ctx, j.Ref())
+		if err != nil || known.State == "" {
+			return err
+		}
+		if err := jobstore.CheckResubmission(known, j.Digest(), s.redrive()); err != nil {
+			return &Rejection{Index: i, Err: err}
+		}
+		return nil
+	})
+}
+
+// firstOfEach gives the index at which each job first appears.
+func firstOfEach(jobs []job.Job) map[job.Ref]int {
+	first := make(map[job.Ref]int, len(jobs))
+	for i := range slices.Backward(jobs) {
+		first[jobs[i].Ref()] = i
+	}
+	return first
+}
+
+// accept records a job, or returns the record that its id has already.
+func (p *Producer) accept(ctx context.Context, j *job.Job, at gate.Instant, redrive jobstore.Redrive) (*jobstore.Record, error) {
+	fresh := jobstore.NewRecord(j, j.Digest(), at, p.opts.Config.APIs[j.API])
+	return p.opts.Store.Accept(ctx, fresh, redrive)
+}
+
+// acceptInto records j and makes it t's job, without sending a message.
+func (p *Producer) acceptInto(t *task, j *job.Job, redrive jobstore.Redrive, trace string) error {
+	api, err := p.validate(j)
+	if err != nil {
+		return &Rejection{Err: err}
+	}
+	t.record, err = p.accept(t.workCtx, j, p.accepted.Next(p.opts.now(), 1), redrive)
+	if errors.Is(err, jobstore.ErrConflict) {
+		return &Rejection{Err: err}
+	}
+	if err != nil {
+		return err
+	}
+	t.envelope, err = p.bodies.Wrap(t.workCtx, j, api, t.record, trace)
+	return err
+}
