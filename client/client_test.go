@@ -75,7 +75,8 @@ func TestJobsArriveAsWritten(t *testing.T) {
 }
 
 func TestCancelAndRefusals(t *testing.T) {
-	c, ctx := connect(t, apitest.New(t, apitest.Options{}).Listen(), client.Options{}), t.Context()
+	c := connect(t, apitest.New(t, apitest.Options{}).Listen(), client.Options{})
+	ctx := t.Context()
 	if _, err := c.Submit(ctx, client.Job{ID: "..", Path: "/"}); err != nil {
 		t.Fatal(err)
 	}
@@ -93,7 +94,8 @@ func TestCancelAndRefusals(t *testing.T) {
 
 func TestALostAnswerMakesNoSecondJob(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		site, tries := apitest.New(t, apitest.Options{}).Run(), 0
+		site := apitest.New(t, apitest.Options{}).Run()
+		tries := 0
 		c := connect(t, "http://sluice.test", client.Options{HTTPClient: &http.Client{Transport: transport(func(r *http.Request) (*http.Response, error) {
 			site.QueueFails.Store(new(func(string) bool { return tries == 1 }))
 			tries++

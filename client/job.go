@@ -51,7 +51,8 @@ func encode(jobs []Job) ([]byte, error) {
 			j.ID = strings.ToLower(rand.Text())
 		}
 		if data, ok := j.Body.([]byte); ok {
-			j.Body, wire[i].Bytes = nil, data
+			j.Body = nil
+			wire[i].Bytes = data
 		}
 		wire[i].Job = j
 	}

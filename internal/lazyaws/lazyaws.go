@@ -15,7 +15,8 @@ import (
 func Client[C, O any](load func(context.Context) (aws.Config, error), build func(aws.Config, ...O) *C) func(context.Context) (*C, error) {
 	var built atomic.Pointer[C]
 	return func(ctx context.Context) (*C, error) {
-		if c := built.Load(); c != nil {
+		c := built.Load()
+		if c != nil {
 			return c, nil
 		}
 		cfg, err := load(ctx)

@@ -61,7 +61,8 @@ type spooledAnswer struct {
 
 func (a *spooledAnswer) Write(p []byte) (int, error) {
 	if len(p) > small || a.file.size > 0 {
-		if n, err := a.file.Write(p); err == nil {
+		n, err := a.file.Write(p)
+		if err == nil {
 			return n, nil
 		}
 	}

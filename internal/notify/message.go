@@ -77,11 +77,16 @@ func (m Message) Deliver(limit int, send func(text []byte) error) error {
 func (p *payload) shrink(link string) bool {
 	switch {
 	case len(p.Body) > 0 || len(p.BodyBase64) > 0:
-		p.Body, p.BodyBase64, p.BodyOmitted, p.BodyLocation = nil, nil, true, link
+		p.Body = nil
+		p.BodyBase64 = nil
+		p.BodyOmitted = true
+		p.BodyLocation = link
 	case len(p.Headers) > 0:
-		p.Headers, p.HeadersOmitted = nil, true
+		p.Headers = nil
+		p.HeadersOmitted = true
 	case len(p.Metadata) > 0:
-		p.Metadata, p.MetadataOmitted = nil, true
+		p.Metadata = nil
+		p.MetadataOmitted = true
 	case p.Error != nil && len(p.Error.Message) > maxReason:
 		p.Error = &job.Failure{Code: p.Error.Code, Message: strings.ToValidUTF8(p.Error.Message[:maxReason], "")}
 	default:

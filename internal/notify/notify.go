@@ -113,7 +113,8 @@ func (a *Announcer) deliver(ctx context.Context, name string, m Message) error {
 	texts := []string{t.SQS, t.EventBridge, t.Webhook, t.Secret}
 	for _, field := range []*string{&t.SQS, &t.EventBridge, &t.Webhook, &t.Secret} {
 		var err error
-		if *field, err = a.opts.Secrets.Resolve(ctx, *field, m.Result.Key, &secrets); err != nil {
+		*field, err = a.opts.Secrets.Resolve(ctx, *field, m.Result.Key, &secrets)
+		if err != nil {
 			return err
 		}
 	}

@@ -63,7 +63,8 @@ func (r *recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	case req.URL.Path == "/small" && len(body) > 1000:
 		out.WriteHeader(http.StatusRequestEntityTooLarge)
 	default:
-		r.header, r.body = req.Header, string(body)
+		r.header = req.Header
+		r.body = string(body)
 	}
 	return out.Result(), req.Context().Err()
 }
@@ -141,8 +142,10 @@ func TestEveryTargetIsTriedAndNoErrorLeaks(t *testing.T) {
 }
 
 func TestAWebhookThatAnswers413GetsNoBody(t *testing.T) {
-	r, result := new(recorder), done
-	result.Body, result.BodyBase64 = nil, make([]byte, 1000)
+	r := new(recorder)
+	result := done
+	result.Body = nil
+	result.BodyBase64 = make([]byte, 1000)
 	a := r.announcer(map[string]config.Target{"hook": {Webhook: "https://hook.test/small"}})
 	err := a.Announce(t.Context(), []string{"hook"}, "", result, "books/a.b", "s3://b/k")
 	if err != nil || !strings.HasSuffix(r.body, `"status":201,"body_omitted":true,"body_location":"s3://b/k"}`) {

@@ -38,7 +38,8 @@ func (a *Announcer) webhook(ctx context.Context, t config.Target, m Message) err
 		if err != nil || req.URL.Host == "" || req.URL.Scheme != "https" && req.URL.Scheme != "http" {
 			return errors.New("the webhook is not an http or https URL")
 		}
-		if user := req.URL.User; user != nil {
+		user := req.URL.User
+		if user != nil {
 			password, _ := user.Password()
 			req.SetBasicAuth(user.Username(), password)
 		}
@@ -79,7 +80,8 @@ func signingKeys(text string) ([][]byte, error) {
 		return nil, nil
 	}
 	if !strings.HasPrefix(text, secretPrefix) {
-		if key, err := base64.StdEncoding.DecodeString(text); err == nil {
+		key, err := base64.StdEncoding.DecodeString(text)
+		if err == nil {
 			return [][]byte{key}, nil
 		}
 		return [][]byte{[]byte(text)}, nil

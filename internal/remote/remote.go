@@ -60,7 +60,8 @@ func New(base string, o Options) (*Client, error) {
 	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") || u.RawQuery != "" || u.Fragment != "" {
 		return nil, errors.New("the server's address must be a URL such as http://127.0.0.1:8080")
 	}
-	if m := regionInHost.FindStringSubmatch(u.Host); m != nil && o.Region == "" {
+	m := regionInHost.FindStringSubmatch(u.Host)
+	if m != nil && o.Region == "" {
 		o.Region = m[1]
 	}
 	if o.Credentials != nil && o.Token != "" {
@@ -106,7 +107,8 @@ func (c *Client) ContentTypes(ctx context.Context) ([]byte, error) {
 // upload returns no id if the server takes bodies of any size itself.
 func (c *Client) upload(ctx context.Context, data []byte) (id string, err error) {
 	answer, err := c.api(ctx, http.MethodPost, "/v1/uploads", nil, fmt.Appendf(nil, `{"size":%d}`, len(data)))
-	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Status == http.StatusNotFound {
+	refusal, ok := errors.AsType[*Refusal](err)
+	if ok && refusal.Status == http.StatusNotFound {
 		return "", nil
 	} else if err != nil {
 		return "", err
@@ -135,7 +137,8 @@ func (c *Client) job(ctx context.Context, method string, ref Ref) ([]byte, error
 	if ref.ID == "" {
 		return nil, errors.New("the job's id is empty")
 	}
-	segment, query := ref.ID, url.Values{}
+	segment := ref.ID
+	query := url.Values{}
 	if !plainID.MatchString(ref.ID) { // gateways differ in how they read an escaped path
 		segment = "-"
 		query.Set("id", ref.ID)

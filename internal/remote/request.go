@@ -59,7 +59,8 @@ func (c *Client) persist(ctx context.Context, r request) (answer, error) {
 		}
 		seconds, _ := strconv.ParseUint(a.header.Get("Retry-After"), 10, 31)
 		pause := min(max(firstBackoff<<try, time.Duration(seconds)*time.Second), maxBackoff)
-		if interrupted := sleep(ctx, pause+rand.N(pause/4)); interrupted != nil {
+		interrupted := sleep(ctx, pause+rand.N(pause/4))
+		if interrupted != nil {
 			return a, errors.Join(interrupted, err)
 		}
 	}

@@ -78,7 +78,8 @@ func NewResolver(sources map[string]Source, now func() time.Time) *Resolver {
 // would give two keys one secret.
 func environment(_ context.Context, name string) (string, error) {
 	for _, variable := range os.Environ() {
-		if n, value, _ := strings.Cut(variable, "="); n == name {
+		n, value, _ := strings.Cut(variable, "=")
+		if n == name {
 			return value, nil
 		}
 	}
@@ -134,7 +135,8 @@ func (r *Resolver) Forget(text, key string) {
 		}
 		at := address{ref.scheme, ref.name}
 		if e, ok := r.cache.Peek(at); ok {
-			e.expires, e.forgotten = e.holdUntil, true
+			e.expires = e.holdUntil
+			e.forgotten = true
 			r.cache.Add(at, e)
 		}
 	}
@@ -146,12 +148,14 @@ func (r *Resolver) value(ctx context.Context, ref reference) (string, error) {
 		return "", err
 	}
 	if ref.field != "" {
-		if value, err = field(value, ref.field); err != nil {
+		value, err = field(value, ref.field)
+		if err != nil {
 			r.Forget(ref.String(), "") // the field may have been added since
 			return "", err
 		}
 	}
-	if value = strings.TrimRight(value, "\r\n"); value == "" {
+	value = strings.TrimRight(value, "\r\n")
+	if value == "" {
 		r.Forget(ref.String(), "")
 		return "", fmt.Errorf("%w: it is empty", ErrMissing)
 	}

@@ -91,7 +91,8 @@ func (s *Scrubber) Error(err error) error {
 	if err == nil {
 		return nil
 	}
-	if text := s.String(err.Error()); text != err.Error() {
+	text := s.String(err.Error())
+	if text != err.Error() {
 		return &maskedError{text: text, is: func(target error) bool { return errors.Is(err, target) }}
 	}
 	return err
@@ -120,14 +121,16 @@ func longestRun(s string) (longest string) {
 func mask(text []byte, secret string) []byte {
 	// A secret of digits may be echoed as a JSON number, which must stay one,
 	// and is not meant where it is part of a longer number.
-	numeric, with := strings.Trim(secret, digits) == "", Mask
+	numeric := strings.Trim(secret, digits) == ""
+	with := Mask
 	if numeric {
 		with = "0"
 	}
 	digitAt := func(i int) bool { return 0 <= i && i < len(text) && digit(rune(text[i])) }
 
 	var out []byte
-	known, copied := spellings{}, 0
+	known := spellings{}
+	copied := 0
 	for i := 0; i < len(text); i++ {
 		n, ok := known.match(text[i:], secret)
 		if !ok || numeric && (digitAt(i-1) || digitAt(i+n)) {
@@ -154,7 +157,8 @@ func (known spellings) match(text []byte, secret string) (int, bool) {
 			return 0, false
 		}
 		r, size := utf8.DecodeRuneInString(secret)
-		if c := text[at]; !letter(r) && !digit(r) && (c == '%' || c == '\\' || c == '&' || c == '+') {
+		c := text[at]
+		if !letter(r) && !digit(r) && (c == '%' || c == '\\' || c == '&' || c == '+') {
 			if n, ok := known.matchEscaped(text[at:], r, secret[size:]); ok {
 				return at + n, true
 			}
@@ -162,7 +166,8 @@ func (known spellings) match(text []byte, secret string) (int, bool) {
 		if len(text)-at < size || string(text[at:at+size]) != secret[:size] {
 			return 0, false
 		}
-		at, secret = at+size, secret[size:]
+		at = at + size
+		secret = secret[size:]
 	}
 	return at, true
 }

@@ -116,7 +116,8 @@ func TestResolve(t *testing.T) {
 func TestCacheTimeline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		v := new(vault)
-		r, outage := v.resolver(), errors.New("throttled")
+		r := v.resolver()
+		outage := errors.New("throttled")
 		for i, step := range []struct {
 			wait   time.Duration
 			forget bool
@@ -140,7 +141,8 @@ func TestCacheTimeline(t *testing.T) {
 			{wait: rereadAfter, stored: "e", want: "e", reads: 8},
 		} {
 			time.Sleep(step.wait)
-			v.value, v.err = step.stored, step.err
+			v.value = step.stored
+			v.err = step.err
 			if step.forget {
 				r.Forget("${ssm:/x}", "")
 			}

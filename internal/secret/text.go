@@ -105,7 +105,8 @@ func parse(text string) ([]part, error) {
 	for text != "" {
 		before, rest, found := strings.Cut(text, "${")
 		if found && strings.HasSuffix(before, "$") {
-			parts, text = append(parts, part{literal: before + "{"}), rest
+			parts = append(parts, part{literal: before + "{"})
+			text = rest
 			continue
 		}
 		if before != "" {
@@ -122,7 +123,8 @@ func parse(text string) ([]part, error) {
 		if err != nil {
 			return nil, err
 		}
-		parts, text = append(parts, part{ref: &ref}), rest[end+1:]
+		parts = append(parts, part{ref: &ref})
+		text = rest[end+1:]
 	}
 	return parts, nil
 }

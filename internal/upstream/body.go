@@ -43,7 +43,8 @@ func readBody(dst *spool, resp *http.Response) (reply.Damage, error) {
 	}
 	wire := &wireReader{body: resp.Body}
 	var err error
-	if encoding := strings.ToLower(resp.Header.Get("Content-Encoding")); encoding == "gzip" || encoding == "x-gzip" {
+	encoding := strings.ToLower(resp.Header.Get("Content-Encoding"))
+	if encoding == "gzip" || encoding == "x-gzip" {
 		resp.Header.Del("Content-Encoding")
 		resp.Header.Del("Content-Length")
 		err = unzip(dst, wire)
@@ -64,7 +65,8 @@ func readBody(dst *spool, resp *http.Response) (reply.Damage, error) {
 func unzip(dst *spool, body io.Reader) error {
 	buffered := bufio.NewReader(body)
 	var from io.Reader = buffered
-	if magic, _ := buffered.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
+	magic, _ := buffered.Peek(2)
+	if bytes.Equal(magic, []byte{0x1f, 0x8b}) {
 		unzipper := unzippers.Get().(*gzip.Reader)
 		defer unzippers.Put(unzipper)
 		if err := unzipper.Reset(buffered); err != nil {
@@ -91,7 +93,8 @@ func (w *wireReader) Read(p []byte) (int, error) {
 
 // load gives r its body, once there is memory for it.
 func (c *Client) load(r *Reply, body *spool) {
-	if size := body.size(); size > maxUnspooled {
+	size := body.size()
+	if size > maxUnspooled {
 		// Those who hold the memory are storing their replies, and need nothing of ours.
 		_ = c.loaded.Acquire(context.Background(), size) // only a context that ends makes it fail
 		r.release = func() { c.loaded.Release(size) }

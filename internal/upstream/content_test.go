@@ -30,7 +30,8 @@ func TestTheBodyFollowsTheContentTypeThatIsSent(t *testing.T) {
 		if tt.ofJob != "" {
 			call.Job.Headers = map[string]string{"content-type": tt.ofJob}
 		}
-		if send(t, c, call); got != tt.want {
+		send(t, c, call)
+		if got != tt.want {
 			t.Errorf("%+v: sent %s", tt, got)
 		}
 	}

@@ -103,7 +103,8 @@ func (p *pool) take(to origin) *netConn {
 	})
 	for i, c := range slices.Backward(p.idle) {
 		if c.to == to {
-			found, p.idle = c, slices.Delete(p.idle, i, i+1)
+			found = c
+			p.idle = slices.Delete(p.idle, i, i+1)
 			break
 		}
 	}
@@ -132,7 +133,8 @@ func (p *pool) put(c *netConn) {
 func (p *pool) close() {
 	p.mu.Lock()
 	idle := p.idle
-	p.idle, p.closed = nil, true
+	p.idle = nil
+	p.closed = true
 	p.mu.Unlock()
 	closeAll(idle)
 }

@@ -128,7 +128,8 @@ func TestDeadConnectionsAreNoticed(t *testing.T) {
 	s := newServer(t, secure, answer)
 	c, _ := s.client(t)
 	call := newCall(t, s.URL)
-	held, idle := prepare(t, c, call), prepare(t, c, call)
+	held := prepare(t, c, call)
+	idle := prepare(t, c, call)
 	dead := make(chan struct{}, 8)
 	for _, e := range []*Exchange{held, idle} {
 		e.conn.(*netConn).cc.SetStateHook(func(cc *http.ClientConn) {

@@ -78,7 +78,8 @@ func (c Call) keepsBody() bool { return c.Hop == nil || c.Hop.KeepBody }
 // applyHeaders adds what the configuration and Sluice contribute. The configuration
 // wins over the job, except in describing the content and tracing the call.
 func applyHeaders(req *http.Request, call Call, set *credential.Credentials) error {
-	h, api := req.Header, call.API
+	h := req.Header
+	api := call.API
 	idempotency := http.CanonicalHeaderKey(api.Idempotency.Header)
 	for name, values := range set.Header {
 		jobWins := name == "Accept" || name == "Content-Type" || name == "Traceparent" || name == idempotency
@@ -94,7 +95,8 @@ func applyHeaders(req *http.Request, call Call, set *credential.Credentials) err
 			h.Del(api.KeyHeader)
 		}
 	}
-	if host := h.Get("Host"); host != "" {
+	host := h.Get("Host")
+	if host != "" {
 		req.Host = host
 	}
 	setDefault(h, "User-Agent", userAgent)
@@ -171,7 +173,8 @@ func withoutParam(query, name string) string {
 	var kept []string
 	for pair := range strings.SplitSeq(query, "&") {
 		raw, _, _ := strings.Cut(pair, "=")
-		if n, err := url.QueryUnescape(raw); err != nil || n != name {
+		n, err := url.QueryUnescape(raw)
+		if err != nil || n != name {
 			kept = append(kept, pair)
 		}
 	}

@@ -72,7 +72,8 @@ func TestHeaders(t *testing.T) {
 	var got http.Header
 	c := fakeClient(t, func(_ http.ResponseWriter, r *http.Request) { got = r.Header })
 	call := newCall(t, "https://api.test")
-	call.Traceparent, call.API.KeyHeader = "ours", "X-Tenant"
+	call.Traceparent = "ours"
+	call.API.KeyHeader = "X-Tenant"
 	call.API.Auth.Basic = &config.Basic{Username: "u", Password: "p"}
 	call.API.Headers = map[string]string{"accept": "application/json", "X-Version": "2"}
 	want := http.Header{
@@ -80,7 +81,8 @@ func TestHeaders(t *testing.T) {
 		"Content-Type": {"application/json"}, "Idempotency-Key": {"once"}, "Traceparent": {"ours"},
 		"User-Agent": {"sluice"}, "X-Tenant": {"t1"}, "X-Version": {"2"},
 	}
-	if send(t, c, call); !reflect.DeepEqual(got, want) {
+	send(t, c, call)
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}
 
@@ -92,12 +94,14 @@ func TestHeaders(t *testing.T) {
 	for _, name := range []string{"authorization", "x-tenant", "x_tenant", "x-version", "host", "upgrade", "accept-encoding"} {
 		call.Job.Headers[name] = "loses"
 	}
-	if send(t, c, call); !reflect.DeepEqual(got, want) {
+	send(t, c, call)
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}
 
 	call.Job = &job.Job{Method: http.MethodGet, Path: "/a", Headers: map[string]string{"X-Tenant": "t2"}}
-	if send(t, c, call); got["X-Tenant"] != nil || got["Content-Type"] != nil || got.Get("Idempotency-Key") != "once" {
+	send(t, c, call)
+	if got["X-Tenant"] != nil || got["Content-Type"] != nil || got.Get("Idempotency-Key") != "once" {
 		t.Errorf("a GET without a key sent %v", got)
 	}
 }
@@ -119,9 +123,15 @@ func TestPrepareSaysWhoseFaultItIs(t *testing.T) {
 		"no endpoint":    {func(c *Call) { c.API.Auth.OAuth2 = &config.OAuth2{TokenURL: "https://id.test", ClientID: "a"} }, nil},
 		"missing secret": {func(c *Call) { c.API.Auth.Bearer = "${env:SLUICE_TEST_UNSET}" }, ErrCredentials},
 		"source is down": {func(c *Call) { c.API.Auth.Bearer = "${ssm:/a}" }, ErrUnavailable},
-		"steering key":   {func(c *Call) { c.API.Auth.Bearer, c.Job.Key = "${ssm:/a/{key}}", "../b" }, ErrBadJob},
-		"key with break": {func(c *Call) { c.API.KeyHeader, c.Job.Key = "X-Tenant", "a\r\nb" }, ErrBadJob},
-		"foreign hop":    {func(c *Call) { c.Hop = &Hop{Method: http.MethodGet, URL: "https://other.test/v2"} }, ErrBadJob},
+		"steering key": {func(c *Call) {
+			c.API.Auth.Bearer = "${ssm:/a/{key}}"
+			c.Job.Key = "../b"
+		}, ErrBadJob},
+		"key with break": {func(c *Call) {
+			c.API.KeyHeader = "X-Tenant"
+			c.Job.Key = "a\r\nb"
+		}, ErrBadJob},
+		"foreign hop": {func(c *Call) { c.Hop = &Hop{Method: http.MethodGet, URL: "https://other.test/v2"} }, ErrBadJob},
 	} {
 		call := newCall(t, "https://api.test")
 		test.change(&call)
@@ -164,9 +174,12 @@ func TestRedirects(t *testing.T) {
 			w.WriteHeader(test.status)
 		})
 		call := newCall(t, "https://api.test")
-		call.API.URL.RawQuery, call.Job.Method, call.Job.Path = "v=1", test.method, "/a?key=mine"
+		call.API.URL.RawQuery = "v=1"
+		call.Job.Method = test.method
+		call.Job.Path = "/a?key=mine"
 		call.API.Auth.APIKey = &config.APIKey{Query: "key", Value: "planted-key"}
-		if call.Hop = send(t, c, call).Redirect; !reflect.DeepEqual(call.Hop, test.want) {
+		call.Hop = send(t, c, call).Redirect
+		if !reflect.DeepEqual(call.Hop, test.want) {
 			t.Errorf("%v: got %v", test, call.Hop)
 		}
 		if call.Hop != nil {
@@ -211,7 +224,8 @@ func TestPlantedSecretsAreNotEchoed(t *testing.T) {
 			_ = json.NewEncoder(zip).Encode(seen)
 		})
 		call := newCall(t, "https://api.test")
-		call.API.Auth, call.API.Headers = auth, map[string]string{"X-Extra": "Key " + ref}
+		call.API.Auth = auth
+		call.API.Headers = map[string]string{"X-Extra": "Key " + ref}
 		r := send(t, c, call)
 		all := fmt.Sprintf("%v %s", r.Header, r.Body)
 		if strings.Contains(all, "planted") || strings.Contains(all, "ret+") || strings.Count(all, "Basic ") != strings.Count(all, "Basic "+secret.Mask) {
@@ -309,7 +323,8 @@ func refuseOneJobAlone(t *testing.T) {
 	bad := good
 	bad.Job = &job.Job{ID: "2", Method: http.MethodGet, Path: "/forbidden"}
 	for i := range 2 * maxRenewals {
-		ok, refused := send(t, c, good), send(t, c, bad)
+		ok := send(t, c, good)
+		refused := send(t, c, bad)
 		if ok.Status != http.StatusOK || refused.Renewed != (i < maxRenewals) {
 			t.Fatalf("round %d: status %d, renewed %v, %v", i, ok.Status, refused.Renewed, cmp.Or(ok.Err, refused.Err))
 		}

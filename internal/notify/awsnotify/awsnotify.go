@@ -60,7 +60,8 @@ func (s *Sender) SendMessage(ctx context.Context, queueURL string, m notify.Mess
 	}}
 	if strings.HasSuffix(strings.TrimRight(queueURL, "/"), ".fifo") {
 		group := strconv.Itoa(len(m.Result.API)) + "-" + m.Result.API + "-" + m.Result.Key
-		in.MessageGroupId, in.MessageDeduplicationId = aws.String(notify.PlainID(group)), &m.ID
+		in.MessageGroupId = aws.String(notify.PlainID(group))
+		in.MessageDeduplicationId = &m.ID
 	}
 	return m.Deliver(maxMessage, func(text []byte) error {
 		in.MessageBody = aws.String(string(text))

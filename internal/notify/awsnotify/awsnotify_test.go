@@ -40,7 +40,8 @@ func record(t *testing.T, answers ...string) (*Sender, *[]request) {
 		if len(got) < len(answers) {
 			answer = answers[len(got)]
 		}
-		if got = append(got, req); strings.Contains(answer, "__type") {
+		got = append(got, req)
+		if strings.Contains(answer, "__type") {
 			w.WriteHeader(http.StatusBadRequest)
 		}
 		fmt.Fprint(w, answer)
@@ -69,7 +70,8 @@ func TestSQS(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	standard, fifo := (*got)[0], (*got)[1]
+	standard := (*got)[0]
+	fifo := (*got)[1]
 	if !strings.HasSuffix(standard.MessageBody, `"body":"<\uffff\ufffe`+"\ufffd"+`😀>"}`) || standard.Group+standard.Deduplication != "" {
 		t.Errorf("standard: %+v", standard)
 	}
@@ -94,7 +96,8 @@ func TestEventBridge(t *testing.T) {
 	if err := s.PutEvent(t.Context(), "bus", message(job.Succeeded, strings.Repeat("x", maxEvent))); err != nil {
 		t.Fatal(err)
 	}
-	dead, large := (*got)[0].Entries[0], (*got)[1].Entries[0]
+	dead := (*got)[0].Entries[0]
+	large := (*got)[1].Entries[0]
 	if dead.Source != "sluice" || dead.EventBusName != "bus" || dead.DetailType != "Sluice Job Dead" || !json.Valid([]byte(dead.Detail)) {
 		t.Errorf("%+v", dead)
 	}
@@ -110,7 +113,8 @@ func TestStepFunctions(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	ok, failed := (*got)[0], (*got)[1]
+	ok := (*got)[0]
+	failed := (*got)[1]
 	if !strings.HasSuffix(ok.Operation, "SendTaskSuccess") || ok.TaskToken != "token" || len(ok.Output) < maxCause {
 		t.Errorf("%.200v", ok)
 	}

@@ -25,7 +25,8 @@ func (c *Client) BatchGetItem(ctx context.Context, in *dynamodb.BatchGetItemInpu
 	name, asked := soleTable(in.RequestItems)
 	check := t.check(name, asked.ExpressionAttributeNames, nil)
 	check.modern(len(asked.AttributesToGet))
-	paths, consistent := check.projection(asked.ProjectionExpression), aws.ToBool(asked.ConsistentRead)
+	paths := check.projection(asked.ProjectionExpression)
+	consistent := aws.ToBool(asked.ConsistentRead)
 	keys := make([]key, len(asked.Keys))
 	for i, k := range asked.Keys {
 		keys[i] = check.key(k)
@@ -33,7 +34,9 @@ func (c *Client) BatchGetItem(ctx context.Context, in *dynamodb.BatchGetItemInpu
 	r := request{op: "BatchGetItem", key: check.batch(keys, maxBatchGets), options: options}
 	r.invalid = check.done()
 	return send(ctx, c, r, func(d fault.Dice) (*dynamodb.BatchGetItemOutput, error) {
-		items, left, size := []Item{}, asked, 0
+		items := []Item{}
+		left := asked
+		size := 0
 		left.Keys = nil
 		for i := range keys {
 			k := keys[(int(d%maxBatchGets)+i)%len(keys)]
@@ -69,7 +72,8 @@ func (c *Client) BatchWriteItem(ctx context.Context, in *dynamodb.BatchWriteItem
 	name, entries := soleTable(in.RequestItems)
 	entries = slices.Clone(entries)
 	check := t.check(name, nil, nil)
-	writes, keys := make([]*write, len(entries)), make([]key, len(entries))
+	writes := make([]*write, len(entries))
+	keys := make([]key, len(entries))
 	for i, entry := range entries {
 		writes[i] = check.entry(entry)
 		keys[i] = writes[i].key
@@ -80,7 +84,8 @@ func (c *Client) BatchWriteItem(ctx context.Context, in *dynamodb.BatchWriteItem
 		left := map[string][]types.WriteRequest{}
 		for i, w := range writes {
 			if !c.skips(d, i) {
-				if _, throttled := t.write(r.op, w); throttled == nil {
+				_, throttled := t.write(r.op, w)
+				if throttled == nil {
 					continue
 				}
 			}

@@ -115,9 +115,12 @@ func (c *checker) bind(g grammar, text *string) *expression {
 		return nil
 	}
 	s, err := c.table.cache.parse(source{g, *text})
-	if c.note(err); err == nil {
-		if e := c.resolve(s); c.err == nil {
-			if c.err = e.checkOperands(e.root); c.err == nil {
+	c.note(err)
+	if err == nil {
+		e := c.resolve(s)
+		if c.err == nil {
+			c.err = e.checkOperands(e.root)
+			if c.err == nil {
 				return e
 			}
 		}
@@ -131,9 +134,11 @@ func (c *checker) resolve(s *syntax) *expression {
 	steps := make(path, 0, 2*len(s.paths))
 	for i, p := range s.paths {
 		for _, st := range p {
-			if placeholder := st.name; strings.HasPrefix(placeholder, "#") {
+			placeholder := st.name
+			if strings.HasPrefix(placeholder, "#") {
 				c.used[placeholder] = true
-				if st.name = c.names[placeholder]; st.name == "" {
+				st.name = c.names[placeholder]
+				if st.name == "" {
 					c.failf("the name %s is undefined or empty", placeholder)
 				}
 			}
@@ -143,7 +148,8 @@ func (c *checker) resolve(s *syntax) *expression {
 	}
 	for i, placeholder := range s.values {
 		c.used[placeholder] = true
-		if e.values[i] = c.values[placeholder]; e.values[i] == nil {
+		e.values[i] = c.values[placeholder]
+		if e.values[i] == nil {
 			c.failf("the value %s is undefined", placeholder)
 		}
 	}
@@ -187,7 +193,8 @@ func (e *expression) checkOperands(n *node) error {
 	for _, arg := range n.args {
 		if arg.op == opValue {
 			kind := typeOf(e.values[arg.ref])
-			if allowed := literalTypes(n.op); allowed != nil && !slices.Contains(allowed, kind) {
+			allowed := literalTypes(n.op)
+			if allowed != nil && !slices.Contains(allowed, kind) {
 				return invalidf("incorrect operand type %s for %s", kind, n.op)
 			}
 		} else if err := e.checkOperands(arg); err != nil {
@@ -196,12 +203,16 @@ func (e *expression) checkOperands(n *node) error {
 	}
 	switch n.op {
 	case "BETWEEN":
-		low, high := e.operand(n.args[1], nil), e.operand(n.args[2], nil)
-		if c, ok := order(low, high); low != nil && high != nil && (!ok || c > 0) {
+		low := e.operand(n.args[1], nil)
+		high := e.operand(n.args[2], nil)
+		c, ok := order(low, high)
+		if low != nil && high != nil && (!ok || c > 0) {
 			return invalidf("the bounds of BETWEEN are reversed or differ in type")
 		}
 	case "=", "<>", "<", "<=", ">", ">=", "contains", "begins_with":
-		if a, b := n.args[0], n.args[1]; a.op == opPath && b.op == opPath && slices.Equal(e.paths[a.ref], e.paths[b.ref]) {
+		a := n.args[0]
+		b := n.args[1]
+		if a.op == opPath && b.op == opPath && slices.Equal(e.paths[a.ref], e.paths[b.ref]) {
 			return invalidf("the operands of %s must be distinct", n.op)
 		}
 	}

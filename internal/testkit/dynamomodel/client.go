@@ -73,7 +73,8 @@ func send[T any](ctx context.Context, c *Client, r request, apply func(fault.Dic
 		t.lock()
 		defer t.mu.Unlock()
 		t.bill(r.op, r.key, Tally{Requests: 1})
-		if err = r.invalid; err == nil {
+		err = r.invalid
+		if err == nil {
 			out, err = apply(d)
 		}
 		if err != nil && isInvalid(err) {

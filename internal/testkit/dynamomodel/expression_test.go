@@ -119,7 +119,8 @@ func TestInvalidExpressions(t *testing.T) {
 			{nil, nil, "#a is undefined"},
 		} {
 			in := updateInput(theKey, "REMOVE #a", "")
-			in.ExpressionAttributeNames, in.ExpressionAttributeValues = tc.names, tc.values
+			in.ExpressionAttributeNames = tc.names
+			in.ExpressionAttributeValues = tc.values
 			_, err := r.UpdateItem(r.Context(), in)
 			r.wantInvalid(err, tc.reason)
 		}

@@ -16,7 +16,9 @@ import (
 func (c *Client) GetItem(ctx context.Context, in *dynamodb.GetItemInput, options ...func(*dynamodb.Options)) (*dynamodb.GetItemOutput, error) {
 	check := c.table.check(in.TableName, in.ExpressionAttributeNames, nil)
 	check.modern(len(in.AttributesToGet))
-	k, paths, consistent := check.key(in.Key), check.projection(in.ProjectionExpression), aws.ToBool(in.ConsistentRead)
+	k := check.key(in.Key)
+	paths := check.projection(in.ProjectionExpression)
+	consistent := aws.ToBool(in.ConsistentRead)
 	r := request{op: "GetItem", key: k, invalid: check.done(), options: options}
 	return send(ctx, c, r, func(d fault.Dice) (*dynamodb.GetItemOutput, error) {
 		v := c.table.read(k, consistent, d)
@@ -92,7 +94,8 @@ func (c *checker) update(k Item, text *string) *write {
 	w.targets = w.update.targets()
 	c.note(checkDisjoint(w.targets))
 	for _, p := range w.targets {
-		if name := p[0].name; name == partitionAttribute || name == sortAttribute {
+		name := p[0].name
+		if name == partitionAttribute || name == sortAttribute {
 			c.failf("cannot update %s: it is part of the key", name)
 		}
 	}
@@ -102,7 +105,8 @@ func (c *checker) update(k Item, text *string) *write {
 // terms adds a write's condition and what it answers with.
 func (c *checker) terms(w *write, condition *string, returns types.ReturnValue, onRefusal types.ReturnValuesOnConditionCheckFailure) {
 	w.condition = c.bind(conditionGrammar, condition)
-	w.returns, w.showRefused = returns, onRefusal == types.ReturnValuesOnConditionCheckFailureAllOld
+	w.returns = returns
+	w.showRefused = onRefusal == types.ReturnValuesOnConditionCheckFailureAllOld
 	always := returns == "" || returns == types.ReturnValueNone || returns == types.ReturnValueAllOld
 	if !always && (!w.isUpdate || !slices.Contains(returns.Values(), returns)) {
 		c.failf("ReturnValues cannot be %s here", returns)
@@ -114,11 +118,13 @@ func (c *checker) terms(w *write, condition *string, returns types.ReturnValue, 
 
 // write applies w and returns the attributes that it asked for.
 func (t *Table) write(op string, w *write) (Item, error) {
-	old, next := t.items[w.key], w.put
+	old := t.items[w.key]
+	next := w.put
 	allowed := w.condition.holds(old.item)
 	if allowed && w.isUpdate {
 		var err error
-		if next, err = t.updated(w, old.item); err != nil {
+		next, err = t.updated(w, old.item)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -64,13 +64,15 @@ func keyPart(name string, v value, maxBytes int) (string, error) {
 
 // write adds k's attributes to item, and returns item.
 func (s schema) write(k key, item Item) Item {
-	item[s.pk], item[s.sk] = &text{Value: k.pk}, &text{Value: k.sk}
+	item[s.pk] = &text{Value: k.pk}
+	item[s.sk] = &text{Value: k.sk}
 	return item
 }
 
 func (c *checker) keyIn(s schema, item Item) key {
 	k, err := s.keyOf(item)
-	if c.note(err); k == (key{}) {
+	c.note(err)
+	if k == (key{}) {
 		c.failf("the key needs both %s and %s", s.pk, s.sk)
 	}
 	return k

@@ -22,9 +22,11 @@ func (c *checker) keyRange(s schema, condition *string) keyRange {
 		tests = e.root.args
 	}
 	var pk, low string
-	high, sorted := aboveAll, false
+	high := aboveAll
+	sorted := false
 	for _, test := range tests {
-		switch name, operands := c.keyTest(e, test); {
+		name, operands := c.keyTest(e, test)
+		switch {
 		case name == s.pk && test.op == "=" && pk == "":
 			pk = operands[0]
 		case name == s.sk && !sorted:
@@ -58,7 +60,8 @@ func (c *checker) keyTest(e *expression, test *node) (name string, operands []st
 }
 
 func (c *checker) sortRange(op string, operands []string) (low, high string) {
-	first, afterLast := operands[0], operands[len(operands)-1]+"\x00"
+	first := operands[0]
+	afterLast := operands[len(operands)-1] + "\x00"
 	switch op {
 	case "=", "BETWEEN":
 		return first, afterLast

@@ -27,7 +27,8 @@ func (l *lexer) next() string {
 	case strings.HasPrefix(s, "<="), strings.HasPrefix(s, ">="), strings.HasPrefix(s, "<>"):
 		n = 2
 	}
-	l.token, l.rest = s[:n], s[n:]
+	l.token = s[:n]
+	l.rest = s[n:]
 	return current
 }
 
@@ -55,5 +56,6 @@ func (l *lexer) failf(format string, args ...any) {
 	if l.err == nil {
 		l.err = invalidf(format, args...)
 	}
-	l.token, l.rest = "", ""
+	l.token = ""
+	l.rest = ""
 }

@@ -89,7 +89,8 @@ func TestAgreesWithMinidyn(t *testing.T) {
 		}
 		return outcome{item: out.Attributes}
 	}
-	peer, a := startMinidyn(t), author{rand.New(rand.NewPCG(1, 2))}
+	peer := startMinidyn(t)
+	a := author{rand.New(rand.NewPCG(1, 2))}
 	var inputs []*dynamodb.UpdateItemInput
 	var want []outcome
 	keyAt := func(step int) key { return key{"p", fmt.Sprint(step / 20)} }

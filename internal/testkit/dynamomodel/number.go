@@ -36,7 +36,8 @@ func exact(text string) *big.Rat {
 }
 
 func canonicalNumber(text string) (string, error) {
-	if _, ok := small(text); ok && (text[0] > '0' || text == "0") {
+	_, ok := small(text)
+	if ok && (text[0] > '0' || text == "0") {
 		return text, nil
 	}
 	if !numberSyntax.MatchString(text) {

@@ -122,7 +122,8 @@ func (p *parser) parenthesized(inner func() *node) *node {
 
 func (p *parser) comparison() *node {
 	left := p.comparand()
-	switch op := strings.ToUpper(p.next()); op {
+	op := strings.ToUpper(p.next())
+	switch op {
 	case "=", "<>", "<", "<=", ">", ">=":
 		return branch(op, left, p.comparand())
 	case "BETWEEN":

@@ -40,7 +40,8 @@ func comparePaths(a, b path) int {
 func checkDisjoint(paths []path) error {
 	slices.SortFunc(paths, comparePaths)
 	for i := 1; i < len(paths); i++ {
-		a, b := paths[i-1], paths[i]
+		a := paths[i-1]
+		b := paths[i]
 		n := 0
 		for n < len(a) && a[n] == b[n] {
 			n++
@@ -86,7 +87,8 @@ func (d *draft) set(p path, v value) error {
 	for _, s := range p[:len(p)-1] {
 		child := s.in(parent)
 		if !slices.Contains(d.own, child) {
-			if child = shallowCopy(child); child == nil {
+			child = shallowCopy(child)
+			if child == nil {
 				return errBadPath(p)
 			}
 			s.store(parent, child)
@@ -154,11 +156,13 @@ func pick(v value, paths []path, depth int) value {
 	}
 	var out value
 	for len(paths) > 0 {
-		s, n := paths[0][depth], 1
+		s := paths[0][depth]
+		n := 1
 		for n < len(paths) && paths[n][depth] == s {
 			n++
 		}
-		if child := pick(s.in(v), paths[:n], depth+1); child != nil {
+		child := pick(s.in(v), paths[:n], depth+1)
+		if child != nil {
 			if out == nil && s.name == "" {
 				out = &list{}
 			} else if out == nil {

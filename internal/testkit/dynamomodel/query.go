@@ -26,7 +26,8 @@ func (c *Client) Query(ctx context.Context, in *dynamodb.QueryInput, options ...
 	check.start(s, in.ExclusiveStartKey)
 	if s.filter != nil {
 		for _, p := range s.filter.paths {
-			if name := p[0].name; name == s.schema.pk || name == s.schema.sk {
+			name := p[0].name
+			if name == s.schema.pk || name == s.schema.sk {
 				check.failf("a query's filter cannot use the key attribute %s", name)
 			}
 		}
@@ -71,7 +72,8 @@ type search struct {
 func (c *checker) search(index *string, consistent *bool, limit *int32, filter *string) *search {
 	s := &search{schema: tableSchema, limit: math.MaxInt32, consistent: aws.ToBool(consistent), filter: c.bind(conditionGrammar, filter)}
 	if index != nil {
-		s.onIndex, s.schema = true, c.table.indexSchema
+		s.onIndex = true
+		s.schema = c.table.indexSchema
 		if *index == "" || *index != c.table.cfg.Index.Name {
 			c.failf("the table does not have the index %q", *index)
 		}
@@ -80,7 +82,8 @@ func (c *checker) search(index *string, consistent *bool, limit *int32, filter *
 		}
 	}
 	if limit != nil {
-		if s.limit = *limit; s.limit < 1 {
+		s.limit = *limit
+		if s.limit < 1 {
 			c.failf("Limit must be at least 1")
 		}
 	}
@@ -88,7 +91,8 @@ func (c *checker) search(index *string, consistent *bool, limit *int32, filter *
 }
 
 func (c *checker) selection(s *search, selected types.Select, projection *string) {
-	s.projection, s.countOnly = c.projection(projection), selected == types.SelectCount
+	s.projection = c.projection(projection)
+	s.countOnly = selected == types.SelectCount
 	fits := projection == nil
 	switch selected {
 	case "":
@@ -129,7 +133,8 @@ func (s *search) keyAttributes(p position) Item {
 // page reads one page. As in DynamoDB, a page that ends at the limit has a
 // LastEvaluatedKey even if nothing follows.
 func (t *Table) page(op string, s *search, d fault.Dice) *dynamodb.QueryOutput {
-	out, size := &dynamodb.QueryOutput{}, 0
+	out := &dynamodb.QueryOutput{}
+	size := 0
 	t.walk(s, func(p position) bool {
 		var v version
 		if s.onIndex {
@@ -161,9 +166,11 @@ func (t *Table) walk(s *search, visit func(position) bool) {
 	if s.onIndex {
 		tree = t.index
 	}
-	iterate, from := tree.AscendGreaterOrEqual, position{at: s.keys.low}
+	iterate := tree.AscendGreaterOrEqual
+	from := position{at: s.keys.low}
 	if s.backward {
-		iterate, from = tree.DescendLessOrEqual, position{at: s.keys.high}
+		iterate = tree.DescendLessOrEqual
+		from = position{at: s.keys.high}
 	}
 	if s.after != (position{}) {
 		from = s.after

@@ -50,7 +50,8 @@ func TestQuery(t *testing.T) {
 		} {
 			in := queryInput("pk = :a" + test)
 			forward := r.pages(in)
-			in.ScanIndexForward, in.Limit = new(false), new(int32(2))
+			in.ScanIndexForward = new(false)
+			in.Limit = new(int32(2))
 			if got := [2]string{forward, r.pages(in)}; got != want {
 				r.Errorf("%s: got %q, want %q", test, got, want)
 			}
@@ -71,8 +72,11 @@ func TestPagesEndAtAMegabyte(t *testing.T) {
 			r.put(key{"a", fmt.Sprint(i)}, padded(300<<10))
 		}
 		in := queryInput("pk = :a")
-		in.ProjectionExpression, in.ConsistentRead = new("sk"), new(true)
-		if got, units := r.pages(in), r.table.Usage().Total().ReadUnits; got != "0 1 2 3|4" || units != 301+76 {
+		in.ProjectionExpression = new("sk")
+		in.ConsistentRead = new(true)
+		got := r.pages(in)
+		units := r.table.Usage().Total().ReadUnits
+		if got != "0 1 2 3|4" || units != 301+76 {
 			r.Errorf("got %q for %v units", got, units)
 		}
 		out, err := r.Scan(r.Context(), &dynamodb.ScanInput{
@@ -89,7 +93,8 @@ func TestPagesEndAtAMegabyte(t *testing.T) {
 func TestIndex(t *testing.T) {
 	simulate(t, Config{Lag: time.Second}, func(r rig) {
 		in := queryInput("ipk = :a")
-		in.IndexName, in.Limit = new("due"), new(int32(2))
+		in.IndexName = new("due")
+		in.Limit = new(int32(2))
 		want := func(before, after string) {
 			r.Helper()
 			early := r.pages(in)
@@ -119,10 +124,12 @@ func TestOnlyConsistentReadsAreFresh(t *testing.T) {
 	simulate(t, Config{}, func(r rig) {
 		stale := map[bool]int{}
 		for i := range 40 {
-			k, consistent := key{"p", fmt.Sprint(i)}, i%2 == 0
+			k := key{"p", fmt.Sprint(i)}
+			consistent := i%2 == 0
 			r.put(k, `{}`)
 			out, err := r.GetItem(r.Context(), &dynamodb.GetItemInput{TableName: tableName, Key: keyed(k, `{}`), ConsistentRead: &consistent})
-			if r.must(err); out.Item == nil {
+			r.must(err)
+			if out.Item == nil {
 				stale[consistent]++
 			}
 		}

@@ -27,7 +27,8 @@ func simulate(t *testing.T, cfg Config, test func(rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := fault.NewWorld(fault.Config{Seed: 1})
-		cfg.Name, cfg.Index = *tableName, Index{"due", "ipk", "isk"}
+		cfg.Name = *tableName
+		cfg.Index = Index{"due", "ipk", "isk"}
 		test(rig{t, New(w, cfg).Client(w.Start("test")), w})
 	})
 }
@@ -92,7 +93,8 @@ func updateInput(k key, update, condition string) *dynamodb.UpdateItemInput {
 }
 
 func define(expressions string) (map[string]string, Item) {
-	names, values := map[string]string{}, Item{}
+	names := map[string]string{}
+	values := Item{}
 	for _, p := range placeholders.FindAllString(expressions, -1) {
 		if p[0] == '#' {
 			names[p] = p[1:]

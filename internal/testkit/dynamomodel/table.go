@@ -77,7 +77,8 @@ type version struct {
 type position struct{ at, item key }
 
 func (p position) compare(q position) int {
-	if c := p.at.compare(q.at); c != 0 {
+	c := p.at.compare(q.at)
+	if c != 0 {
 		return c
 	}
 	return p.item.compare(q.item)
@@ -192,7 +193,8 @@ func (t *Table) deletion(k key, item Item, written time.Time) int64 {
 
 // store replaces old with next, as of the given time.
 func (t *Table) store(k key, old, next version, at time.Time) {
-	if next.expires = t.deletion(k, next.item, at); next.expires != old.expires {
+	next.expires = t.deletion(k, next.item, at)
+	if next.expires != old.expires {
 		t.expiries.Delete(expiry{old.expires, k})
 		if next.expires != 0 {
 			t.expiries.ReplaceOrInsert(expiry{next.expires, k})
@@ -214,7 +216,8 @@ func (t *Table) store(k key, old, next version, at time.Time) {
 
 // read returns the version of an item that one reader sees.
 func (t *Table) read(k key, consistent bool, d fault.Dice) version {
-	if c := t.latest[k]; !consistent && c != nil && d.With(k.pk).Chance(k.sk, 0.5) {
+	c := t.latest[k]
+	if !consistent && c != nil && d.With(k.pk).Chance(k.sk, 0.5) {
 		return c.old
 	}
 	return t.items[k]

@@ -142,15 +142,18 @@ func TestBatches(t *testing.T) {
 		r.world.Inject(fault.Window{Rates: fault.Rates{fault.PartialBatch: 0.3}})
 		written, err := write(puts[:25])
 		r.must(err)
-		left, stored := len(written.UnprocessedItems[*tableName]), len(slices.Collect(r.table.Items()))
+		left := len(written.UnprocessedItems[*tableName])
+		stored := len(slices.Collect(r.table.Items()))
 		if left == 0 || left+stored != 25 {
 			r.Errorf("%d unprocessed, %d stored", left, stored)
 		}
-		found, calls := 0, 0
+		found := 0
+		calls := 0
 		for asked := map[string]types.KeysAndAttributes{*tableName: {Keys: keys, ConsistentRead: new(true)}}; len(asked) > 0; calls++ {
 			out, err := r.BatchGetItem(r.Context(), &dynamodb.BatchGetItemInput{RequestItems: asked})
 			r.must(err)
-			found, asked = found+len(out.Responses[*tableName]), out.UnprocessedKeys
+			found = found + len(out.Responses[*tableName])
+			asked = out.UnprocessedKeys
 		}
 		if found != stored || calls < 2 {
 			r.Errorf("found %d of %d in %d calls", found, stored, calls)

@@ -56,7 +56,8 @@ func (e *expression) outcome(action *node, old Item) (value, error) {
 	case "SET":
 		return e.compute(action.args[1], old)
 	}
-	current, change := e.operand(action.args[0], old), e.operand(action.args[1], old)
+	current := e.operand(action.args[0], old)
+	change := e.operand(action.args[1], old)
 	switch {
 	case current == nil && action.op == "ADD":
 		return change, nil
@@ -78,12 +79,14 @@ func (e *expression) outcome(action *node, old Item) (value, error) {
 func (e *expression) compute(n *node, old Item) (value, error) {
 	switch n.op {
 	case opValue, opPath:
-		if v := e.operand(n, old); v != nil {
+		v := e.operand(n, old)
+		if v != nil {
 			return v, nil
 		}
 		return nil, invalidf("the expression refers to %s, which does not exist in the item", e.paths[n.ref])
 	case "if_not_exists":
-		if v := e.operand(n.args[0], old); v != nil {
+		v := e.operand(n.args[0], old)
+		if v != nil {
 			return v, nil
 		}
 		return e.compute(n.args[1], old)
@@ -100,7 +103,8 @@ func (e *expression) compute(n *node, old Item) (value, error) {
 }
 
 func combine(op string, a, b value) (value, error) {
-	if want := literalTypes(op)[0]; typeOf(a) != want || typeOf(b) != want {
+	want := literalTypes(op)[0]
+	if typeOf(a) != want || typeOf(b) != want {
 		return nil, errOperandType
 	}
 	sign := int64(1)

@@ -119,7 +119,8 @@ func (t *Table) indexEntry(p position) Item {
 
 // absorb takes write units from what an item has left of this second.
 func (t *Table) absorb(k key, cost int) bool {
-	if second := t.now.Unix(); second != t.second {
+	second := t.now.Unix()
+	if second != t.second {
 		t.second = second
 		t.heat = map[key]int{}
 	}

@@ -77,7 +77,8 @@ func admitItem(item Item, depth int) (Item, error) {
 			err = invalidf("an attribute's name is empty")
 		}
 		if err != nil && (first == nil || name < firstName) {
-			firstName, first = name, err
+			firstName = name
+			first = err
 		}
 		out[name] = v
 	}
@@ -104,7 +105,8 @@ func admitSet(v value) (value, error) {
 func convert[A, B any](in []A, f func(A) (B, error)) (out []B, err error) {
 	out = make([]B, len(in))
 	for i := range in {
-		if out[i], err = f(in[i]); err != nil {
+		out[i], err = f(in[i])
+		if err != nil {
 			return nil, err
 		}
 	}

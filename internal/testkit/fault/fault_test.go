@@ -66,9 +66,13 @@ func TestWriteOnItsWay(t *testing.T) {
 			p := fault.NewWorld(fault.Config{Latency: time.Minute}).Start("p")
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			interrupt, want, applied := cancel, context.Canceled, int64(1)
+			interrupt := cancel
+			want := context.Canceled
+			applied := int64(1)
 			if killed {
-				interrupt, want, applied = p.Kill, fault.ErrKilled, 0
+				interrupt = p.Kill
+				want = fault.ErrKilled
+				applied = 0
 			}
 			time.AfterFunc(time.Second, interrupt)
 			began := time.Now()
@@ -113,7 +117,8 @@ func TestRatesAndSkew(t *testing.T) {
 		for i := range 5000 {
 			p := w.Start(fmt.Sprint(i))
 			skew := time.Until(p.Now())
-			behind, ahead = min(behind, skew), max(ahead, skew)
+			behind = min(behind, skew)
+			ahead = max(ahead, skew)
 			_ = c.write(t.Context(), p, 1)
 		}
 		if n := c.Load(); n < 3400 || n > 3600 {

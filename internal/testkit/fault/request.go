@@ -70,7 +70,8 @@ func Do[T any](ctx context.Context, p *Process, r Request, apply func(Dice) (*T,
 		return nil, r.To.Fail(r.Op, err)
 	}
 	dice := p.dice.With(r.Op).With(r.Key)
-	if errand := p.world.cfg.Errand; errand != nil {
+	errand := p.world.cfg.Errand
+	if errand != nil {
 		dice = dice.With(errand(ctx))
 	}
 	dice = p.world.begin(dice)

@@ -129,7 +129,8 @@ func (w *World) Strikes(s Service, kind Kind, d Dice) bool {
 	defer w.mu.Unlock()
 	rate := 0.0
 	for _, window := range w.windows {
-		if r := window.Rates[kind]; r > 0 && window.covers(s, time.Now()) {
+		r := window.Rates[kind]
+		if r > 0 && window.covers(s, time.Now()) {
 			rate += r
 		}
 	}

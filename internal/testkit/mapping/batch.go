@@ -39,7 +39,8 @@ func (m *Mapping) gather(ctx context.Context, batch []events.SQSMessage, d fault
 func fitting(records []events.SQSMessage) int {
 	size := 0
 	for i := range records {
-		if size += len(records[i].Body) + recordOverhead; size > maxPayloadBytes {
+		size += len(records[i].Body) + recordOverhead
+		if size > maxPayloadBytes {
 			return i
 		}
 	}

@@ -125,7 +125,8 @@ func (f *Function[E, R]) run(env *environment[E, R], number int, event E) (none 
 }
 
 func (f *Function[E, R]) survivePanic(env *environment[E, R]) {
-	if v := recover(); v != nil {
+	v := recover()
+	if v != nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.stats.Panics = append(f.stats.Panics, fmt.Sprintf("%s: %v\n%s", env.process.Name(), v, debug.Stack()))

@@ -35,7 +35,8 @@ func (f *Function) HTTP(t testing.TB, method, target, body string) (status int, 
 	must(t, err)
 	var response events.LambdaFunctionURLResponse
 	must(t, json.Unmarshal(f.Send(t, string(event)), &response))
-	if answer = []byte(response.Body); response.IsBase64Encoded {
+	answer = []byte(response.Body)
+	if response.IsBase64Encoded {
 		answer, err = base64.StdEncoding.DecodeString(response.Body)
 		must(t, err)
 	}

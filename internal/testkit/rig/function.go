@@ -75,7 +75,8 @@ func (s *Stack) StartBinary(role Role, binary string) *Function {
 	f.emulator = serve(s.t, cmd, address)
 	s.t.Cleanup(func() {
 		f.Kill() // the emulator gives it a process group of its own
-		if log := f.Log(); s.t.Failed() {
+		log := f.Log()
+		if s.t.Failed() {
 			s.t.Logf("the %s printed:\n%s", role, log[max(0, len(log)-maxLogged):])
 		}
 	})
@@ -105,7 +106,8 @@ func (f *Function) PID() int {
 
 // Kill ends the function's process at once. The next event starts another.
 func (f *Function) Kill() {
-	if pid := f.PID(); pid != 0 {
+	pid := f.PID()
+	if pid != 0 {
 		_ = os.Remove(f.pidFile)
 		_ = syscall.Kill(pid, syscall.SIGKILL)
 	}

@@ -52,7 +52,9 @@ func (p *process) printed() string {
 func serve(t testing.TB, cmd *exec.Cmd, address string) *process {
 	t.Helper()
 	p := &process{exited: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p, p, time.Second
+	cmd.Stdout = p
+	cmd.Stderr = p
+	cmd.WaitDelay = time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
 		t.Fatalf("%v (.ci/run shows how to install it)", err)
@@ -93,7 +95,8 @@ func freeAddress(t testing.TB) string {
 	for range count {
 		ports.used++
 		address := "127.0.0.1:" + strconv.Itoa(first+(os.Getpid()*perProcess+ports.used)%count)
-		if l, err := net.Listen("tcp", address); err == nil && l.Close() == nil {
+		l, err := net.Listen("tcp", address)
+		if err == nil && l.Close() == nil {
 			return address
 		}
 	}

@@ -40,7 +40,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the request is cut short or not signed", http.StatusForbidden)
 		return
 	}
-	role, service := Role(signed[1]), signed[2]
+	role := Role(signed[1])
+	service := signed[2]
 	p.mu.Lock()
 	action, resource := describe(service, r, gjson.ParseBytes(body))
 	p.uses[Use{role, action, resource}]++
@@ -55,9 +56,14 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// A caller that dies must not release the lock while moto is still at work.
 	out := r.Clone(context.WithoutCancel(r.Context()))
-	out.RequestURI, out.URL.Scheme, out.URL.Host = "", "http", p.moto
-	out.Body, out.ContentLength, out.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	if out.Header.Del("Expect"); len(body) == 0 {
+	out.RequestURI = ""
+	out.URL.Scheme = "http"
+	out.URL.Host = p.moto
+	out.Body = io.NopCloser(bytes.NewReader(body))
+	out.ContentLength = int64(len(body))
+	out.TransferEncoding = nil
+	out.Header.Del("Expect")
+	if len(body) == 0 {
 		out.Body = http.NoBody
 	}
 	response, err := p.transport.RoundTrip(out)
@@ -80,21 +86,26 @@ func describe(service string, r *http.Request, in gjson.Result) (action, resourc
 	switch service {
 	case "dynamodb":
 		resource = arn(service, "table/"+in.Get("TableName").Str+in.Get("RequestItems.@keys.0").Str)
-		if index := in.Get("IndexName").Str; index != "" {
+		index := in.Get("IndexName").Str
+		if index != "" {
 			resource += "/index/" + index
 		}
 	case "sqs":
-		operation, resource = strings.TrimSuffix(operation, "Batch"), arn(service, path.Base(in.Get("QueueUrl").Str))
+		operation = strings.TrimSuffix(operation, "Batch")
+		resource = arn(service, path.Base(in.Get("QueueUrl").Str))
 	case "s3":
-		operation, resource = r.Method[:1]+strings.ToLower(r.Method[1:])+"Object", "arn:aws:s3:::"+r.URL.Path[1:]
+		operation = r.Method[:1] + strings.ToLower(r.Method[1:]) + "Object"
+		resource = "arn:aws:s3:::" + r.URL.Path[1:]
 	case "ssm":
 		resource = arn(service, "parameter/"+strings.TrimPrefix(in.Get("Name").Str, "/"))
 	case "secretsmanager":
-		if resource = in.Get("SecretId").Str; !strings.HasPrefix(resource, "arn:") {
+		resource = in.Get("SecretId").Str
+		if !strings.HasPrefix(resource, "arn:") {
 			resource = arn(service, "secret:"+resource+"-AbCdEf")
 		}
 	case "events":
-		if resource = in.Get("Entries.0.EventBusName").Str; !strings.HasPrefix(resource, "arn:") {
+		resource = in.Get("Entries.0.EventBusName").Str
+		if !strings.HasPrefix(resource, "arn:") {
 			resource = arn(service, "event-bus/"+resource)
 		}
 	case "states":

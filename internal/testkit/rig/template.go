@@ -70,7 +70,8 @@ func (tp Template) Resources(kind string) map[string]gjson.Result {
 
 // Property returns a function's property, which may come from Globals.
 func (tp Template) Property(f Role, path string) gjson.Result {
-	if own := tp.Get("Resources." + f.logicalID() + ".Properties." + path); own.Exists() {
+	own := tp.Get("Resources." + f.logicalID() + ".Properties." + path)
+	if own.Exists() {
 		return own
 	}
 	return tp.Get("Globals.Function." + path)
@@ -117,7 +118,8 @@ func object(v any) map[string]any {
 }
 
 func (e *evaluator) plain(node yaml.Node) any {
-	if name := node.Tag; name != "" && !strings.HasPrefix(name, "!!") {
+	name := node.Tag
+	if name != "" && !strings.HasPrefix(name, "!!") {
 		node.Tag = ""
 		return intrinsic{name, e.plain(node)}
 	}
@@ -148,18 +150,21 @@ func (e *evaluator) evaluate(v any) any {
 	case []any:
 		list := []any{}
 		for _, item := range v {
-			if item = e.evaluate(item); item != nil {
+			item = e.evaluate(item)
+			if item != nil {
 				list = append(list, item)
 			}
 		}
 		return list
 	case map[string]any:
-		if condition, ok := v["Condition"].(string); ok && !e.holds(condition) {
+		condition, ok := v["Condition"].(string)
+		if ok && !e.holds(condition) {
 			return nil
 		}
 		m := map[string]any{}
 		for name, value := range v {
-			if value = e.evaluate(value); value != nil {
+			value = e.evaluate(value)
+			if value != nil {
 				m[name] = value
 			}
 		}
@@ -219,7 +224,8 @@ func (e *evaluator) lookUp(name string) any {
 
 // attribute invents what CloudFormation would return; for !Ref, if name is empty.
 func (e *evaluator) attribute(id, name string) string {
-	kind, physical := object(object(e.source["Resources"])[id])["Type"], physicalName(id)
+	kind := object(object(e.source["Resources"])[id])["Type"]
+	physical := physicalName(id)
 	switch {
 	case name == "FunctionUrl":
 		return "https://" + physical + ".lambda-url." + region + ".on.aws/"
@@ -248,8 +254,10 @@ func Root(t testing.TB) string {
 	dir, err := os.Getwd()
 	must(t, err)
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "template.yaml")); err == nil {
-			if _, err := os.Stat(filepath.Join(dir, "functions")); err == nil {
+		_, err := os.Stat(filepath.Join(dir, "template.yaml"))
+		if err == nil {
+			_, err := os.Stat(filepath.Join(dir, "functions"))
+			if err == nil {
 				return dir
 			}
 		}

@@ -98,7 +98,8 @@ func (v *visit) open(url string) error {
 	s := v.client.service
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if v.Queue = s.queues[url]; v.Queue == nil {
+	v.Queue = s.queues[url]
+	if v.Queue == nil {
 		return v.refuse(&types.QueueDoesNotExist{Message: new("no queue has the URL " + url)})
 	}
 	return nil

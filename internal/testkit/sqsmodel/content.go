@@ -78,7 +78,8 @@ func (c *content) admitAttributes(attributes map[string]types.MessageAttributeVa
 	c.attributes = make(map[string]types.MessageAttributeValue, len(attributes))
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
 		a := attributes[name]
-		kind, text := aws.ToString(a.DataType), aws.ToString(a.StringValue)
+		kind := aws.ToString(a.DataType)
+		text := aws.ToString(a.StringValue)
 		if !validAttributeName(name) || !validAttribute(kind, text, a.BinaryValue) {
 			return invalidf("the message attribute %q has an invalid name, type or value", name)
 		}
@@ -99,7 +100,8 @@ func validAttributeName(name string) bool {
 }
 
 func validAttribute(kind, text string, data []byte) bool {
-	switch base, _, _ := strings.Cut(kind, "."); base {
+	base, _, _ := strings.Cut(kind, ".")
+	switch base {
 	case "String":
 		return text != "" && data == nil && !strings.ContainsFunc(text, forbidden)
 	case "Number":

@@ -38,7 +38,8 @@ func (q *Queue) attributes() map[string]string {
 		"DelaySeconds":                          inSeconds(q.cfg.Delay),
 		"MaximumMessageSize":                    strconv.Itoa(maxMessageBytes),
 	}
-	if dead := q.cfg.DeadLetters; dead != nil {
+	dead := q.cfg.DeadLetters
+	if dead != nil {
 		all["RedrivePolicy"] = fmt.Sprintf(`{"deadLetterTargetArn":%q,"maxReceiveCount":%d}`, dead.ARN(), q.cfg.MaxReceiveCount)
 	}
 	return all

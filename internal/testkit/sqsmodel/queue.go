@@ -103,7 +103,8 @@ func (q *Queue) move(m *message, to state, visibleAt time.Time) {
 }
 
 func (q *Queue) enter(m *message, s state, visibleAt time.Time) {
-	m.state, m.visibleAt = s, visibleAt
+	m.state = s
+	m.visibleAt = visibleAt
 	q.count[s]++
 	q.stats.PeakInFlight = max(q.stats.PeakInFlight, q.count[inFlight])
 	if s != visible {
@@ -144,7 +145,8 @@ func (q *Queue) take(until time.Time) *message {
 			q.stats.DeadLettered++
 			continue
 		}
-		if m.receives++; m.receives == 1 {
+		m.receives++
+		if m.receives == 1 {
 			m.firstReceived = q.now
 		}
 		m.lastReceived = q.now

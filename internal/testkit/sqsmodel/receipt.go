@@ -76,7 +76,8 @@ func (c *Client) DeleteMessage(ctx context.Context, in *sqs.DeleteMessageInput, 
 
 // ChangeMessageVisibility models the SDK's method of that name.
 func (c *Client) ChangeMessageVisibility(ctx context.Context, in *sqs.ChangeMessageVisibilityInput, options ...func(*sqs.Options)) (*sqs.ChangeMessageVisibilityOutput, error) {
-	handle, timeout := aws.ToString(in.ReceiptHandle), seconds(in.VisibilityTimeout)
+	handle := aws.ToString(in.ReceiptHandle)
+	timeout := seconds(in.VisibilityTimeout)
 	r := request{op: "ChangeMessageVisibility", url: in.QueueUrl, key: handle, write: true, options: options}
 	return send(ctx, c, r, func(v *visit) (*sqs.ChangeMessageVisibilityOutput, error) {
 		return &sqs.ChangeMessageVisibilityOutput{}, v.hide(handle, timeout)
@@ -89,7 +90,8 @@ type receipts struct {
 }
 
 func (b *receipts) add(id, handle *string) {
-	b.ids, b.handles = append(b.ids, aws.ToString(id)), append(b.handles, aws.ToString(handle))
+	b.ids = append(b.ids, aws.ToString(id))
+	b.handles = append(b.handles, aws.ToString(handle))
 }
 
 func (b *receipts) request(op string, url *string, options []func(*sqs.Options)) request {

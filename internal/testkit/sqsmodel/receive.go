@@ -17,7 +17,9 @@ import (
 // messages as it can, where SQS may return fewer. With 120,000 messages in
 // flight, a short poll fails with OverLimit and a long poll finds nothing.
 func (c *Client) ReceiveMessage(ctx context.Context, in *sqs.ReceiveMessageInput, options ...func(*sqs.Options)) (*sqs.ReceiveMessageOutput, error) {
-	most, wait, hide := int(cmp.Or(in.MaxNumberOfMessages, 1)), seconds(in.WaitTimeSeconds), seconds(in.VisibilityTimeout)
+	most := int(cmp.Or(in.MaxNumberOfMessages, 1))
+	wait := seconds(in.WaitTimeSeconds)
+	hide := seconds(in.VisibilityTimeout)
 	system := slices.Clone(in.MessageSystemAttributeNames)
 	for _, name := range in.AttributeNames { //nolint:staticcheck // deprecated, but SQS still honours it
 		system = append(system, types.MessageSystemAttributeName(name))

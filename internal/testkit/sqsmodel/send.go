@@ -46,13 +46,16 @@ func (c *Client) SendMessage(ctx context.Context, in *sqs.SendMessageInput, opti
 // SendMessageBatch models the SDK's method of that name.
 func (c *Client) SendMessageBatch(ctx context.Context, in *sqs.SendMessageBatchInput, options ...func(*sqs.Options)) (*sqs.SendMessageBatchOutput, error) {
 	r := request{op: "SendMessageBatch", url: in.QueueUrl, write: true, options: options}
-	ids, messages, size := make([]string, len(in.Entries)), make([]outgoing, len(in.Entries)), 0
+	ids := make([]string, len(in.Entries))
+	messages := make([]outgoing, len(in.Entries))
+	size := 0
 	for i := range in.Entries {
 		ids[i], messages[i] = aws.ToString(in.Entries[i].Id), prepare(&in.Entries[i])
 		size += messages[i].size
 		r.key = messages[i].md5
 	}
-	if r.invalid = checkBatch(ids); size > maxMessageBytes {
+	r.invalid = checkBatch(ids)
+	if size > maxMessageBytes {
 		r.invalid = &types.BatchRequestTooLong{Message: new(fmt.Sprintf("the batch has %d bytes, over %d", size, maxMessageBytes))}
 	}
 	return send(ctx, c, r, func(v *visit) (*sqs.SendMessageBatchOutput, error) {
@@ -73,7 +76,8 @@ func (c *Client) SendMessageBatch(ctx context.Context, in *sqs.SendMessageBatchI
 
 // enqueue stores a message and returns its id.
 func (v *visit) enqueue(o outgoing) string {
-	world, d := v.service.world, v.dice
+	world := v.service.world
+	d := v.dice
 	m := message{content: o.content, id: uuid(d), sent: v.now}
 	due := v.now.Add(cmp.Or(o.delay, v.cfg.Delay) + jitter(d))
 	if world.Strikes(fault.SQS, fault.Duplicate, d) {

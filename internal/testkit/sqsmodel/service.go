@@ -124,7 +124,9 @@ func (q *Queue) Stats() Stats {
 	q.lock()
 	defer q.unlock()
 	stats := q.stats
-	stats.Visible, stats.InFlight, stats.Delayed = q.count[visible], q.count[inFlight], q.count[delayed]
+	stats.Visible = q.count[visible]
+	stats.InFlight = q.count[inFlight]
+	stats.Delayed = q.count[delayed]
 	stats.Requests = maps.Clone(stats.Requests)
 	return stats
 }

@@ -33,7 +33,8 @@ func simulate(t *testing.T, cfg QueueConfig, test func(rig)) {
 		var err error
 		r.dead, err = s.CreateQueue(QueueConfig{URL: "queue/dead", Retention: time.Hour})
 		r.must(err)
-		if cfg.URL = *queueURL; cfg.MaxReceiveCount > 0 {
+		cfg.URL = *queueURL
+		if cfg.MaxReceiveCount > 0 {
 			cfg.DeadLetters = r.dead
 		}
 		r.jobs, err = s.CreateQueue(cfg)
@@ -138,7 +139,8 @@ func TestTwelveHoursCountFromTheReceive(t *testing.T) {
 
 func TestBounds(t *testing.T) {
 	simulate(t, QueueConfig{}, func(r rig) {
-		body, full := new("a"), strings.Repeat("x", 1<<20)
+		body := new("a")
+		full := strings.Repeat("x", 1<<20)
 		r.must(r.send(sqs.SendMessageInput{MessageBody: &full, DelaySeconds: 900, MessageGroupId: new("a/b#c")}))
 		r.want("billed for 1 MiB", []int{r.jobs.Stats().Billed, r.jobs.Stats().BilledFair}, "[16 16]")
 		attribute := func(name, v string) map[string]types.MessageAttributeValue {
@@ -230,7 +232,8 @@ func TestDeliveryFaults(t *testing.T) {
 		ids := map[string]bool{}
 		for r.jobs.Stats().Total() > 0 {
 			for _, m := range r.receive(10, 20) {
-				bodies, ids[*m.MessageId] = append(bodies, *m.Body), true
+				bodies = append(bodies, *m.Body)
+				ids[*m.MessageId] = true
 				r.delete(m)
 			}
 		}

@@ -226,7 +226,8 @@ func (k *Provider) get(ctx context.Context, api *config.API, key string) (*Crede
 	r := reader{ctx: ctx, secrets: k.secrets, key: key, seen: &set.Secrets}
 	for _, name := range slices.Sorted(maps.Keys(api.Headers)) {
 		text := api.Headers[name]
-		if value := r.read(text); value == text {
+		value := r.read(text)
+		if value == text {
 			set.Header.Set(name, value)
 		} else {
 			set.setPrivate(name, value)
@@ -260,14 +261,17 @@ func (s *Credentials) authenticate(api *config.API, r *reader) {
 	case auth.Bearer != "":
 		s.setBearer(r.read(auth.Bearer))
 	case auth.Basic != nil:
-		user, password := r.read(auth.Basic.Username), r.read(auth.Basic.Password)
+		user := r.read(auth.Basic.Username)
+		password := r.read(auth.Basic.Password)
 		if len(password) <= 1 {
 			s.Secrets.Add(user) // an API key as the name, with no password or "X"
 		}
 		s.setPrivate("Authorization", "Basic "+s.Secrets.AddBasic(user, password))
 	case auth.APIKey != nil && auth.APIKey.Query != "":
-		s.QueryName, s.QueryValue = auth.APIKey.Query, r.read(auth.APIKey.Value)
-		if s.Secrets.Add(s.QueryValue); !secret.Distinct(s.QueryValue) {
+		s.QueryName = auth.APIKey.Query
+		s.QueryValue = r.read(auth.APIKey.Value)
+		s.Secrets.Add(s.QueryValue)
+		if !secret.Distinct(s.QueryValue) {
 			s.Secrets.Add(s.QueryName + "=" + s.QueryValue)
 		}
 	case auth.APIKey != nil:
@@ -280,7 +284,8 @@ func (s *Credentials) authenticate(api *config.API, r *reader) {
 }
 
 func (s *Credentials) setBearer(token string) {
-	if s.Secrets.Add(token); !secret.Distinct(token) {
+	s.Secrets.Add(token)
+	if !secret.Distinct(token) {
 		s.Secrets.Add("Bearer " + token)
 	}
 	s.setPrivate("Authorization", "Bearer "+token)
@@ -322,10 +327,12 @@ func (k *Provider) tokenSourceFor(g *grant) (*tokenSource, error) {
 	if err != nil {
 		return nil, err
 	}
-	if evicted := k.pending.find(c.seal.name); evicted != nil {
+	evicted := k.pending.find(c.seal.name)
+	if evicted != nil {
 		c = evicted // it may know a token that the store does not
 	}
-	if other, ok, _ := k.chains.PeekOrAdd(id, c); ok {
+	other, ok, _ := k.chains.PeekOrAdd(id, c)
+	if ok {
 		return other, nil
 	}
 	return c, nil

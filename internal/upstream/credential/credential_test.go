@@ -59,7 +59,8 @@ func TestALateSaveDoesNotReplaceANewerToken(t *testing.T) {
 
 func TestALateSaveRescuesTheOnlyLiveToken(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		late, other := w.worker(0), w.worker(0)
+		late := w.worker(0)
+		other := w.worker(0)
 		late.loseStoreWhileRefreshing()
 		time.Sleep(lockFor)
 		if _, err := other.try("a"); !errors.Is(err, ErrRefused) {
@@ -89,7 +90,8 @@ func TestTheChainSurvivesANewClientSecret(t *testing.T) {
 		k.want("a", 1)
 		time.Sleep(tokenLife - 2*renewEarly)
 		k.want("a", 1) // caches the old secret
-		w.clientSecret, w.secrets["/secret"] = "planted-client-2", "planted-client-2"
+		w.clientSecret = "planted-client-2"
+		w.secrets["/secret"] = "planted-client-2"
 		time.Sleep(2 * renewEarly)
 		k.want("a", 2)
 		w.worker(0).want("a", 2)
@@ -100,7 +102,8 @@ func TestANewRefreshTokenStartsANewChain(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		k := w.worker(0)
 		set := k.want("a", 1)
-		w.live, w.secrets["/t/a"] = "planted-consent", "planted-consent"
+		w.live = "planted-consent"
+		w.secrets["/t/a"] = "planted-consent"
 		if !k.renew(set) {
 			t.Error("not renewed")
 		}
@@ -220,7 +223,9 @@ func TestManyRefusalsOfOneTokenCauseOneRefresh(t *testing.T) {
 func TestClientCredentials(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		o := w.api.Auth.OAuth2
-		o.RefreshToken, o.Scopes, o.Params = "", []string{"read", "write"}, map[string]string{"audience": "books"}
+		o.RefreshToken = ""
+		o.Scopes = []string{"read", "write"}
+		o.Params = map[string]string{"audience": "books"}
 		w.wantsBody = true
 		w.intercept = func(out http.ResponseWriter, req *http.Request) {
 			if req.FormValue("scope") != "read write" || req.FormValue("audience") != "books" || req.FormValue("refresh_token") != "" {
@@ -296,7 +301,8 @@ func TestANoteOfVersion1Opens(t *testing.T) {
 	}
 	inWorld(t, func(t *testing.T, w *world) {
 		w.notes.values = map[string][]byte{"oauth2/a5090df8c28811bfc6e3c306e5d789a6": note}
-		w.live, w.issued = "planted-refresh-1", 1
+		w.live = "planted-refresh-1"
+		w.issued = 1
 		w.worker(0).want("a", 1)
 		time.Sleep(tokenLife)
 		w.worker(0).want("a", 2)
@@ -312,7 +318,8 @@ func TestARefreshTokenIsKeptForEver(t *testing.T) {
 	if got := s.keepUntil(now); !got.After(s.Token.Expires) {
 		t.Errorf("an access token is kept until %v", got)
 	}
-	if s.Token.Refresh = "r"; !s.keepUntil(now).IsZero() {
+	s.Token.Refresh = "r"
+	if !s.keepUntil(now).IsZero() {
 		t.Error("a refresh token may be dropped")
 	}
 }

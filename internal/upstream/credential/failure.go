@@ -75,7 +75,8 @@ func (r tokenReply) problem() string {
 
 // askedWait reads a Retry-After, in seconds or as a date.
 func askedWait(retryAfter string, now time.Time) time.Duration {
-	if seconds, err := strconv.ParseFloat(retryAfter, 64); err == nil && seconds > 0 {
+	seconds, err := strconv.ParseFloat(retryAfter, 64)
+	if err == nil && seconds > 0 {
 		return time.Duration(min(seconds, maxAskedWait.Seconds()) * float64(time.Second))
 	}
 	if date, err := http.ParseTime(retryAfter); err == nil {
@@ -122,7 +123,8 @@ func (s state) nextFailure(f failure, now time.Time) failure {
 	case f.Early:
 		wait = minRetry
 	}
-	if until := now.Add(wait); until.After(f.Until) {
+	until := now.Add(wait)
+	if until.After(f.Until) {
 		f.Until = until
 	}
 	return f

@@ -80,7 +80,8 @@ func (g *grant) identity() string {
 		return joined("client", g.tokenURL, g.clientID, g.clientSecret, strings.Join(g.scopes, " "), g.params.Encode())
 	}
 	host := g.tokenURL
-	if u, err := url.Parse(g.tokenURL); err == nil {
+	u, err := url.Parse(g.tokenURL)
+	if err == nil {
 		host = strings.ToLower(u.Hostname())
 	}
 	return joined("refresh", host, g.clientID, g.seed)

@@ -113,7 +113,8 @@ func (l lag) retryAt(sent time.Time) time.Time {
 		return l.trialEnd()
 	}
 	for age := firstLagRetry; l.Issued.Add(age).Before(l.LagUntil); age *= 2 {
-		if at := l.Issued.Add(age); at.After(sent) {
+		at := l.Issued.Add(age)
+		if at.After(sent) {
 			return at
 		}
 	}
@@ -123,7 +124,8 @@ func (l lag) retryAt(sent time.Time) time.Time {
 // waitBriefly waits for d and reports whether it did. It leaves the caller at least
 // half of its time.
 func waitBriefly(ctx context.Context, d time.Duration) bool {
-	if deadline, ok := ctx.Deadline(); ok && d > time.Until(deadline)/2 {
+	deadline, ok := ctx.Deadline()
+	if ok && d > time.Until(deadline)/2 {
 		return false
 	}
 	select {

@@ -310,7 +310,8 @@ func (o *replyObject) expiry() string {
 
 // denial reads an error as RFC 6749 writes it, or in the other usual fields.
 func (o *replyObject) denial() (denied bool, code, description string) {
-	if inner := o.objects["error"]; inner != nil {
+	inner := o.objects["error"]
+	if inner != nil {
 		return true, cmp.Or(inner.fields["code"], inner.fields["type"]), inner.fields["message"]
 	}
 	ok, saysOK := o.flags["ok"]

@@ -29,7 +29,8 @@ type requestStyle struct {
 // styles lists the ways to ask, starting with the one that brought last.
 func (g *grant) styles(last token) []requestStyle {
 	clientStyles := []requestStyle{{}}
-	if pair := g.clientID + g.clientSecret; url.QueryEscape(pair) != pair {
+	pair := g.clientID + g.clientSecret
+	if url.QueryEscape(pair) != pair {
 		clientStyles = append(clientStyles, requestStyle{PlainBasic: true})
 	}
 	if g.clientSecret == "" {
@@ -49,7 +50,8 @@ func (g *grant) styles(last token) []requestStyle {
 			styles = append(styles, style)
 		}
 	}
-	if i := slices.Index(styles, last.requestStyle); i > 0 && last.Turn > 0 {
+	i := slices.Index(styles, last.requestStyle)
+	if i > 0 && last.Turn > 0 {
 		styles = slices.Insert(slices.Delete(styles, i, i+1), 0, last.requestStyle)
 	}
 	return styles
@@ -77,7 +79,8 @@ func (g *grant) ask(ctx context.Context, client *http.Client, last token) (token
 		if g.clientSecret == "" && reply.status != http.StatusUnauthorized {
 			break // a client with no secret uses basic authentication only on demand
 		}
-		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < time.Since(began) {
+		deadline, ok := ctx.Deadline()
+		if ok && time.Until(deadline) < time.Since(began) {
 			break // the next answer would come too late to be heard
 		}
 	}

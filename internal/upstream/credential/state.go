@@ -144,9 +144,11 @@ func (s state) refreshed(t token) (next state, changed bool) {
 	if t.Turn <= s.Token.Turn {
 		return s, false
 	}
-	s.Token, s.Failure = t, failure{}
+	s.Token = t
+	s.Failure = failure{}
 	if t.Turn >= s.Turn {
-		s.Turn, s.Locked = t.Turn, time.Time{}
+		s.Turn = t.Turn
+		s.Locked = time.Time{}
 	}
 	return s, true
 }

@@ -170,7 +170,8 @@ func (c *tokenSource) token(ctx context.Context, g *grant) (token, error) {
 	if err == nil {
 		return t, nil
 	}
-	if v := c.look(); ctx.Err() == nil && !v.doubted() && v.Token.valid(c.keeper.now()) {
+	v := c.look()
+	if ctx.Err() == nil && !v.doubted() && v.Token.valid(c.keeper.now()) {
 		return v.Token, nil
 	}
 	return token{}, err
@@ -219,7 +220,8 @@ func late(ctx context.Context) error {
 
 // obtain takes the stored token, waits for another worker's, or gets a new one.
 func (c *tokenSource) obtain(ctx context.Context, g *grant, giveUp time.Time) (token, error) {
-	if t, ok, err := c.look().settled(g, c.keeper.now()); ok {
+	t, ok, err := c.look().settled(g, c.keeper.now())
+	if ok {
 		return t, err
 	}
 	for {
@@ -230,7 +232,8 @@ func (c *tokenSource) obtain(ctx context.Context, g *grant, giveUp time.Time) (t
 		if mine {
 			return c.refresh(ctx, g)
 		}
-		v, now := c.look(), c.keeper.now()
+		v := c.look()
+		now := c.keeper.now()
 		if t, ok, err := v.settled(g, now); ok {
 			return t, err
 		}
@@ -315,7 +318,8 @@ func (c *tokenSource) refresh(ctx context.Context, g *grant) (token, error) {
 		c.tell(ctx, func(s state) (state, bool) { return s.failed(held.Turn, f) })
 		return token{}, f.err()
 	}
-	if newest := c.look().Token; newest.Access != "" {
+	newest := c.look().Token
+	if newest.Access != "" {
 		return newest, nil
 	}
 	return token{}, errBusy

@@ -136,14 +136,16 @@ func (w *world) worker(skew time.Duration) *worker {
 var errCut = errors.New("the store is out of reach")
 
 func (k *worker) Value(ctx context.Context, name string) ([]byte, error) {
-	if time.Sleep(5 * time.Millisecond); k.cut.Load() {
+	time.Sleep(5 * time.Millisecond)
+	if k.cut.Load() {
 		return nil, errCut
 	}
 	return k.world.notes.Value(ctx, name)
 }
 
 func (k *worker) CompareAndSwapValue(ctx context.Context, name string, old, next []byte, until time.Time) ([]byte, error) {
-	if time.Sleep(5 * time.Millisecond); k.cut.Load() {
+	time.Sleep(5 * time.Millisecond)
+	if k.cut.Load() {
 		return nil, errCut
 	}
 	return k.world.notes.CompareAndSwapValue(ctx, name, old, next, until)
