@@ -29,8 +29,8 @@ const (
 	maxLoaded = 16 << 20
 )
 
-// unzippers saves some 40 KB of tables for each compressed reply.
-var unzippers = sync.Pool{New: func() any { return new(gzip.Reader) }}
+// gzipReaders saves some 40 KB of tables for each compressed reply.
+var gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
 
 // readBody reads up to maxRead bytes of the decompressed body into dst, and closes it.
 func readBody(dst *spool, resp *http.Response) (reply.Damage, error) {
@@ -61,18 +61,18 @@ func readBody(dst *spool, resp *http.Response) (reply.Damage, error) {
 }
 
 // unzip reads a body that is labelled gzip. Gateways that decompress a reply
-// often leave that label on, so one that does not begin as gzip is taken as it is.
+// often leave that label on, so a body that does not begin as gzip is read as it is.
 func unzip(dst *spool, body io.Reader) error {
 	buffered := bufio.NewReader(body)
 	var from io.Reader = buffered
 	magic, _ := buffered.Peek(2)
 	if bytes.Equal(magic, []byte{0x1f, 0x8b}) {
-		unzipper := unzippers.Get().(*gzip.Reader)
-		defer unzippers.Put(unzipper)
-		if err := unzipper.Reset(buffered); err != nil {
+		gzipReader := gzipReaders.Get().(*gzip.Reader)
+		defer gzipReaders.Put(gzipReader)
+		if err := gzipReader.Reset(buffered); err != nil {
 			return err
 		}
-		from = unzipper
+		from = gzipReader
 	}
 	return dst.fill(io.LimitReader(from, maxRead))
 }
@@ -91,13 +91,14 @@ func (w *wireReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// load gives r its body, once there is memory for it.
-func (c *Client) load(r *Reply, body *spool) {
+// loadBody gives r its body, once there is memory for it.
+func (c *Client) loadBody(r *Reply, body *spool) {
 	size := body.size()
 	if size > maxUnspooled {
-		// Those who hold the memory are storing their replies, and need nothing of ours.
-		_ = c.loaded.Acquire(context.Background(), size) // only a context that ends makes it fail
-		r.release = func() { c.loaded.Release(size) }
+		// This cannot deadlock: the calls that have the memory are storing their
+		// replies, and wait for nothing that this one has.
+		_ = c.replyMemory.Acquire(context.Background(), size) // only a context that ends makes it fail
+		r.release = func() { c.replyMemory.Release(size) }
 	}
 	var err error
 	r.Body, err = body.bytes()
@@ -111,8 +112,9 @@ func (c *Client) load(r *Reply, body *spool) {
 	}
 }
 
-// isWholeJSON reports whether a document has ended, though its Content-Length promised
-// more. A chunked body that breaks off may have been a stream of documents.
+// isWholeJSON reports whether the body is a complete JSON document, although its
+// Content-Length promised more. A chunked body does not count, since it may have
+// been a stream of documents that broke off between two of them.
 func isWholeJSON(r *Reply) bool {
 	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	body := bytes.TrimSpace(r.Body)
@@ -120,7 +122,7 @@ func isWholeJSON(r *Reply) bool {
 	return mediaType == "application/json" && r.Header.Get("Content-Length") != "" && closed && json.Valid(body)
 }
 
-// Release lets go of the body, so that other replies can have its memory.
+// Release drops the body, so that other replies can use its memory.
 func (r *Reply) Release() {
 	r.Body = nil
 	if r.release != nil {

@@ -17,7 +17,7 @@ const (
 	// connection. A request that crosses such a close has an unknown outcome,
 	// which costs far more than a handshake before the permit is taken.
 	maxIdleTime = 4 * time.Second
-	// idleMargin is kept clear of the time that a server's Keep-Alive names.
+	// idleMargin is how long before a server's Keep-Alive timeout a connection is dropped.
 	idleMargin = time.Second
 )
 
@@ -25,43 +25,45 @@ const (
 //
 // An [http.ClientConn] never sends a request twice, in HTTP/1.1 or in HTTP/2.
 type netConn struct {
-	pool *pool
-	to   origin
-	cc   *http.ClientConn
-	// used is the earliest that the server can have begun to count it as idle,
-	// and keepFor how long after that it is safe to use.
-	used    time.Time
-	keepFor time.Duration
+	pool   *pool
+	origin origin
+	conn   *http.ClientConn
+	// idleSince is the earliest that the server can have begun to count the connection
+	// as idle, and keepFor is how long after that it is safe to use.
+	idleSince time.Time
+	keepFor   time.Duration
 }
 
 func (c *netConn) RoundTrip(req *http.Request) (*http.Response, error) {
-	if err := c.cc.Reserve(); err != nil {
+	if err := c.conn.Reserve(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	resp, err := c.cc.RoundTrip(req)
-	c.used = c.pool.now()
+	resp, err := c.conn.RoundTrip(req)
+	c.idleSince = c.pool.now()
 	if err != nil {
 		c.keepFor = 0 // HTTP/2 would keep a connection that has gone silent
 		switch {
 		case strings.Contains(err.Error(), "HTTP_1_1_REQUIRED"):
-			c.pool.onlyHTTP1.Store(c.to, true)
+			c.pool.onlyHTTP1.Store(c.origin, true)
 			err = fmt.Errorf("%w, and asks for HTTP/1.1 (%w)", reply.ErrUnprocessed, reply.ErrLocal)
 		case isUnprocessed(err):
 			err = fmt.Errorf("%w: %w", reply.ErrUnprocessed, err)
 		}
 		return nil, err
 	}
-	// Some servers state their terms only in a connection's first reply.
+	// Some servers send Keep-Alive only in a connection's first reply.
 	c.keepFor = min(c.keepFor, keepAliveTime(resp.Header))
 	return resp, nil
 }
 
 func (c *netConn) Close() error {
-	c.pool.put(c)
+	c.pool.addIdle(c)
 	return nil
 }
 
-func (c *netConn) stale(now time.Time) bool { return now.Sub(c.used).Abs() >= c.keepFor }
+func (c *netConn) stale(now time.Time) bool {
+	return now.Sub(c.idleSince).Abs() >= c.keepFor
+}
 
 var keepAliveParam = regexp.MustCompile(`(timeout|max)\s*=\s*"?(\d{1,6}(?:\.\d+)?)`)
 
@@ -69,14 +71,15 @@ var keepAliveParam = regexp.MustCompile(`(timeout|max)\s*=\s*"?(\d{1,6}(?:\.\d+)
 func keepAliveTime(header http.Header) time.Duration {
 	keepFor := maxIdleTime
 	for _, line := range header["Keep-Alive"] {
-		for _, m := range keepAliveParam.FindAllStringSubmatch(strings.ToLower(line), -1) {
-			n, _ := strconv.ParseFloat(m[2], 64) // the pattern admits only numbers
+		for _, match := range keepAliveParam.FindAllStringSubmatch(strings.ToLower(line), -1) {
+			name := match[1]
+			value, _ := strconv.ParseFloat(match[2], 64) // the pattern admits only numbers
 			switch {
-			case m[1] == "timeout":
-				timeout := time.Duration(n * float64(time.Second))
+			case name == "timeout":
+				timeout := time.Duration(value * float64(time.Second))
 				keepFor = min(keepFor, max(timeout-idleMargin, timeout/2))
-			case n == 0:
-				return 0
+			case name == "max" && value == 0:
+				return 0 // the server accepts no more requests on this connection
 			}
 		}
 	}

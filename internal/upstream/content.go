@@ -10,7 +10,8 @@ import (
 
 // setContent gives the request its Content-Type, and the body in that type's format.
 func setContent(req *http.Request, call Call) error {
-	// An unknown type is one with a secret reference, which is in the request by now.
+	// The type is unknown when the configured header refers to a secret. The resolved
+	// header is in the request by now.
 	contentType := call.API.ContentTypes().Of(call.Job)
 	if contentType != "" && contentType != job.UnknownType {
 		req.Header.Set("Content-Type", contentType)

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	// maxRenewals ends the free tries of a job that alone is always answered
-	// 401, while other jobs show each new token to be good.
+	// maxRenewals is how often a job that was answered 401 is retried without spending
+	// an attempt. It stops a job that is always refused while other jobs show each new
+	// token to be good.
 	maxRenewals = 5
-	// maxRenewedJobs bounds the memory for that.
+	// maxRenewedJobs bounds the number of jobs for which that count is kept.
 	maxRenewedJobs = 10_000
 )
 
@@ -28,14 +29,15 @@ type Exchange struct {
 
 	client *Client
 	call   Call
-	set    *credential.Credentials
+	creds  *credential.Credentials
 	req    *http.Request
 	conn   Conn // nil once used
 }
 
 // A Reply is how an exchange ended. Nothing in it holds a secret.
 type Reply struct {
-	// Response has a status and headers even beside Err, if only the body failed.
+	// Response has a status and headers even when Err is set, if only reading the
+	// body failed.
 	reply.Response
 	Verdict reply.Verdict
 	Err     error
@@ -46,8 +48,8 @@ type Reply struct {
 	// Redirect is the job's next call, if the verdict is to follow a redirect.
 	Redirect *Hop
 	// Renewed says that the credentials were refused and the next call will carry
-	// others, so the job should go again at no cost. It does not stay true for an
-	// API, or for a job, that is always refused.
+	// others, so the job should be retried without spending an attempt. It stops
+	// being true for an API, or for a job, that is always refused.
 	Renewed bool
 
 	release func()
@@ -57,7 +59,7 @@ type Reply struct {
 func (e *Exchange) Abandon() {
 	if e.conn != nil {
 		e.closeConn()
-		e.client.credentials.Release(context.Background(), e.set)
+		e.client.credentials.Release(context.Background(), e.creds)
 	}
 }
 
@@ -72,39 +74,46 @@ func (e *Exchange) closeConn() {
 // covers the request and the whole reply. If the API refuses the credentials,
 // renewing them may take as long again. The caller must Release the reply.
 func (e *Exchange) Send(ctx context.Context) Reply {
-	defer e.client.credentials.Release(ctx, e.set)
+	defer e.client.credentials.Release(ctx, e.creds)
 	var body spool
 	defer body.close()
-	r := e.roundTrip(ctx, &body)
+	result := e.roundTrip(ctx, &body)
 	e.closeConn()
-	e.client.load(&r, &body)
-	target := e.location(&r.Response)
-	e.scrub(&r)
-	if r.Status == 0 {
-		r.Verdict = reply.ReadError(r.Err, r.Sent)
-		return r
+	e.client.loadBody(&result, &body)
+	target := e.redirectTarget(&result.Response) // before scrubbing changes the Location
+	e.scrub(&result)
+	if result.Status == 0 {
+		result.Verdict = reply.ReadError(result.Err, result.Sent)
+		return result
 	}
 
-	r.MayFollow = target != ""
-	r.Request = reply.Request{Method: e.req.Method, Body: e.call.Job.Body, MaybeDelivered: e.call.MaybeDelivered}
-	r.Verdict = e.call.API.Replies.Read(r.Response, e.client.now())
-	r.Redirect = e.hop(r.Verdict.Redirect, target)
-	if r.Err != nil {
-		r.Verdict.Reason += " (" + r.Err.Error() + ")"
+	result.MayFollow = target != ""
+	result.Request = reply.Request{
+		Method:         e.req.Method,
+		Body:           e.call.Job.Body,
+		MaybeDelivered: e.call.MaybeDelivered,
 	}
+	result.Verdict = e.call.API.Replies.Read(result.Response, e.client.now())
+	result.Redirect = e.nextHop(result.Verdict.Redirect, target)
+	if result.Err != nil {
+		result.Verdict.Reason += " (" + result.Err.Error() + ")"
+	}
+
+	// The API's status was good, and this machine failed to read the rest.
+	failedLocally := result.Status < http.StatusBadRequest && errors.Is(result.Err, reply.ErrLocal)
 	switch {
-	case r.Verdict.Fault == reply.Outage && r.Status < http.StatusBadRequest && errors.Is(r.Err, reply.ErrLocal):
-		r.Verdict.Fault = reply.Local
-	case r.Verdict.Fault == reply.Credentials:
-		r.Renewed = e.renew(ctx)
-	case gotPastAuth(&r):
-		e.client.credentials.Accepted(ctx, e.set)
+	case result.Verdict.Fault == reply.Outage && failedLocally:
+		result.Verdict.Fault = reply.Local
+	case result.Verdict.Fault == reply.Credentials:
+		result.Renewed = e.renew(ctx)
+	case gotPastAuth(&result):
+		e.client.credentials.Accepted(ctx, e.creds)
 	}
-	return r
+	return result
 }
 
-// gotPastAuth reports whether a reply shows that the API took the credentials: it
-// did the job, or found fault with the job itself.
+// gotPastAuth reports whether a reply shows that the API accepted the credentials:
+// it did the job, or found fault with the job itself.
 func gotPastAuth(r *Reply) bool {
 	switch r.Status {
 	case http.StatusNotFound, http.StatusConflict, http.StatusGone, http.StatusUnprocessableEntity:
@@ -113,6 +122,7 @@ func gotPastAuth(r *Reply) bool {
 	return r.Verdict.Outcome == reply.OK
 }
 
+// roundTrip writes the request, and reads the reply's body into body.
 func (e *Exchange) roundTrip(parent context.Context, body *spool) Reply {
 	if e.conn == nil {
 		return Reply{Err: errors.New("the exchange was already sent or abandoned")}
@@ -120,43 +130,43 @@ func (e *Exchange) roundTrip(parent context.Context, body *spool) Reply {
 	if err := parent.Err(); err != nil {
 		return Reply{Err: fmt.Errorf("%w (%w)", err, reply.ErrLocal)}
 	}
-	due := e.client.newDeadline(e.call.API.Timeout)
-	ctx, cancel := due.context(parent)
+	deadline := e.client.newDeadline(e.call.API.Timeout)
+	ctx, cancel := deadline.context(parent)
 	defer cancel()
 
-	var r Reply
+	var result Reply
 	resp, err := e.conn.RoundTrip(e.req.WithContext(ctx))
 	if err == nil {
-		r.Status = resp.StatusCode
-		r.Header = resp.Header
-		r.Damage, err = readBody(body, resp)
+		result.Status = resp.StatusCode
+		result.Header = resp.Header
+		result.Damage, err = readBody(body, resp)
 	}
-	r.Sent = !errors.Is(err, ErrNotSent)
+	result.Sent = !errors.Is(err, ErrNotSent)
 	if err == nil {
-		return r
+		return result
 	}
 
-	r.TimedOut = r.Sent && (ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded))
+	result.TimedOut = result.Sent && (ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded))
 	switch {
 	case parent.Err() != nil:
-		r.Err = fmt.Errorf("the worker ran out of time: %w (%w)", err, reply.ErrLocal)
-	case due.overslept():
-		r.Err = blameLocal(errSuspended)
+		result.Err = fmt.Errorf("the worker ran out of time: %w (%w)", err, reply.ErrLocal)
+	case deadline.passedWhileSuspended():
+		result.Err = markIfLocal(errSuspended)
 	case ctx.Err() != nil:
-		r.Err = fmt.Errorf("no complete reply within %v: %w", e.call.API.Timeout, context.DeadlineExceeded)
+		result.Err = fmt.Errorf("no complete reply within %v: %w", e.call.API.Timeout, context.DeadlineExceeded)
 	default:
-		r.Err = blameLocal(err)
+		result.Err = markIfLocal(err)
 	}
-	return r
+	return result
 }
 
 // scrub masks the secrets in r, and then cuts its body to size.
 func (e *Exchange) scrub(r *Reply) {
-	secrets := &e.set.Secrets
+	secrets := &e.creds.Secrets
 	r.Err = secrets.Error(r.Err)
-	for _, name := range e.set.Private {
+	for _, name := range e.creds.Private {
 		for i, value := range r.Header[name] {
-			if value == e.set.Header.Get(name) {
+			if value == e.creds.Header.Get(name) {
 				r.Header[name][i] = secret.Mask
 			}
 		}
@@ -173,6 +183,7 @@ func (e *Exchange) scrub(r *Reply) {
 		r.Header.Del("Content-Length")
 	}
 	if read == maxRead || r.Damage != reply.Intact {
+		// The body was cut, perhaps in the middle of a secret that then went unmasked.
 		r.Body = r.Body[:max(0, len(r.Body)-overread)]
 	}
 	if read == maxRead || len(r.Body) > maxBody {
@@ -184,14 +195,16 @@ func (e *Exchange) scrub(r *Reply) {
 // Truncated reports whether the body is only the beginning of what the API sent.
 func (r *Reply) Truncated() bool { return r.Damage != reply.Intact }
 
-func (e *Exchange) renew(ctx context.Context) bool {
+// renew replaces the credentials that the API refused, and counts the job's retry.
+func (e *Exchange) renew(ctx context.Context) (retryIsFree bool) {
 	ctx, cancel := context.WithTimeout(ctx, e.call.API.Timeout)
 	defer cancel()
 	ref := e.call.Job.Ref()
-	tries, _ := e.client.renewals.Get(ref)
-	if !e.client.credentials.Renew(ctx, e.call.API, ref.Key, e.set) || tries >= maxRenewals {
+	retries, _ := e.client.renewals.Get(ref)
+	renewed := e.client.credentials.Renew(ctx, e.call.API, ref.Key, e.creds)
+	if !renewed || retries >= maxRenewals {
 		return false
 	}
-	e.client.renewals.Add(ref, tries+1)
+	e.client.renewals.Add(ref, retries+1)
 	return true
 }

@@ -23,7 +23,18 @@ const (
 )
 
 // A pool keeps connections between calls. Each carries one request at a time,
-// in HTTP/2 too, so none waits behind another once it has its permit.
+// in HTTP/2 too, so no request waits behind another once it has its permit.
+//
+// The pool inside [http.Transport] will not do, for three reasons:
+//
+//   - A Transport silently sends a request again when a reused connection fails,
+//     which would be a second call on one permit. This pool never resends.
+//   - A Transport connects as part of sending, so a slow handshake would make the
+//     request leave after its permit has expired. This pool connects first, and the
+//     permit is checked for the last time after that.
+//   - A Transport's error does not say whether any of the request was written. A
+//     connection from this pool returns [ErrNotSent] when none was, so the job is
+//     known to be safe to repeat.
 type pool struct {
 	now   func() time.Time
 	proxy func(*http.Request) (*url.URL, error)
@@ -40,20 +51,26 @@ type origin struct{ scheme, host string }
 
 func newPool(now func() time.Time) *pool {
 	return &pool{
-		// Only the wall clock is sure to run, and no timer does, in a frozen Lambda.
+		// In a frozen Lambda no timer fires and only the wall clock is sure to
+		// advance, so Round(0) drops the monotonic reading.
 		now:   func() time.Time { return now().Round(0) },
 		proxy: http.ProxyFromEnvironment,
 		tls:   &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 	}
 }
 
+// connect returns an idle connection to u's origin, or opens a new one.
 func (p *pool) connect(ctx context.Context, u *url.URL) (Conn, error) {
 	to := origin{u.Scheme, u.Host}
-	for c := p.take(to); c != nil; c = p.take(to) {
-		if c.cc.Available() > 0 {
-			return c, nil
+	for {
+		idle := p.removeIdle(to)
+		if idle == nil {
+			break
 		}
-		c.cc.Close()
+		if idle.conn.Available() > 0 {
+			return idle, nil
+		}
+		idle.conn.Close()
 	}
 
 	var protocols http.Protocols
@@ -69,18 +86,27 @@ func (p *pool) connect(ctx context.Context, u *url.URL) (Conn, error) {
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxHeaderBytes,
 	}
+
 	port := "443"
 	if u.Scheme == "http" {
 		port = "80"
 	}
-	cc, err := transport.NewClientConn(ctx, u.Scheme, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)))
+	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+	conn, err := transport.NewClientConn(ctx, u.Scheme, address)
 	if err != nil {
 		return nil, err
 	}
-	return &netConn{pool: p, to: to, cc: cc, used: p.now(), keepFor: maxIdleTime}, nil
+	return &netConn{
+		pool:      p,
+		origin:    to,
+		conn:      conn,
+		idleSince: p.now(),
+		keepFor:   maxIdleTime,
+	}, nil
 }
 
-// checkTunnel tells a proxy that will not connect us from one that cannot.
+// checkTunnel returns [reply.ErrBlocked] if a proxy refuses to open a tunnel, as
+// opposed to failing to reach the API.
 func checkTunnel(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
 	if resp.StatusCode/100 == 4 || resp.StatusCode == http.StatusNetworkAuthenticationRequired {
 		return fmt.Errorf("%w with %d %s", reply.ErrBlocked, resp.StatusCode, http.StatusText(resp.StatusCode))
@@ -88,8 +114,9 @@ func checkTunnel(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Resp
 	return nil
 }
 
-// take removes the most recently used connection to an origin, if there is one.
-func (p *pool) take(to origin) *netConn {
+// removeIdle removes and returns the most recently used connection to an origin, or
+// nil if there is none. It also closes every connection that has idled for too long.
+func (p *pool) removeIdle(to origin) *netConn {
 	now := p.now()
 	p.mu.Lock()
 	var found *netConn
@@ -102,7 +129,7 @@ func (p *pool) take(to origin) *netConn {
 		return old
 	})
 	for i, c := range slices.Backward(p.idle) {
-		if c.to == to {
+		if c.origin == to {
 			found = c
 			p.idle = slices.Delete(p.idle, i, i+1)
 			break
@@ -113,9 +140,11 @@ func (p *pool) take(to origin) *netConn {
 	return found
 }
 
-func (p *pool) put(c *netConn) {
+// addIdle keeps c for another call if it can be used again, and otherwise closes it.
+// A full pool closes the connection that has idled longest.
+func (p *pool) addIdle(c *netConn) {
 	var drop []*netConn
-	usable := c.keepFor > 0 && c.cc.Available() > 0
+	usable := c.keepFor > 0 && c.conn.Available() > 0
 	p.mu.Lock()
 	switch {
 	case p.closed || !usable:
@@ -141,6 +170,6 @@ func (p *pool) close() {
 
 func closeAll(conns []*netConn) {
 	for _, c := range conns {
-		c.cc.Close()
+		c.conn.Close()
 	}
 }

@@ -41,7 +41,10 @@ func newServer(t testing.TB, start func(*httptest.Server), h http.HandlerFunc) *
 	return s
 }
 
-var plain, secure = (*httptest.Server).Start, (*httptest.Server).StartTLS
+var (
+	plain  = (*httptest.Server).Start
+	secure = (*httptest.Server).StartTLS
+)
 
 // client returns a Client that trusts s, on a clock that only the test moves.
 func (s *server) client(t testing.TB) (*Client, *time.Time) {
@@ -128,11 +131,11 @@ func TestDeadConnectionsAreNoticed(t *testing.T) {
 	s := newServer(t, secure, answer)
 	c, _ := s.client(t)
 	call := newCall(t, s.URL)
-	held := prepare(t, c, call)
+	prepared := prepare(t, c, call)
 	idle := prepare(t, c, call)
 	dead := make(chan struct{}, 8)
-	for _, e := range []*Exchange{held, idle} {
-		e.conn.(*netConn).cc.SetStateHook(func(cc *http.ClientConn) {
+	for _, e := range []*Exchange{prepared, idle} {
+		e.conn.(*netConn).conn.SetStateHook(func(cc *http.ClientConn) {
 			if cc.Err() != nil {
 				dead <- struct{}{}
 			}
@@ -142,7 +145,7 @@ func TestDeadConnectionsAreNoticed(t *testing.T) {
 	s.CloseClientConnections()
 	<-dead
 	<-dead
-	if r := held.Send(t.Context()); r.Sent || !errors.Is(r.Err, ErrNotSent) {
+	if r := prepared.Send(t.Context()); r.Sent || !errors.Is(r.Err, ErrNotSent) {
 		t.Errorf("on a connection that died while held: %+v", r)
 	}
 	if r := send(t, c, call); r.Status != http.StatusOK || s.requests.Load() != 2 {
@@ -153,11 +156,11 @@ func TestDeadConnectionsAreNoticed(t *testing.T) {
 func TestThePoolIsBounded(t *testing.T) {
 	s := newServer(t, plain, answer)
 	c, _ := s.client(t)
-	var held []*Exchange
+	var prepared []*Exchange
 	for range maxIdle + 3 {
-		held = append(held, prepare(t, c, newCall(t, s.URL)))
+		prepared = append(prepared, prepare(t, c, newCall(t, s.URL)))
 	}
-	for _, e := range held {
+	for _, e := range prepared {
 		e.Abandon()
 	}
 	if n := len(c.pool.idle); n != maxIdle {

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -18,15 +17,19 @@ const userAgent = "sluice"
 func newRequest(call Call) (*http.Request, error) {
 	j := call.Job
 	req := &http.Request{
-		Method: j.Method, Header: make(http.Header, len(j.Headers)+8),
-		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Body: http.NoBody,
+		Method:     j.Method,
+		Header:     make(http.Header, len(j.Headers)+8),
+		Proto:      "HTTP/1.1",
+		ProtoMajor: 1,
+		ProtoMinor: 1,
+		Body:       http.NoBody,
 	}
 	var err error
 	if call.Hop == nil {
 		req.URL, err = j.URL(call.API.URL)
 	} else {
 		req.Method = call.Hop.Method
-		req.URL, err = call.Hop.under(call.API.URL)
+		req.URL, err = call.Hop.resolve(call.API.URL)
 	}
 	if err != nil {
 		return nil, err
@@ -34,9 +37,10 @@ func newRequest(call Call) (*http.Request, error) {
 	if !isToken(req.Method) {
 		return nil, fmt.Errorf("%q is not a method", req.Method)
 	}
+
 	req.Host = req.URL.Host
 	for name, value := range j.Headers {
-		if !mimics(name, call.API) {
+		if !isUnderscoreAlias(name, call.API) {
 			req.Header.Set(name, value)
 		}
 	}
@@ -44,95 +48,91 @@ func newRequest(call Call) (*http.Request, error) {
 	return req, nil
 }
 
-// mimics reports whether name is one of the API's own headers with underscores
-// for hyphens, which some gateways take for the same.
-func mimics(name string, api *config.API) bool {
-	twin := strings.ReplaceAll(name, "_", "-")
-	if twin == name {
+// isUnderscoreAlias reports whether name is one of the API's configured headers
+// with underscores in place of hyphens. Some gateways treat the two as one header,
+// so a job could use the alias to replace the configured value.
+func isUnderscoreAlias(name string, api *config.API) bool {
+	hyphenated := strings.ReplaceAll(name, "_", "-")
+	if hyphenated == name {
 		return false
 	}
-	for own := range api.Headers {
-		if strings.EqualFold(twin, own) {
+	for configured := range api.Headers {
+		if strings.EqualFold(hyphenated, configured) {
 			return true
 		}
 	}
-	if api.Auth.OAuth2 != nil && strings.EqualFold(twin, api.Auth.OAuth2.Header) {
+	if api.Auth.OAuth2 != nil && strings.EqualFold(hyphenated, api.Auth.OAuth2.Header) {
 		return true
 	}
-	return strings.EqualFold(twin, api.KeyHeader) || api.Auth.APIKey != nil && strings.EqualFold(twin, api.Auth.APIKey.Header)
-}
-
-// under returns where the hop leads, with base's own query. The configuration
-// may have changed since the hop was stored, so it is checked again.
-func (h *Hop) under(base *url.URL) (*url.URL, error) {
-	u, err := url.Parse(h.URL)
-	if err != nil || !job.Under(base, u) {
-		return nil, errors.New("it was redirected to a place that is not under the API's url")
+	if api.Auth.APIKey != nil && strings.EqualFold(hyphenated, api.Auth.APIKey.Header) {
+		return true
 	}
-	u.RawQuery = joinQuery(base.RawQuery, u.RawQuery)
-	return u, nil
+	return strings.EqualFold(hyphenated, api.KeyHeader)
 }
 
 func (c Call) keepsBody() bool { return c.Hop == nil || c.Hop.KeepBody }
 
 // applyHeaders adds what the configuration and Sluice contribute. The configuration
 // wins over the job, except in describing the content and tracing the call.
-func applyHeaders(req *http.Request, call Call, set *credential.Credentials) error {
-	h := req.Header
+func applyHeaders(req *http.Request, call Call, creds *credential.Credentials) error {
+	header := req.Header
 	api := call.API
 	idempotency := http.CanonicalHeaderKey(api.Idempotency.Header)
-	for name, values := range set.Header {
+	for name, values := range creds.Header {
 		jobWins := name == "Accept" || name == "Content-Type" || name == "Traceparent" || name == idempotency
-		if !jobWins || h[name] == nil {
-			h[name] = values
+		if !jobWins || header[name] == nil {
+			header[name] = values
 		}
 	}
 	if api.KeyHeader != "" {
 		// A job must not act for one tenant on the quota of another, or of none.
 		if call.Job.Key != "" {
-			h.Set(api.KeyHeader, call.Job.Key)
-		} else if set.Header.Get(api.KeyHeader) == "" {
-			h.Del(api.KeyHeader)
+			header.Set(api.KeyHeader, call.Job.Key)
+		} else if creds.Header.Get(api.KeyHeader) == "" {
+			header.Del(api.KeyHeader)
 		}
 	}
-	host := h.Get("Host")
+	host := header.Get("Host")
 	if host != "" {
 		req.Host = host
 	}
-	setDefault(h, "User-Agent", userAgent)
-	setDefault(h, "Traceparent", call.Traceparent)
-	setDefault(h, idempotency, call.IdempotencyKey)
+	setDefault(header, "User-Agent", userAgent)
+	setDefault(header, "Traceparent", call.Traceparent)
+	setDefault(header, idempotency, call.IdempotencyKey)
+
+	// A redirect may have turned the call into one without a body.
 	if call.keepsBody() {
 		if err := setContent(req, call); err != nil {
 			return err
 		}
 	} else {
-		h.Del("Content-Type")
-		h.Del("Content-Encoding")
+		header.Del("Content-Type")
+		header.Del("Content-Encoding")
 	}
-	ownConnection(req)
+	setTransportHeaders(req)
 
-	if set.QueryName != "" {
-		key := job.Escape(set.QueryName) + "=" + job.Escape(set.QueryValue)
-		req.URL.RawQuery = joinQuery(withoutParam(req.URL.RawQuery, set.QueryName), key)
+	if creds.QueryName != "" {
+		key := job.Escape(creds.QueryName) + "=" + job.Escape(creds.QueryValue)
+		req.URL.RawQuery = joinQuery(withoutParam(req.URL.RawQuery, creds.QueryName), key)
 	}
-	return checkHeader(h)
+	return checkHeader(header)
 }
 
-// ownConnection removes the headers that would change how the connection is
+// setTransportHeaders removes the headers that would change how the connection is
 // used, and asks only for an encoding in which the reply can be scrubbed.
-func ownConnection(req *http.Request) {
-	h := req.Header
+func setTransportHeaders(req *http.Request) {
+	header := req.Header
 	for _, name := range [...]string{
 		"Connection", "Content-Length", "Expect", "Host", "Keep-Alive", "Proxy-Authorization",
 		"Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
 	} {
-		delete(h, name)
+		delete(header, name)
 	}
-	if h["Range"] != nil || req.Method == http.MethodHead || strings.EqualFold(h.Get("Accept-Encoding"), "identity") {
-		h.Set("Accept-Encoding", "identity")
+	wantsIdentity := strings.EqualFold(header.Get("Accept-Encoding"), "identity")
+	if wantsIdentity || header["Range"] != nil || req.Method == http.MethodHead {
+		header.Set("Accept-Encoding", "identity")
 	} else {
-		h.Set("Accept-Encoding", "gzip")
+		header.Set("Accept-Encoding", "gzip")
 	}
 }
 
@@ -142,7 +142,8 @@ func setDefault(h http.Header, canonical, value string) {
 	}
 }
 
-// checkHeader finds now what net/http would refuse after the permit is spent.
+// checkHeader rejects the headers that net/http would reject later, when the
+// permit has already been spent.
 func checkHeader(h http.Header) error {
 	for name, values := range h {
 		if !isToken(name) {
@@ -155,6 +156,7 @@ func checkHeader(h http.Header) error {
 	return nil
 }
 
+// isToken reports whether s is a token of RFC 9110, as methods and header names must be.
 func isToken(s string) bool {
 	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
 		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
@@ -173,8 +175,8 @@ func withoutParam(query, name string) string {
 	var kept []string
 	for pair := range strings.SplitSeq(query, "&") {
 		raw, _, _ := strings.Cut(pair, "=")
-		n, err := url.QueryUnescape(raw)
-		if err != nil || n != name {
+		decoded, err := url.QueryUnescape(raw)
+		if err != nil || decoded != name {
 			kept = append(kept, pair)
 		}
 	}

@@ -9,14 +9,17 @@ import (
 // maxUnspooled is the most of a body that is kept in memory while it arrives.
 const maxUnspooled = 256 << 10
 
-// A spool takes a body as fast as the API sends it, and keeps most of a large
+// A spool receives a body as fast as the API sends it, and keeps most of a large
 // one in a temporary file. However many arrive at once, none has to wait for
 // memory while its timeout runs.
+//
+// It is not membudget's spool, which refuses a request when the disk is full. A
+// reply has already cost a permit, so this one falls back to memory and never fails.
 type spool struct {
 	head bytes.Buffer
 	file *os.File
-	// inFile is how much the file has taken. If it is missing or full, the rest
-	// goes in tail: a reply is never lost for want of a disk.
+	// inFile is how many bytes are in the file. If the file is missing or full, the
+	// rest go in tail.
 	inFile int64
 	tail   bytes.Buffer
 }
@@ -27,7 +30,8 @@ func (s *spool) fill(r io.Reader) error {
 	if err != nil || n < maxUnspooled {
 		return err
 	}
-	if file, err := os.CreateTemp("", "sluice-reply-"); err == nil {
+	file, err := os.CreateTemp("", "sluice-reply-")
+	if err == nil {
 		s.file = file
 		_ = os.Remove(file.Name()) // so that a crash leaves nothing; Windows removes it on close
 	}
@@ -46,7 +50,9 @@ func (s *spool) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (s *spool) size() int64 { return int64(s.head.Len()) + s.inFile + int64(s.tail.Len()) }
+func (s *spool) size() int64 {
+	return int64(s.head.Len()) + s.inFile + int64(s.tail.Len())
+}
 
 // bytes returns the whole body.
 func (s *spool) bytes() ([]byte, error) {

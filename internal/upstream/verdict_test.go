@@ -111,9 +111,9 @@ func TestACallThatTheProcessSleptThroughIsNotTheAPIsFault(t *testing.T) {
 		asleep, replyAfter time.Duration
 		want               reply.Verdict
 	}{
-		"the reply is waiting":  {time.Hour, catchUp / 2, reply.Verdict{Outcome: reply.OK, Effect: reply.Done}},
+		"the reply is waiting":  {time.Hour, resumeGrace / 2, reply.Verdict{Outcome: reply.OK, Effect: reply.Done}},
 		"the reply is lost":     {time.Hour, time.Hour, reply.Verdict{Outcome: reply.Retry, Effect: reply.Unknown, Fault: reply.Local}},
-		"the process was awake": {0, catchUp / 2, reply.Verdict{Outcome: reply.Retry, Effect: reply.Unknown, Fault: reply.Outage}},
+		"the process was awake": {0, resumeGrace / 2, reply.Verdict{Outcome: reply.Retry, Effect: reply.Unknown, Fault: reply.Outage}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			call := newCall(t, "https://api.test")

@@ -13,14 +13,14 @@ import (
 
 // This file tells the faults of our own machine from those of the API.
 
-// catchUp is how long a call goes on after the process was suspended past its
+// resumeGrace is how long a call goes on after the process was suspended past its
 // timeout. The reply has most likely arrived meanwhile, and only needs reading.
-const catchUp = 500 * time.Millisecond
+const resumeGrace = 500 * time.Millisecond
 
 var errSuspended = errors.New("the process was suspended during the call")
 
-// blameLocal makes err match [reply.ErrLocal] if it comes from our own machine.
-func blameLocal(err error) error {
+// markIfLocal makes err match [reply.ErrLocal] if it comes from our own machine.
+func markIfLocal(err error) error {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	if errors.Is(err, errSuspended) || slices.Contains(localErrnos, errno) {
 		return fmt.Errorf("%w (%w)", err, reply.ErrLocal)
@@ -33,32 +33,33 @@ var localErrnos = []syscall.Errno{
 	syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL, syscall.ENETDOWN,
 }
 
-// A deadline is the end of a wait for the API.
-type deadline struct {
+// A callDeadline is the end of a wait for the API.
+type callDeadline struct {
 	now     func() time.Time
 	start   time.Time
 	timeout time.Duration
 }
 
 // newDeadline goes by the wall clock, the only one that runs while a machine sleeps.
-func (c *Client) newDeadline(timeout time.Duration) deadline {
-	return deadline{now: c.now, start: c.now().Round(0), timeout: timeout}
+func (c *Client) newDeadline(timeout time.Duration) callDeadline {
+	return callDeadline{now: c.now, start: c.now().Round(0), timeout: timeout}
 }
 
-// overslept reports whether the deadline passed while the process was not
-// running, since one that runs would have noticed by now.
-func (d deadline) overslept() bool {
+// passedWhileSuspended reports whether the deadline passed while the process was not
+// running. A running process would have noticed the deadline before now.
+func (d callDeadline) passedWhileSuspended() bool {
 	slack := min(max(d.timeout/8, 100*time.Millisecond), time.Second)
 	return d.now().Sub(d.start) > d.timeout+slack
 }
 
-// context ends at the deadline or, if that was overslept, after catchUp.
-func (d deadline) context(parent context.Context) (context.Context, context.CancelFunc) {
+// context returns a context that ends at the deadline or, if the process was
+// suspended then, resumeGrace after it resumes.
+func (d callDeadline) context(parent context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
 	timer := time.AfterFunc(d.timeout, func() {
-		if d.overslept() {
+		if d.passedWhileSuspended() {
 			select {
-			case <-time.After(catchUp):
+			case <-time.After(resumeGrace):
 			case <-ctx.Done():
 			}
 		}

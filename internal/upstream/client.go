@@ -1,8 +1,10 @@
-// Package upstream makes exactly one HTTP request for each permit.
+// Package upstream calls the APIs, and makes exactly one HTTP request for each
+// permit.
 //
-// An [http.Client] follows redirects, and its Transport silently sends a
-// request again when a reused connection fails. Either would be a second call
-// on one permit, so this package holds its connections itself.
+// A call has two steps. [Client.Prepare], in client.go, does the slow work of
+// getting credentials and a connection. The caller then checks its permit for the
+// last time, and [Exchange.Send], in exchange.go, writes the request at once and
+// reads the reply. The package keeps its own connections; pool.go says why.
 package upstream
 
 import (
@@ -12,7 +14,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -43,11 +44,11 @@ type Conn interface {
 	io.Closer
 }
 
-// Options are what a Client works with. Each has a default.
+// Options are a Client's dependencies. Each has a default.
 type Options struct {
 	// Secrets defaults to a resolver of the environment alone.
 	Secrets *secret.Resolver
-	// Values defaults to memory.
+	// Values is where workers share OAuth tokens. It defaults to this process's memory.
 	Values credential.ValueStore
 	Now    func() time.Time
 	// Connect opens connections to APIs and token endpoints. It is given only a
@@ -61,9 +62,9 @@ type Client struct {
 	pool        *pool
 	connect     connector
 	now         func() time.Time
-	// loaded counts the bytes of the large replies that are in memory.
-	loaded *semaphore.Weighted
-	// renewals counts the free tries of jobs that were answered 401.
+	// replyMemory counts the bytes of the large replies that are in memory.
+	replyMemory *semaphore.Weighted
+	// renewals counts, for each job, the retries after a 401 that cost it no attempt.
 	renewals *lru.Cache[job.Ref, int]
 }
 
@@ -78,11 +79,21 @@ func New(o Options) *Client {
 	if o.Values == nil {
 		o.Values = new(credential.MemoryValues)
 	}
-	c := &Client{pool: newPool(o.Now), connect: o.Connect, now: o.Now, loaded: semaphore.NewWeighted(maxLoaded)}
+	c := &Client{
+		pool:        newPool(o.Now),
+		connect:     o.Connect,
+		now:         o.Now,
+		replyMemory: semaphore.NewWeighted(maxLoaded),
+	}
 	if c.connect == nil {
 		c.connect = c.pool.connect
 	}
-	c.credentials = credential.New(credential.Options{Secrets: o.Secrets, Values: o.Values, Now: o.Now, Transport: c.connect})
+	c.credentials = credential.New(credential.Options{
+		Secrets:   o.Secrets,
+		Values:    o.Values,
+		Now:       o.Now,
+		Transport: c.connect,
+	})
 	c.renewals, _ = lru.New[job.Ref, int](maxRenewedJobs) // fails only for a size below 1
 	return c
 }
@@ -92,12 +103,6 @@ func New(o Options) *Client {
 func (c *Client) Close() {
 	c.credentials.Close()
 	c.pool.close()
-}
-
-// A Hop is a redirect to follow. It holds no secret, so it may be stored.
-type Hop struct {
-	Method, URL string
-	KeepBody    bool
 }
 
 // A Call is one request to make for a job.
@@ -123,71 +128,53 @@ func (c *Client) Prepare(ctx context.Context, call Call) (*Exchange, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadJob, err)
 	}
-	due := c.newDeadline(call.API.Timeout)
+	deadline := c.newDeadline(call.API.Timeout)
 	ctx, cancel := context.WithTimeout(ctx, call.API.Timeout)
 	defer cancel()
-	asked := c.now()
-	get := c.credentials.Get
+
+	start := c.now()
+	getCredentials := c.credentials.Get
 	if c.renewals.Contains(call.Job.Ref()) {
-		get = c.credentials.GetAfterRefusal
+		getCredentials = c.credentials.GetAfterRefusal
 	}
-	set, err := get(ctx, call.API, call.Job.Key)
-	credentialWait := c.now().Sub(asked)
+	creds, err := getCredentials(ctx, call.API, call.Job.Key)
+	credentialWait := c.now().Sub(start)
 	if errors.Is(err, secret.ErrKey) {
 		return nil, fmt.Errorf("%w: %w", ErrBadJob, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := applyHeaders(req, call, set); err != nil {
-		c.credentials.Release(context.WithoutCancel(ctx), set)
+	if err := applyHeaders(req, call, creds); err != nil {
+		c.credentials.Release(context.WithoutCancel(ctx), creds)
 		return nil, fmt.Errorf("%w: %w", ErrBadJob, err)
 	}
-	conn, err := c.connect.to(ctx, req.URL)
+
+	conn, err := c.connect.dial(ctx, req.URL)
 	if err != nil {
-		if due.overslept() {
+		if deadline.passedWhileSuspended() {
 			err = errSuspended
 		}
-		c.credentials.Release(context.WithoutCancel(ctx), set)
-		return nil, set.Secrets.Error(blameLocal(err))
+		c.credentials.Release(context.WithoutCancel(ctx), creds)
+		return nil, creds.Secrets.Error(markIfLocal(err))
 	}
-	return &Exchange{CredentialWait: credentialWait, client: c, call: call, set: set, req: req, conn: withSpellings(conn, req, call)}, nil
+	return &Exchange{
+		CredentialWait: credentialWait,
+		client:         c,
+		call:           call,
+		creds:          creds,
+		req:            req,
+		conn:           withSpellings(conn, req, call),
+	}, nil
 }
 
-type connector func(ctx context.Context, u *url.URL) (Conn, error)
+// Flush waits until every OAuth token that was requested is in the store. If ctx
+// ends first, it reports the tokens that are not. Call it before the process stops.
+func (c *Client) Flush(ctx context.Context) error { return c.credentials.Flush(ctx) }
 
-func (connect connector) to(ctx context.Context, u *url.URL) (Conn, error) {
-	conn, err := connect(ctx, &url.URL{Scheme: u.Scheme, Host: u.Host})
-	if err != nil {
-		return nil, fmt.Errorf("cannot connect to %s: %w", u.Host, err)
-	}
-	return conn, nil
+// BeginInvocation is for a Lambda handler, whose process is frozen when it
+// returns. The handler must work under the returned context, which starts no token
+// refresh that could not end by ctx's deadline, and call finish last.
+func (c *Client) BeginInvocation(ctx context.Context) (_ context.Context, finish func() error) {
+	return c.credentials.BeginInvocation(ctx)
 }
-
-// RoundTrip makes a token request, which must not be repeated either.
-func (connect connector) RoundTrip(req *http.Request) (*http.Response, error) {
-	conn, err := connect.to(req.Context(), req.URL)
-	if err != nil {
-		return nil, err
-	}
-	req = req.Clone(req.Context())
-	setDefault(req.Header, "User-Agent", userAgent)
-	req.Header.Set("Accept", "application/json")
-	resp, err := conn.RoundTrip(req)
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	if resp.Body == nil {
-		resp.Body = http.NoBody
-	}
-	body := resp.Body
-	resp.Body = closer{body, sync.OnceValue(func() error { return errors.Join(body.Close(), conn.Close()) })}
-	return resp, nil
-}
-
-type closer struct {
-	io.Reader
-	close func() error
-}
-
-func (c closer) Close() error { return c.close() }

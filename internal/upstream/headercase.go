@@ -6,7 +6,7 @@ import (
 )
 
 // withSpellings returns a Conn that writes each of req's headers as its author
-// spelled it. Up to that moment every name is canonical, so no guard or default
+// spelled it. Until it is written, every name is canonical, so no guard or default
 // can miss a header, and none can be sent twice.
 func withSpellings(conn Conn, req *http.Request, call Call) Conn {
 	spellings := map[string]string{}
