@@ -17,36 +17,36 @@ import (
 // A grant is an API's oauth2 settings, resolved for one key.
 type grant struct {
 	tokenURL, clientID, clientSecret string
-	// seed is the refresh token that the user stored, where the chain begins.
-	// It is empty for client credentials.
-	seed    string
-	scopes  []string
-	params  url.Values
-	formats []config.RequestFormat
+	// firstRefreshToken is the one that the user stored. The endpoint may since have
+	// replaced it with others. It is empty for client credentials.
+	firstRefreshToken string
+	scopes            []string
+	params            url.Values
+	formats           []config.RequestFormat
 	// header holds those of the API's headers that go with a token request.
 	header http.Header
-	// resolved lists the values that references gave.
+	// resolved masks the secrets that the settings referred to.
 	resolved secret.Scrubber
 }
 
-func readGrant(api *config.API, r *reader) *grant {
-	o := api.Auth.OAuth2
+func readGrant(api *config.API, r *secretReader) *grant {
+	oauth := api.Auth.OAuth2
 	g := &grant{
-		tokenURL:     r.read(o.TokenURL),
-		clientID:     r.read(o.ClientID),
-		clientSecret: r.read(o.ClientSecret),
-		seed:         r.read(o.RefreshToken),
-		params:       url.Values{},
-		formats:      o.RequestFormats,
+		tokenURL:          r.read(oauth.TokenURL),
+		clientID:          r.read(oauth.ClientID),
+		clientSecret:      r.read(oauth.ClientSecret),
+		firstRefreshToken: r.read(oauth.RefreshToken),
+		params:            url.Values{},
+		formats:           oauth.RequestFormats,
 	}
 	g.header = tokenRequestHeader(api, g.tokenURL)
-	for _, scope := range o.Scopes {
+	for _, scope := range oauth.Scopes {
 		g.scopes = append(g.scopes, r.read(scope))
 	}
-	for _, name := range slices.Sorted(maps.Keys(o.Params)) {
-		g.params.Set(name, r.read(o.Params[name]))
+	for _, name := range slices.Sorted(maps.Keys(oauth.Params)) {
+		g.params.Set(name, r.read(oauth.Params[name]))
 	}
-	r.seen.Add(g.seed)
+	r.seen.Add(g.firstRefreshToken)
 	r.seen.AddBasic(g.clientID, g.clientSecret)
 	r.seen.AddBasic(url.QueryEscape(g.clientID), url.QueryEscape(g.clientSecret))
 	g.resolved = r.seen.Clone()
@@ -71,33 +71,37 @@ func tokenRequestHeader(api *config.API, tokenURL string) http.Header {
 	return header
 }
 
-// identity is the same for all keys and APIs that must share tokens, and is
-// itself secret. That of a refresh token leaves out whatever may change while
-// the token lives on: the client's secret, the scopes, the endpoint's path.
-// Changing it would lose every stored chain.
+// identity is the same for all keys and APIs that must share tokens, and is itself
+// secret. For a refresh token it leaves out whatever may change while the token
+// lives on: the client's secret, the scopes and the endpoint's path.
+//
+// Stored tokens are found and decrypted by it, so a change here would lose them all.
 func (g *grant) identity() string {
-	if g.seed == "" {
-		return joined("client", g.tokenURL, g.clientID, g.clientSecret, strings.Join(g.scopes, " "), g.params.Encode())
+	if g.firstRefreshToken == "" {
+		scopes := strings.Join(g.scopes, " ")
+		return joinFields("client", g.tokenURL, g.clientID, g.clientSecret, scopes, g.params.Encode())
 	}
 	host := g.tokenURL
 	u, err := url.Parse(g.tokenURL)
 	if err == nil {
 		host = strings.ToLower(u.Hostname())
 	}
-	return joined("refresh", host, g.clientID, g.seed)
+	return joinFields("refresh", host, g.clientID, g.firstRefreshToken)
 }
 
-// fingerprint covers what can be corrected without a change of identity.
+// fingerprint is a hash of the settings that can be corrected without a change of identity.
 func (g *grant) fingerprint() string {
-	sum := sha256.Sum256([]byte(joined(g.tokenURL, g.clientSecret)))
+	sum := sha256.Sum256([]byte(joinFields(g.tokenURL, g.clientSecret)))
 	return hex.EncodeToString(sum[:8])
 }
 
-// joined writes each field after its length, so that no two lists read alike.
-func joined(fields ...string) string {
-	var b []byte
-	for _, f := range fields {
-		b = append(append(strconv.AppendInt(b, int64(len(f)), 10), ':'), f...)
+// joinFields writes each field after its length, so that no two lists read alike.
+func joinFields(fields ...string) string {
+	var joined []byte
+	for _, field := range fields {
+		joined = strconv.AppendInt(joined, int64(len(field)), 10)
+		joined = append(joined, ':')
+		joined = append(joined, field...)
 	}
-	return string(b)
+	return string(joined)
 }

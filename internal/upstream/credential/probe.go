@@ -6,93 +6,98 @@ import (
 	"time"
 )
 
-// Every call that a bad token fails spends a slot. So while a token is on trial,
-// one call among all workers, the probe, carries it, and the others wait.
+// Every call that fails on a bad token still spends quota. So until a new token is
+// known to work, one call among all workers, the probe, carries it, and the others wait.
 
-// giveWay is long enough for a call that waits in another worker to look at the store.
-const giveWay = 2 * pollEvery
+// probeDeferral is how long a job that was refused before leaves the probe to other
+// jobs. It is long enough for a call that waits in another worker to read the store.
+const probeDeferral = 2 * pollInterval
 
-var errLagging = fmt.Errorf("%w: the API does not take the new token yet", ErrUnavailable)
+var errPropagating = fmt.Errorf("%w: the API does not take the new token yet", ErrUnavailable)
 
-// admit reports whether set's call may go. If not, it has waited a little, and the
-// caller should get a set again. The end of ctx ends the waiting. The call becomes
-// the probe only once other calls have had yield in which to do so.
-func (c *tokenSource) admit(ctx context.Context, set *Credentials, yield time.Duration) (bool, error) {
-	v := c.look()
-	due := v.Token.NextProbe.Add(yield)
-	if v.Token.NextProbe.IsZero() && yield > 0 {
-		due = v.Token.Issued.Add(yield)
+// admit reports whether the call with creds may be sent. If not, it has waited a
+// little, and the caller should build the credentials again. The end of ctx ends the
+// waiting. The call becomes the probe only if no other call has within deferral.
+func (ts *tokenSource) admit(ctx context.Context, creds *Credentials, deferral time.Duration) (admitted bool, err error) {
+	snap := ts.snapshot()
+	if snap.Token.Access != creds.access {
+		return false, nil // the token has been replaced
 	}
-	var err error
-	switch {
-	case v.Token.Access != set.access:
-		return false, nil
-	case !v.Token.onTrial(set.made):
+	if !snap.Token.needsProbe(creds.handedOutAt) {
 		return true, nil
-	case set.made.Before(due):
-		err = c.awaitNews(ctx, v, due.Sub(set.made))
-	default:
-		err = c.claimProbe(ctx, set)
 	}
+
+	probeAt := snap.Token.NextProbeAt.Add(deferral)
+	if snap.Token.NextProbeAt.IsZero() && deferral > 0 {
+		probeAt = snap.Token.IssuedAt.Add(deferral)
+	}
+	if creds.handedOutAt.Before(probeAt) {
+		err = ts.waitForChange(ctx, snap, probeAt.Sub(creds.handedOutAt))
+	} else {
+		err = ts.claimProbe(ctx, creds)
+	}
+
 	switch {
 	case err == nil:
-		return !set.probeUntil.IsZero(), nil
-	case !c.look().Token.wasRefused():
-		return true, nil // nothing speaks against the token
+		isProbe := !creds.probeUntil.IsZero()
+		return isProbe, nil
+	case !ts.snapshot().Token.wasRefused():
+		return true, nil // the wait failed, but there is no sign that the token is bad
 	case ctx.Err() != nil:
-		return false, errLagging
+		return false, errPropagating
 	}
 	return false, err
 }
 
-// claimProbe makes set's call the probe, unless another call was first.
-func (c *tokenSource) claimProbe(ctx context.Context, set *Credentials) error {
+// claimProbe makes the call with creds the probe, unless another call was first.
+func (ts *tokenSource) claimProbe(ctx context.Context, creds *Credentials) error {
 	var until time.Time
-	err := c.amend(ctx, func(s state) (state, bool) {
+	err := ts.tryUpdate(ctx, func(s state) (next state, changed bool) {
 		until = time.Time{}
-		if s.Token.Access != set.access || !s.Token.onTrial(set.made) || set.made.Before(s.Token.NextProbe) {
+		stillNeeded := s.Token.Access == creds.access && s.Token.needsProbe(creds.handedOutAt)
+		if !stillNeeded || creds.handedOutAt.Before(s.Token.NextProbeAt) {
 			return s, false
 		}
-		until = s.Token.retryAt(set.made)
-		s.Token.NextProbe = until
+		until = s.Token.nextProbeAfter(creds.handedOutAt)
+		s.Token.NextProbeAt = until
 		return s, true
 	})
 	if err == nil {
-		set.probeUntil = until
+		creds.probeUntil = until
 	}
 	return err
 }
 
-// passProbeOn undoes claimProbe. If it cannot, the claim lapses.
-func (c *tokenSource) passProbeOn(ctx context.Context, set *Credentials) {
-	_ = c.amendIfNeeded(ctx, func(s state) (state, bool) {
-		mine := s.Token.Access == set.access && s.Token.NextProbe.Equal(set.probeUntil)
-		s.Token.NextProbe = time.Time{}
-		return s, mine && s.Token.onTrial(c.keeper.now())
+// releaseProbe undoes claimProbe. If the store fails, the claim expires by itself.
+func (ts *tokenSource) releaseProbe(ctx context.Context, creds *Credentials) {
+	_ = ts.tryUpdateIfChanged(ctx, func(s state) (next state, changed bool) {
+		ownsClaim := s.Token.Access == creds.access && s.Token.NextProbeAt.Equal(creds.probeUntil)
+		s.Token.NextProbeAt = time.Time{}
+		return s, ownsClaim && s.Token.needsProbe(ts.provider.now())
 	})
 }
 
-// awaitNews waits until the state is no longer v's, or for a short while at most.
-// However many calls wait, the store is read once each pollEvery.
-func (c *tokenSource) awaitNews(ctx context.Context, v view, most time.Duration) error {
+// waitForChange waits until the state differs from snap's, or for a short while at
+// most. However many calls wait, the store is read once each pollInterval.
+func (ts *tokenSource) waitForChange(ctx context.Context, snap snapshot, maxWait time.Duration) error {
 	select {
-	case <-v.outdated:
+	case <-snap.changed:
 		return nil
-	case <-time.After(min(most, pollEvery)):
+	case <-time.After(min(maxWait, pollInterval)):
 	case <-ctx.Done():
 	}
-	if err := c.acquire(ctx); err != nil {
+	if err := ts.lockIO(ctx); err != nil {
 		return err
 	}
-	defer c.release()
-	if time.Since(c.look().seen) < pollEvery {
+	defer ts.unlockIO()
+	if time.Since(ts.snapshot().readAt) < pollInterval {
 		return nil
 	}
-	return c.see(c.keeper.notes.Value(ctx, c.seal.name))
+	return ts.reload(ctx)
 }
 
-// halfOf returns a context that ends when half of ctx's time has passed.
-func halfOf(ctx context.Context) (context.Context, context.CancelFunc) {
+// withHalfTimeout returns a context that ends when half of ctx's time has passed.
+func withHalfTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if deadline, ok := ctx.Deadline(); ok {
 		return context.WithTimeout(ctx, time.Until(deadline)/2)
 	}

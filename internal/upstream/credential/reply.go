@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,13 +55,13 @@ type tokenReply struct {
 	access, refresh string
 	expiry          string
 
-	// denied says that the body reports an error, with this code and description.
-	denied            bool
+	// hasError says that the body reports an error, with this code and description.
+	hasError          bool
 	code, description string
 }
 
-// readTokenBody returns as much of a body as arrives, even beside an error. It
-// knows gzip by its first bytes, since some servers compress unasked.
+// readTokenBody returns as much of a body as arrives, even with an error. It
+// recognises gzip by its first bytes, since some servers compress unasked.
 func readTokenBody(from io.Reader) ([]byte, error) {
 	body, err := readAtMost(from)
 	if !bytes.HasPrefix(body, []byte("\x1f\x8b")) {
@@ -88,41 +86,45 @@ func readAtMost(from io.Reader) ([]byte, error) {
 // parseTokenReply reads a JSON object or a form, whatever the Content-Type says.
 // A readErr means that body is only the beginning.
 func parseTokenReply(status int, header http.Header, body []byte, readErr error) tokenReply {
-	if text, err := textfile.Decode(body); err == nil {
-		body = text
+	decoded, err := textfile.Decode(body)
+	if err == nil {
+		body = decoded
 	}
 	text := strings.TrimSpace(strings.TrimPrefix(string(body), "\uFEFF"))
 	var top replyObject
 	isJSON := strings.HasPrefix(text, "{")
 	if isJSON {
-		top = parseJSONObject(gjson.Parse(mendValues(text)), maxNesting)
+		top = parseJSONObject(gjson.Parse(repairValues(text)), maxNesting)
 	} else {
 		top = parseForm(text, readErr != nil)
 	}
 
-	r := tokenReply{status: status, retryAfter: header.Get("Retry-After")}
-	r.denied, r.code, r.description = top.denial()
+	reply := tokenReply{status: status, retryAfter: header.Get("Retry-After")}
+	reply.hasError, reply.code, reply.description = top.readError()
 	if readErr != nil {
-		r.err = fmt.Errorf("reading the token endpoint's reply: %w", readErr)
+		reply.err = fmt.Errorf("reading the token endpoint's reply: %w", readErr)
 	}
-	if !r.is2xx() {
-		return r
+	if !reply.is2xx() {
+		return reply
 	}
+
 	holder := top.holderOf("accesstoken")
 	if holder == nil {
 		holder = cmp.Or(top.holderOf("refreshtoken"), &top)
 	}
-	r.refresh = usableToken(cmp.Or(holder.fields["refreshtoken"], top.fields["refreshtoken"], top.loneRefreshToken()))
-	r.expiry = cmp.Or(holder.expiry(), top.expiry())
-	if r.err == nil && r.refresh == "" && isJSON && !closes(text) {
-		r.err = errUnclosed
+	refresh := cmp.Or(holder.fields["refreshtoken"], top.fields["refreshtoken"], top.loneRefreshToken())
+	reply.refresh = usableToken(refresh)
+	reply.expiry = cmp.Or(holder.expiry(), top.expiry())
+	if reply.err == nil && reply.refresh == "" && isJSON && !isClosed(text) {
+		reply.err = errUnclosed
 	}
-	// The part that is missing may have held the new refresh token. To ask again
-	// soon is the best chance that the old one is still taken.
-	if r.err == nil {
-		r.access = usableToken(strings.TrimPrefix(holder.fields["accesstoken"], "Bearer "))
+	// A reply that was cut gives no access token, because the missing part may have had
+	// the new refresh token. Requesting again soon is the best chance that the endpoint
+	// still accepts the old one.
+	if reply.err == nil {
+		reply.access = usableToken(strings.TrimPrefix(holder.fields["accesstoken"], "Bearer "))
 	}
-	return r
+	return reply
 }
 
 func usableToken(text string) string {
@@ -134,7 +136,9 @@ func usableToken(text string) string {
 
 func (r tokenReply) is2xx() bool { return r.status/100 == 2 }
 
-func (r tokenReply) hasCode(codes []string) bool { return slices.Contains(codes, normalize(r.code)) }
+func (r tokenReply) hasCode(codes []string) bool {
+	return slices.Contains(codes, normalize(r.code))
+}
 
 func (r tokenReply) throttled() bool {
 	return r.status == http.StatusTooManyRequests || r.hasCode(throttleCodes)
@@ -150,13 +154,15 @@ func (r tokenReply) refused() bool {
 		return false
 	}
 	if r.is2xx() {
-		return r.denied && r.refresh == ""
+		return r.hasError && r.refresh == ""
 	}
 	return r.status < http.StatusInternalServerError
 }
 
 // mayBeAboutStyle reports whether the same request might succeed if written otherwise.
-func (r tokenReply) mayBeAboutStyle() bool { return r.refused() && !r.hasCode(badGrantCodes) }
+func (r tokenReply) mayBeAboutStyle() bool {
+	return r.refused() && !r.hasCode(badGrantCodes)
+}
 
 // life returns how long the token lasts, if the reply says so credibly. The reply
 // may give seconds, or the end as a date or in Unix seconds or milliseconds.
@@ -170,9 +176,9 @@ func (r tokenReply) life(now time.Time) (life time.Duration, stated bool) {
 			return 0, false
 		}
 		seconds = end.Sub(now).Seconds()
-	case seconds > 1000*unixNow/2:
+	case seconds > 1000*unixNow/2: // Unix milliseconds
 		seconds = seconds/1000 - unixNow
-	case seconds > unixNow/2: // decades: no token lives that long
+	case seconds > unixNow/2: // Unix seconds, since no token lives for decades
 		seconds -= unixNow
 	}
 	if seconds > 0 {
@@ -180,142 +186,4 @@ func (r tokenReply) life(now time.Time) (life time.Duration, stated bool) {
 		return max(time.Duration(seconds*float64(time.Second)), minLife), true
 	}
 	return 0, false
-}
-
-// A replyObject is a form, or one object of a JSON reply. Its names are normalized.
-type replyObject struct {
-	// fields has the strings and numbers, and flags the booleans.
-	fields  map[string]string
-	flags   map[string]bool
-	objects map[string]*replyObject
-}
-
-var separators = strings.NewReplacer("_", "", "-", "")
-
-// normalize makes access_token, accessToken and ACCESS-TOKEN one name.
-func normalize(name string) string {
-	return strings.ToLower(separators.Replace(name))
-}
-
-// valuePattern matches a string, a value that is left out, or a bare word.
-var valuePattern = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|:\s*,|[^\s"{}\[\]:,]+`)
-
-// mendValues puts null for values that are not JSON, such as NaN or none at all.
-// The parser would otherwise take the next member's name for the value.
-func mendValues(text string) string {
-	return valuePattern.ReplaceAllStringFunc(text, func(value string) string {
-		switch {
-		case value[0] == ':':
-			return ":null,"
-		case value[0] == '"' || gjson.Valid(value):
-			return value
-		}
-		return "null"
-	})
-}
-
-// stringPattern matches a string, even one that the end of the text cuts short.
-var stringPattern = regexp.MustCompile(`"(?:[^"\\]|\\.)*"?`)
-
-// closes reports whether the object that text begins with has an end.
-func closes(text string) bool {
-	depth := 0
-	for _, c := range stringPattern.ReplaceAllString(text, "") {
-		switch c {
-		case '{':
-			depth++
-		case '}':
-			depth--
-		}
-		if depth == 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// parseJSONObject takes the members that are whole, even if the text is not valid JSON.
-func parseJSONObject(object gjson.Result, nesting int) replyObject {
-	o := replyObject{fields: map[string]string{}, flags: map[string]bool{}, objects: map[string]*replyObject{}}
-	for key, value := range object.ForEach {
-		name := normalize(key.Str)
-		switch {
-		case value.Type == gjson.String:
-			o.fields[name] = strings.TrimSpace(value.Str)
-		case value.Type == gjson.Number && !strings.HasSuffix(object.Raw, value.Raw):
-			o.fields[name] = value.Raw // a number at the very end may have been cut
-		case value.IsBool():
-			o.flags[name] = value.Bool()
-		case value.IsObject() && nesting > 0:
-			inner := parseJSONObject(value, nesting-1)
-			o.objects[name] = &inner
-		}
-	}
-	return o
-}
-
-func parseForm(text string, cut bool) replyObject {
-	if cut {
-		text = text[:strings.LastIndexByte(text, '&')+1]
-	}
-	values, _ := url.ParseQuery(text) // it returns the pairs that it can read
-	o := replyObject{fields: map[string]string{}}
-	for name := range values {
-		o.fields[normalize(name)] = strings.TrimSpace(values.Get(name))
-	}
-	return o
-}
-
-// holderOf returns o if it has the field, or else the one object within it that
-// does. Of several it returns none: they are the tokens of different parties.
-func (o *replyObject) holderOf(name string) *replyObject {
-	if o.fields[name] != "" {
-		return o
-	}
-	var found *replyObject
-	for _, inner := range o.objects {
-		holder := inner.holderOf(name)
-		if holder != nil && found != nil {
-			return nil
-		}
-		found = cmp.Or(holder, found)
-	}
-	return found
-}
-
-// loneRefreshToken returns the one refresh token within o that has no access token
-// beside it. One that has is another party's.
-func (o *replyObject) loneRefreshToken() string {
-	found := slices.Compact(o.loneRefreshTokens())
-	if len(found) != 1 {
-		return ""
-	}
-	return found[0]
-}
-
-func (o *replyObject) loneRefreshTokens() []string {
-	var found []string
-	if o.fields["refreshtoken"] != "" && o.fields["accesstoken"] == "" {
-		found = append(found, o.fields["refreshtoken"])
-	}
-	for _, inner := range o.objects {
-		found = append(found, inner.loneRefreshTokens()...)
-	}
-	return found
-}
-
-func (o *replyObject) expiry() string {
-	return cmp.Or(o.fields["expiresin"], o.fields["expiresat"], o.fields["expireson"], o.fields["expires"])
-}
-
-// denial reads an error as RFC 6749 writes it, or in the other usual fields.
-func (o *replyObject) denial() (denied bool, code, description string) {
-	inner := o.objects["error"]
-	if inner != nil {
-		return true, cmp.Or(inner.fields["code"], inner.fields["type"]), inner.fields["message"]
-	}
-	ok, saysOK := o.flags["ok"]
-	denied = o.fields["error"] != "" || (saysOK && !ok)
-	code = cmp.Or(o.fields["error"], o.fields["code"], o.fields["status"])
-	return denied, code, cmp.Or(o.fields["errordescription"], o.fields["message"])
 }

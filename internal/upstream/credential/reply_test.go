@@ -96,7 +96,12 @@ func TestATokensLife(t *testing.T) {
 }
 
 func TestRepliesWithoutAToken(t *testing.T) {
-	const badClient, badGrant, throttled, outage = "bad client", "bad grant", "throttled", "outage"
+	const (
+		badClient = "bad client"
+		badGrant  = "bad grant"
+		throttled = "throttled"
+		outage    = "outage"
+	)
 	for _, c := range []struct {
 		status           int
 		body, kind, says string
@@ -207,10 +212,10 @@ func TestARotatedTokenIsKeptFromAReplyThatIsOtherwiseUseless(t *testing.T) {
 func TestRetryAfter(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for text, want := range map[string]time.Duration{
-		"": 0, "-5": 0, "NaN": 0, "2.5": 2500 * time.Millisecond, "1e30": maxAskedWait,
+		"": 0, "-5": 0, "NaN": 0, "2.5": 2500 * time.Millisecond, "1e30": maxRetryAfter,
 		"Tue, 01 Jan 2030 00:02:00 GMT": 2 * time.Minute, "Mon, 01 Jan 2029 00:00:00 GMT": 0,
 	} {
-		if got := askedWait(text, now); got != want {
+		if got := parseRetryAfter(text, now); got != want {
 			t.Errorf("%q: %v, want %v", text, got, want)
 		}
 	}

@@ -26,7 +26,7 @@ type requestStyle struct {
 	JSON       bool `json:"json,omitempty"`
 }
 
-// styles lists the ways to ask, starting with the one that brought last.
+// styles lists the ways to write the request, starting with the one that worked for last.
 func (g *grant) styles(last token) []requestStyle {
 	clientStyles := []requestStyle{{}}
 	pair := g.clientID + g.clientSecret
@@ -51,21 +51,22 @@ func (g *grant) styles(last token) []requestStyle {
 		}
 	}
 	i := slices.Index(styles, last.requestStyle)
-	if i > 0 && last.Turn > 0 {
-		styles = slices.Insert(slices.Delete(styles, i, i+1), 0, last.requestStyle)
+	if i > 0 && last.LockNumber > 0 {
+		styles = slices.Delete(styles, i, i+1)
+		styles = slices.Insert(styles, 0, last.requestStyle)
 	}
 	return styles
 }
 
-// ask gets the token that follows last, and says how it asked.
+// requestToken requests the token that follows last, and returns the style that it used.
 //
-// Endpoints differ in how the client must prove who it is, so ask tries each
-// style in turn. It goes on only after a clear refusal that may be about the
-// style: after a timeout, say, another request might spend a rotating token
-// twice. That, and keeping a rotated token out of a reply that is otherwise
-// unreadable, is why golang.org/x/oauth2 is not used.
-func (g *grant) ask(ctx context.Context, client *http.Client, last token) (tokenReply, requestStyle) {
-	refresh := cmp.Or(last.Refresh, g.seed)
+// Endpoints differ in how the client must prove who it is, so it tries each style in
+// turn. It goes on only after a clear refusal that may be about the style: after a
+// timeout, say, another request might spend a rotating token twice. That, and rescuing
+// a rotated token from a reply that is otherwise unreadable, is why golang.org/x/oauth2
+// is not used.
+func (g *grant) requestToken(ctx context.Context, client *http.Client, last token) (tokenReply, requestStyle) {
+	refresh := cmp.Or(last.Refresh, g.firstRefreshToken)
 	var first tokenReply
 	for i, style := range g.styles(last) {
 		began := time.Now()
@@ -81,7 +82,7 @@ func (g *grant) ask(ctx context.Context, client *http.Client, last token) (token
 		}
 		deadline, ok := ctx.Deadline()
 		if ok && time.Until(deadline) < time.Since(began) {
-			break // the next answer would come too late to be heard
+			break // the next reply would come after the deadline
 		}
 	}
 	return first, last.requestStyle
@@ -110,7 +111,7 @@ func (g *grant) newRequest(ctx context.Context, refresh string, style requestSty
 	maps.Copy(req.Header, g.header)
 	req.Header.Set("Content-Type", contentType)
 	switch {
-	case style.InBody:
+	case style.InBody: // the id and secret are among the fields
 	case style.PlainBasic:
 		req.SetBasicAuth(g.clientID, g.clientSecret)
 	default:

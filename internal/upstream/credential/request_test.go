@@ -92,15 +92,15 @@ func TestNoOtherStyleIsTriedUnlessTheClientWasRefused(t *testing.T) {
 func TestATokenInAHeaderOfItsOwnIsBareAndSecret(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.api.Auth.OAuth2.Header = "X-Token"
-		set, err := w.worker(0).try("a")
+		creds, err := w.worker(0).try("a")
 		if err != nil {
 			t.Fatal(err)
 		}
-		if fmt.Sprint(set.Header, set.Private) != "map[X-Token:[planted-access-1]] [X-Token]" {
-			t.Errorf("%v, of which %v are private", set.Header, set.Private)
+		if fmt.Sprint(creds.Header, creds.Private) != "map[X-Token:[planted-access-1]] [X-Token]" {
+			t.Errorf("%v, of which %v are private", creds.Header, creds.Private)
 		}
 		plainBasic := base64.StdEncoding.EncodeToString([]byte("app:" + w.clientSecret))
-		if got := set.Secrets.String("planted-access-1 " + plainBasic); got != "[redacted] [redacted]" {
+		if got := creds.Secrets.String("planted-access-1 " + plainBasic); got != "[redacted] [redacted]" {
 			t.Errorf("an echo is masked as %q", got)
 		}
 	})
@@ -180,9 +180,9 @@ func TestATokenOfUnstatedLifeServesUntilTheAPIRefusesIt(t *testing.T) {
 		w.issued = 1
 		w.refuseUntil(2*assumedLife, http.StatusBadRequest)
 		time.Sleep(2*assumedLife - 2*time.Second)
-		set := k.want("a", 1)
+		creds := k.want("a", 1)
 		time.Sleep(2 * time.Second) // within the wait after that refusal
-		if !k.renew(set) {
+		if !k.renew(creds) {
 			t.Error("not renewed")
 		}
 		k.want("a", 2)

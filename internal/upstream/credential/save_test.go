@@ -59,7 +59,7 @@ func TestAnInvocationFinishesARefreshOrDoesNotStartIt(t *testing.T) {
 	}
 }
 
-func TestAShortInvocationBeginsWithTheRefreshThatTheLastPutOff(t *testing.T) {
+func TestAShortInvocationBeginsWithTheRefreshThatTheLastPostponed(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.latency = 14 * time.Second
 		k := w.worker(0)
@@ -75,7 +75,7 @@ func TestAShortInvocationBeginsWithTheRefreshThatTheLastPutOff(t *testing.T) {
 	})
 }
 
-func TestClientCredentialsMayBeAskedForLaterInAShortInvocation(t *testing.T) {
+func TestClientCredentialsMayBeRequestedLaterInAShortInvocation(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.api.Auth.OAuth2.RefreshToken = ""
 		if err, _ := w.worker(0).invoke(15*time.Second, 3*time.Second); err != nil {
@@ -120,13 +120,13 @@ func TestAnInvocationOutwaitsAStoreThatFailsAtTheSave(t *testing.T) {
 	}
 }
 
-func TestATokenIsSavedWhenTheStoreIsBackThoughNoJobAsks(t *testing.T) {
+func TestATokenIsSavedWhenTheStoreIsBackThoughNoJobNeedsIt(t *testing.T) {
 	inWorld(t, func(_ *testing.T, w *world) {
 		k := w.worker(0)
 		k.loseStoreWhileRefreshing()
 		time.Sleep(5 * time.Minute)
 		k.cut.Store(false)
-		time.Sleep(2 * saveEvery)
+		time.Sleep(2 * saveInterval)
 		w.worker(0).want("a", 1)
 	})
 }
@@ -141,13 +141,13 @@ func TestAnUnsavedTokenOutlivesItsPlaceInTheCache(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
 				k := w.worker(0)
 				k.loseStoreWhileRefreshing()
-				k.chains.Purge()
-				time.Sleep(saveFor + time.Minute)
+				k.sources.Purge()
+				time.Sleep(savePeriod + time.Minute)
 				k.cut.Store(false)
 				next(k)
 				w.worker(0).want("a", 1)
 				if n := len(k.pending.all()); n != 0 && name != "Close" {
-					t.Errorf("%d chains are still pending", n)
+					t.Errorf("%d sources are still pending", n)
 				}
 			})
 		})

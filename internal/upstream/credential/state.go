@@ -6,24 +6,25 @@ import (
 )
 
 const (
-	// lockFor outlasts a token request, with seconds to spare for saving its
-	// answer and for clocks that differ.
-	lockFor = 30 * time.Second
+	// lockDuration outlasts a token request, with seconds to spare for saving its
+	// reply and for clocks that differ.
+	lockDuration = 30 * time.Second
 	// renewEarly keeps a token from expiring while its call waits for a permit.
 	renewEarly = time.Minute
 	// assumedLife is when a token that states no life is renewed.
 	assumedLife = time.Hour
 
-	// maxStrikes is how many tokens in a row the API may refuse before a new
+	// maxRefusedTokens is how many tokens in a row the API may refuse before a new
 	// one is no longer expected to help.
-	maxStrikes = 2
-	// However many 401s arrive, they cause one refresh each discardEvery, after
-	// a burst that is allowed only while new tokens do help.
-	discardEvery = 10 * time.Second
-	discardBurst = 30
+	maxRefusedTokens = 2
+	// However many 401s arrive, they discard one token each discardInterval. A burst of
+	// discardBurst is allowed too, but only while new tokens do help.
+	discardInterval = 10 * time.Second
+	discardBurst    = 30
 
-	// keepFor is how long a note that can be made again outlives its token.
-	keepFor = 24 * time.Hour
+	// retention is how long a stored state without a refresh token outlives its access
+	// token. Such a state can be made again.
+	retention = 24 * time.Hour
 )
 
 // A state is what workers share about one grant. Its methods are pure. A worker
@@ -32,123 +33,161 @@ const (
 type state struct {
 	Token token `json:"token"`
 
-	// Turn counts the locks ever taken. The last one holds until Locked.
-	Turn   int64     `json:"turn"`
-	Locked time.Time `json:"locked,omitzero"`
+	// LockNumber counts the times that the refresh lock was acquired. It is the fencing
+	// token that keeps a worker which has lost the lock from undoing later work.
+	LockNumber int64 `json:"turn"`
+	// LockedUntil is when the latest lock expires.
+	LockedUntil time.Time `json:"locked,omitzero"`
 
 	Failure failure `json:"failure,omitzero"`
 
-	// Strikes counts the tokens that the API refused since it last took one.
-	Strikes int `json:"strikes,omitempty"`
-	// Discards is when the discards so far are paid off, at one each discardEvery.
-	Discards time.Time `json:"discards,omitzero"`
+	// RefusedTokens counts the tokens that the API refused since it last accepted one.
+	RefusedTokens int `json:"strikes,omitempty"`
+	// DiscardsPaidAt limits the rate of discards as a leaky bucket does: each discard
+	// moves it on by discardInterval, and the bucket is empty once it has passed.
+	DiscardsPaidAt time.Time `json:"discards,omitzero"`
 }
+
+// A transition computes the state to store. It runs again if another worker wrote first.
+type transition func(state) (next state, changed bool)
 
 // A token is one answer of the token endpoint.
 type token struct {
-	Access  string    `json:"access,omitempty"`
-	Refresh string    `json:"refresh,omitempty"`
-	Renew   time.Time `json:"renew,omitzero"`
-	Expires time.Time `json:"expires,omitzero"`
-	// Turn is the lock under which it was asked for.
-	Turn int64 `json:"turn"`
-	// requestStyle is how the endpoint was asked for it.
+	Access    string    `json:"access,omitempty"`
+	Refresh   string    `json:"refresh,omitempty"`
+	RenewAt   time.Time `json:"renew,omitzero"`
+	ExpiresAt time.Time `json:"expires,omitzero"`
+	// LockNumber is that of the refresh lock under which it was requested.
+	LockNumber int64 `json:"turn"`
+	// requestStyle is how the request for it was written.
 	requestStyle
-	// lag is what tells a token that is too new for the API from one that is bad.
-	lag
+	// propagation tells a token that is too new for the API from one that is bad.
+	propagation
 }
 
-func (t token) fresh(now time.Time) bool { return t.Access != "" && now.Before(t.Renew) }
-func (t token) valid(now time.Time) bool { return t.Access != "" && now.Before(t.Expires) }
+// fresh reports whether t can be used and is not yet due for renewal.
+func (t token) fresh(now time.Time) bool {
+	return t.Access != "" && now.Before(t.RenewAt)
+}
 
+// valid reports whether t can be used.
+func (t token) valid(now time.Time) bool {
+	return t.Access != "" && now.Before(t.ExpiresAt)
+}
+
+// locked is s after a worker acquired the refresh lock.
 func (s state) locked(now time.Time) state {
-	s.Turn++
-	s.Locked = now.Add(lockFor)
+	s.LockNumber++
+	s.LockedUntil = now.Add(lockDuration)
 	return s
 }
 
-// unlocked is s after the holder of turn gave up its lock without asking.
-func (s state) unlocked(turn int64) (next state, changed bool) {
-	if turn != s.Turn {
+// unlocked is s after the holder of a lock gave it up without calling the endpoint.
+func (s state) unlocked(lockNumber int64) (next state, changed bool) {
+	if lockNumber != s.LockNumber {
 		return s, false
 	}
-	s.Locked = time.Time{}
+	s.LockedUntil = time.Time{}
 	return s, true
+}
+
+// rejected is s after the API refused a token. A token that may only be too new is
+// kept. Any other is discarded, if the rate of discards allows.
+func (s state) rejected(r rejection, now time.Time) (next state, changed bool) {
+	if !r.concerns(s.Token) {
+		return s, false
+	}
+	if s.Token.mayBePropagating(r.sent) {
+		if s.Token.wasRefused() {
+			return s, false
+		}
+		s.Token.RefusedAt = now
+		return s, true
+	}
+	if !s.mayDiscard(now) {
+		return s, false
+	}
+	return s.discarded(now), true
 }
 
 // mayDiscard reports whether a 401 is reason enough for another refresh.
 func (s state) mayDiscard(now time.Time) bool {
-	if s.Strikes >= maxStrikes {
-		return !s.Discards.After(now)
+	if s.RefusedTokens >= maxRefusedTokens {
+		return !s.DiscardsPaidAt.After(now)
 	}
-	return s.Discards.Sub(now) < discardBurst*discardEvery
+	return s.DiscardsPaidAt.Sub(now) < discardBurst*discardInterval
 }
 
 // discarded is s without the access token that the API refused.
 func (s state) discarded(now time.Time) state {
 	s.Token.Access = ""
-	s.Strikes++
+	s.RefusedTokens++
 	if !s.Failure.Throttled {
-		s.Failure = failure{} // that refresh was early, and the next is not
+		// That refresh failed while there was still a token. Now there is none, so the
+		// next must not wait.
+		s.Failure = failure{}
 	}
-	if s.Discards.Before(now) {
-		s.Discards = now
+	if s.DiscardsPaidAt.Before(now) {
+		s.DiscardsPaidAt = now
 	}
-	s.Discards = s.Discards.Add(discardEvery)
+	s.DiscardsPaidAt = s.DiscardsPaidAt.Add(discardInterval)
 	return s
 }
 
-// accepted is s after the API took access.
+// accepted is s after the API accepted access.
 func (s state) accepted(access string, now time.Time) (next state, changed bool) {
 	if s.Token.Access != access {
 		return s, false
 	}
-	changed = s.Strikes > 0
-	s.Strikes = 0
-	if !s.Token.hasWorked() && now.Before(s.Token.trialEnd()) {
-		s.Token.Worked = now
+	changed = s.RefusedTokens > 0
+	s.RefusedTokens = 0
+	if !s.Token.wasAccepted() && now.Before(s.Token.probingEnd()) {
+		s.Token.AcceptedAt = now
 		changed = true
 	}
 	return s, changed
 }
 
-// nextToken returns what to store of a reply to the request that the holder of
-// the lock made at asked. A refresh token that has rotated is kept even if
-// nothing else in the reply can be used.
-func (s state) nextToken(g *grant, r tokenReply, style requestStyle, asked, now time.Time) (t token, changed bool) {
+// nextToken returns what to store of the endpoint's reply to the holder of the refresh
+// lock. A refresh token that has rotated is kept even if nothing else in the reply can
+// be used.
+func (s state) nextToken(
+	g *grant, reply tokenReply, style requestStyle, requestedAt, now time.Time,
+) (t token, changed bool) {
 	t = s.Token
-	t.Turn = s.Turn
+	t.LockNumber = s.LockNumber
 	t.requestStyle = style
-	if g.seed != "" {
-		t.Refresh = cmp.Or(r.refresh, s.Token.Refresh, g.seed)
+	if g.firstRefreshToken != "" {
+		t.Refresh = cmp.Or(reply.refresh, s.Token.Refresh, g.firstRefreshToken)
 	}
-	if r.access == "" {
-		return t, g.seed != "" && r.refresh != ""
+	if reply.access == "" {
+		return t, g.firstRefreshToken != "" && reply.refresh != ""
 	}
-	t.Access = r.access
-	life, stated := r.life(now)
+
+	t.Access = reply.access
+	life, stated := reply.life(now)
 	if stated {
-		t.Expires = asked.Add(life)
-		t.Renew = t.Expires.Add(-min(renewEarly, life/4))
+		t.ExpiresAt = requestedAt.Add(life)
+		t.RenewAt = t.ExpiresAt.Add(-min(renewEarly, life/4))
 	} else {
-		t.Expires = asked.Add(maxLife) // it serves until the API refuses it
-		t.Renew = asked.Add(assumedLife)
+		t.ExpiresAt = requestedAt.Add(maxLife) // it serves until the API refuses it
+		t.RenewAt = requestedAt.Add(assumedLife)
 	}
-	t.lag = s.nextLag(t.Expires, now)
+	t.propagation = s.nextPropagation(t.ExpiresAt, now)
 	return t, true
 }
 
 // refreshed is s with t. A worker that outlived its lock may still save, since
-// its token may be the only live one, but never over that of a later turn.
+// its token may be the only live one, but never over that of a later lock.
 func (s state) refreshed(t token) (next state, changed bool) {
-	if t.Turn <= s.Token.Turn {
+	if t.LockNumber <= s.Token.LockNumber {
 		return s, false
 	}
 	s.Token = t
 	s.Failure = failure{}
-	if t.Turn >= s.Turn {
-		s.Turn = t.Turn
-		s.Locked = time.Time{}
+	if t.LockNumber >= s.LockNumber {
+		s.LockNumber = t.LockNumber
+		s.LockedUntil = time.Time{}
 	}
 	return s, true
 }
@@ -158,8 +197,8 @@ func (s state) keepUntil(now time.Time) time.Time {
 	switch {
 	case s.Token.Refresh != "":
 		return time.Time{}
-	case s.Token.Expires.After(now):
-		return s.Token.Expires.Add(keepFor)
+	case s.Token.ExpiresAt.After(now):
+		return s.Token.ExpiresAt.Add(retention)
 	}
-	return now.Add(keepFor)
+	return now.Add(retention)
 }

@@ -27,7 +27,7 @@ const (
 type world struct {
 	t     *testing.T
 	api   *config.API
-	notes MemoryValues
+	store MemoryValues
 	// latency is how long the endpoint takes to answer.
 	latency time.Duration
 
@@ -114,7 +114,8 @@ func (w *world) issue(out http.ResponseWriter, req *http.Request) {
 	}
 	w.issued++
 	w.spent = append(w.spent, refresh)
-	w.previous, w.live = refresh, fmt.Sprint("planted-refresh-", w.issued)
+	w.previous = refresh
+	w.live = fmt.Sprint("planted-refresh-", w.issued)
 	fmt.Fprintf(out, `{"access_token": "planted-access-%d", "refresh_token": %q, "expires_in": %d}`, w.issued, w.live, int(tokenLife.Seconds()))
 }
 
@@ -140,7 +141,7 @@ func (k *worker) Value(ctx context.Context, name string) ([]byte, error) {
 	if k.cut.Load() {
 		return nil, errCut
 	}
-	return k.world.notes.Value(ctx, name)
+	return k.world.store.Value(ctx, name)
 }
 
 func (k *worker) CompareAndSwapValue(ctx context.Context, name string, old, next []byte, until time.Time) ([]byte, error) {
@@ -148,7 +149,7 @@ func (k *worker) CompareAndSwapValue(ctx context.Context, name string, old, next
 	if k.cut.Load() {
 		return nil, errCut
 	}
-	return k.world.notes.CompareAndSwapValue(ctx, name, old, next, until)
+	return k.world.store.CompareAndSwapValue(ctx, name, old, next, until)
 }
 
 func (k *worker) try(key string) (*Credentials, error) {
@@ -158,17 +159,17 @@ func (k *worker) try(key string) (*Credentials, error) {
 // want waits as a job does, and checks that it then gets the nth access token.
 func (k *worker) want(key string, n int) *Credentials {
 	k.world.t.Helper()
-	set, err := k.try(key)
+	creds, err := k.try(key)
 	for i := 0; errors.Is(err, ErrUnavailable) && i < 60; i++ {
 		time.Sleep(time.Second)
-		set, err = k.try(key)
+		creds, err = k.try(key)
 	}
 	if err != nil {
 		k.world.t.Errorf("want token %d, got %v", n, err)
-	} else if got := set.Header.Get("Authorization"); got != fmt.Sprint("Bearer planted-access-", n) {
+	} else if got := creds.Header.Get("Authorization"); got != fmt.Sprint("Bearer planted-access-", n) {
 		k.world.t.Errorf("want token %d, got %q", n, got)
 	}
-	return set
+	return creds
 }
 
 // loseStoreWhileRefreshing has the endpoint answer k, which cannot save the answer.
@@ -179,6 +180,6 @@ func (k *worker) loseStoreWhileRefreshing() {
 	time.Sleep(latency)
 }
 
-func (k *worker) renew(set *Credentials) bool {
-	return k.Renew(k.world.t.Context(), k.world.api, "a", set)
+func (k *worker) renew(creds *Credentials) bool {
+	return k.Renew(k.world.t.Context(), k.world.api, "a", creds)
 }

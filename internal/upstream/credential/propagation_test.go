@@ -13,7 +13,7 @@ import (
 // calls it made and whether the last was taken.
 func (k *worker) call(takes func(*Credentials) bool) (calls int, ok bool) {
 	for calls < 100 {
-		set, err := k.try("a")
+		creds, err := k.try("a")
 		if errors.Is(err, ErrUnavailable) {
 			time.Sleep(time.Second)
 			continue
@@ -22,37 +22,37 @@ func (k *worker) call(takes func(*Credentials) bool) (calls int, ok bool) {
 			break
 		}
 		calls++
-		taken := takes(set)
+		taken := takes(creds)
 		time.Sleep(20 * time.Millisecond)
 		if taken {
-			k.Accepted(k.world.t.Context(), set)
+			k.Accepted(k.world.t.Context(), creds)
 			return calls, true
 		}
-		if !k.renew(set) {
+		if !k.renew(creds) {
 			break
 		}
 	}
 	return calls, false
 }
 
-// age is how long ago the endpoint issued the token in set.
-func age(set *Credentials) time.Duration { return time.Since(set.chain.look().Token.Issued) }
+// age is how long ago the endpoint issued the token in creds.
+func age(creds *Credentials) time.Duration { return time.Since(creds.source.snapshot().Token.IssuedAt) }
 
 func TestWorkersWaitForANewTokenToReachTheAPI(t *testing.T) {
-	for _, lag := range []time.Duration{100 * time.Millisecond, 3 * time.Second, maxLag - time.Second} {
+	for _, delay := range []time.Duration{100 * time.Millisecond, 3 * time.Second, maxPropagation - time.Second} {
 		inWorld(t, func(t *testing.T, w *world) {
 			var all sync.WaitGroup
 			for i := range 6 {
 				k := w.worker(time.Duration(i-3) * 10 * time.Millisecond)
 				all.Go(func() {
-					if calls, ok := k.call(func(set *Credentials) bool { return age(set) >= lag }); !ok || calls > 6 {
-						t.Errorf("a lag of %v: taken %v after %d calls", lag, ok, calls)
+					if calls, ok := k.call(func(creds *Credentials) bool { return age(creds) >= delay }); !ok || calls > 6 {
+						t.Errorf("a delay of %v: taken %v after %d calls", delay, ok, calls)
 					}
 				})
 			}
 			all.Wait()
-			if w.issued > 2 || (lag < shortLag && w.issued > 1) {
-				t.Errorf("a lag of %v: %d tokens", lag, w.issued)
+			if w.issued > 2 || (delay < shortPropagation && w.issued > 1) {
+				t.Errorf("a delay of %v: %d tokens", delay, w.issued)
 			}
 		})
 	}
@@ -84,16 +84,16 @@ func TestServersThatLearnOfATokenOneByOneDoNotUseUpTokens(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		k := w.worker(0)
 		n := 0
-		everyOther := func(set *Credentials) bool {
+		everyOther := func(creds *Credentials) bool {
 			n++
-			return n%2 == 1 || age(set) > 3*time.Second
+			return n%2 == 1 || age(creds) > 3*time.Second
 		}
 		for range 50 {
 			if _, ok := k.call(everyOther); !ok {
 				t.Fatal("a job spent an attempt")
 			}
 		}
-		if w.issued != 1+maxQuickLosses {
+		if w.issued != 1+maxFlakyTokens {
 			t.Errorf("%d tokens", w.issued)
 		}
 	})
@@ -104,7 +104,7 @@ func TestAnAPIThatRefusesEveryTokenGetsFewFreeTries(t *testing.T) {
 		never := func(*Credentials) bool { return false }
 		start := time.Now()
 		calls, _ := w.worker(0).call(never)
-		if took := time.Since(start); calls != 7 || w.issued != 1+maxStrikes || took > maxLag+2*time.Second {
+		if took := time.Since(start); calls != 7 || w.issued != 1+maxRefusedTokens || took > maxPropagation+2*time.Second {
 			t.Errorf("the first job failed after %v, %d calls and %d tokens", took, calls, w.issued)
 		}
 		for _, pace := range []time.Duration{0, 0, time.Minute, time.Minute} {
@@ -116,17 +116,17 @@ func TestAnAPIThatRefusesEveryTokenGetsFewFreeTries(t *testing.T) {
 
 		// Much later the cause is mended, and the next token gets its time again.
 		time.Sleep(2 * tokenLife)
-		if _, ok := w.worker(0).call(func(set *Credentials) bool { return age(set) > time.Second }); !ok {
+		if _, ok := w.worker(0).call(func(creds *Credentials) bool { return age(creds) > time.Second }); !ok {
 			t.Error("old refusals count against a token that replaced an expired one")
 		}
 	})
 }
 
-func TestACallWithLittleTimeDoesNotWaitForALaggingToken(t *testing.T) {
+func TestACallWithLittleTimeDoesNotWaitForATokenToPropagate(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		k := w.worker(0)
 		k.renew(k.want("a", 1))
-		ctx, cancel := context.WithTimeout(t.Context(), shortLag)
+		ctx, cancel := context.WithTimeout(t.Context(), shortPropagation)
 		defer cancel()
 		if _, err := k.Get(ctx, w.api, "a"); !errors.Is(err, ErrUnavailable) || ctx.Err() != nil {
 			t.Errorf("got %v", err)
@@ -155,18 +155,18 @@ func (w *world) crowd(takes func(*Credentials) bool) int {
 }
 
 func TestOneCallAtATimeTestsATokenThatHasNotWorked(t *testing.T) {
-	lagOf := func(lag time.Duration) func(*Credentials) bool {
-		return func(set *Credentials) bool { return age(set) >= lag }
+	delayOf := func(delay time.Duration) func(*Credentials) bool {
+		return func(creds *Credentials) bool { return age(creds) >= delay }
 	}
 	for name, c := range map[string]struct {
 		takes           func(*Credentials) bool
 		refused, tokens int
 		within          time.Duration
 	}{
-		"a good token":      {lagOf(0), 0, 1, 500 * time.Millisecond},
-		"a bad first token": {func(set *Credentials) bool { return set.access != "planted-access-1" }, 2, 2, 1500 * time.Millisecond},
-		"a lag of 1.5 s":    {lagOf(1500 * time.Millisecond), 3, 2, 3500 * time.Millisecond},
-		"a lag of 5 s":      {lagOf(5 * time.Second), 5, 2, 9500 * time.Millisecond},
+		"a good token":      {delayOf(0), 0, 1, 500 * time.Millisecond},
+		"a bad first token": {func(creds *Credentials) bool { return creds.access != "planted-access-1" }, 2, 2, 1500 * time.Millisecond},
+		"a delay of 1.5 s":    {delayOf(1500 * time.Millisecond), 3, 2, 3500 * time.Millisecond},
+		"a delay of 5 s":      {delayOf(5 * time.Second), 5, 2, 9500 * time.Millisecond},
 	} {
 		inWorld(t, func(t *testing.T, w *world) {
 			start := time.Now()
@@ -178,12 +178,12 @@ func TestOneCallAtATimeTestsATokenThatHasNotWorked(t *testing.T) {
 	}
 }
 
-func TestAProviderThatHasLaggedIsGivenTimeForItsNextToken(t *testing.T) {
+func TestAProviderThatWasSlowToPropagateIsGivenTimeForItsNextToken(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		lagging := func(set *Credentials) bool { return age(set) > 3*time.Second }
-		w.crowd(lagging)
+		slowToPropagate := func(creds *Credentials) bool { return age(creds) > 3*time.Second }
+		w.crowd(slowToPropagate)
 		time.Sleep(tokenLife)
-		w.crowd(lagging)
+		w.crowd(slowToPropagate)
 		if w.issued != 3 {
 			t.Errorf("%d tokens", w.issued)
 		}
@@ -191,7 +191,7 @@ func TestAProviderThatHasLaggedIsGivenTimeForItsNextToken(t *testing.T) {
 }
 
 func TestAProbeThatShowsNothingDoesNotHoldOthersForLong(t *testing.T) {
-	for released, want := range map[bool]time.Duration{true: 2 * pollEvery, false: lastProbeFor + pollEvery} {
+	for released, want := range map[bool]time.Duration{true: 2 * pollInterval, false: lastProbeWait + pollInterval} {
 		inWorld(t, func(t *testing.T, w *world) {
 			k := w.worker(0)
 			k.renew(k.want("a", 1))
@@ -201,7 +201,7 @@ func TestAProbeThatShowsNothingDoesNotHoldOthersForLong(t *testing.T) {
 			}
 			start := time.Now()
 			w.worker(0).want("a", 1)
-			if took := time.Since(start); took > want || took < want-2*pollEvery {
+			if took := time.Since(start); took > want || took < want-2*pollInterval {
 				t.Errorf("released %v: the next call waited %v", released, took)
 			}
 		})

@@ -31,7 +31,7 @@ func TestTwentyWorkersOutliveARefresherThatDiesBeforeSaving(t *testing.T) {
 			all.Go(func() { k.want([]string{"a", "b"}[i%2], 3) })
 		}
 		all.Wait()
-		if took := time.Since(start); took < lockFor-2*time.Second || took > lockFor+2*time.Second {
+		if took := time.Since(start); took < lockDuration-2*time.Second || took > lockDuration+2*time.Second {
 			t.Errorf("taken over after %v", took)
 		}
 
@@ -62,7 +62,7 @@ func TestALateSaveRescuesTheOnlyLiveToken(t *testing.T) {
 		late := w.worker(0)
 		other := w.worker(0)
 		late.loseStoreWhileRefreshing()
-		time.Sleep(lockFor)
+		time.Sleep(lockDuration)
 		if _, err := other.try("a"); !errors.Is(err, ErrRefused) {
 			t.Errorf("the spent token gave %v", err)
 		}
@@ -84,7 +84,7 @@ func TestARefreshOutlivesItsCaller(t *testing.T) {
 	})
 }
 
-func TestTheChainSurvivesANewClientSecret(t *testing.T) {
+func TestTheStoredTokenSurvivesANewClientSecret(t *testing.T) {
 	inWorld(t, func(_ *testing.T, w *world) {
 		k := w.worker(0)
 		k.want("a", 1)
@@ -98,13 +98,13 @@ func TestTheChainSurvivesANewClientSecret(t *testing.T) {
 	})
 }
 
-func TestANewRefreshTokenStartsANewChain(t *testing.T) {
+func TestANewRefreshTokenStartsAfresh(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		k := w.worker(0)
-		set := k.want("a", 1)
+		creds := k.want("a", 1)
 		w.live = "planted-consent"
 		w.secrets["/t/a"] = "planted-consent"
-		if !k.renew(set) {
+		if !k.renew(creds) {
 			t.Error("not renewed")
 		}
 		k.want("a", 2)
@@ -140,9 +140,9 @@ func TestFailedRefreshesBackOffForAllWorkers(t *testing.T) {
 					before := w.requests
 					_, err := workers[i%3].try("a")
 					madeTheRequest := w.requests > before
-					isBlip := w.requests <= maxBlips && !madeTheRequest
-					waits := isBlip || c.retryAfter != ""
-					if err == nil || errors.Is(err, ErrRefused) != (c.status == 0 && !isBlip) || errors.Is(err, ErrUnavailable) != waits {
+					isTransient := w.requests <= maxTransientFailures && !madeTheRequest
+					waits := isTransient || c.retryAfter != ""
+					if err == nil || errors.Is(err, ErrRefused) != (c.status == 0 && !isTransient) || errors.Is(err, ErrUnavailable) != waits {
 						t.Fatalf("after %v: %v", time.Since(start), err)
 					}
 					if text := err.Error(); strings.Contains(text, "planted") || strings.Contains(text, "Basic YXBw") {
@@ -158,7 +158,7 @@ func TestFailedRefreshesBackOffForAllWorkers(t *testing.T) {
 	}
 }
 
-func TestOneRefusalByTheEndpointFailsOnlyTheCallThatAsked(t *testing.T) {
+func TestOneRefusalByTheEndpointFailsOnlyTheCallThatRequestedIt(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.intercept = func(out http.ResponseWriter, _ *http.Request) {
 			w.intercept = nil
@@ -200,22 +200,22 @@ func TestATokenServesUntilItExpiresIfRenewalFails(t *testing.T) {
 func TestManyRefusalsOfOneTokenCauseOneRefresh(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		workers := []*worker{w.worker(0), w.worker(0), w.worker(0)}
-		for n := 1; n <= 3*maxStrikes; n++ {
-			var sets []*Credentials
+		for n := 1; n <= 3*maxRefusedTokens; n++ {
+			var handedOut []*Credentials
 			for i := range 12 {
-				sets = append(sets, workers[i%3].want("a", n))
-				workers[i%3].Accepted(t.Context(), sets[i])
+				handedOut = append(handedOut, workers[i%3].want("a", n))
+				workers[i%3].Accepted(t.Context(), handedOut[i])
 			}
 			var all sync.WaitGroup
-			for i, set := range sets {
+			for i, creds := range handedOut {
 				all.Go(func() {
-					if !workers[i%3].renew(set) {
+					if !workers[i%3].renew(creds) {
 						t.Errorf("token %d was not renewed", n)
 					}
 				})
 			}
 			all.Wait()
-			time.Sleep(maxLag)
+			time.Sleep(maxPropagation)
 		}
 	})
 }
@@ -272,35 +272,35 @@ func TestAStaticSecretIsReadAgainAfterARefusal(t *testing.T) {
 	})
 }
 
-func TestNotesRevealNothingAndAreNotOverwrittenIfUnreadable(t *testing.T) {
+func TestStoredValuesRevealNothingAndAreNotOverwrittenIfUnreadable(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.worker(0).want("a", 1)
-		if len(w.notes.values) != 1 {
-			t.Fatalf("%d notes", len(w.notes.values))
+		if len(w.store.values) != 1 {
+			t.Fatalf("%d values", len(w.store.values))
 		}
-		for name, note := range w.notes.values {
-			if strings.Contains(name, "planted") || bytes.Contains(note, []byte("planted")) {
-				t.Errorf("leak: %s = %q", name, note)
+		for name, value := range w.store.values {
+			if strings.Contains(name, "planted") || bytes.Contains(value, []byte("planted")) {
+				t.Errorf("leak: %s = %q", name, value)
 			}
-			for _, at := range []int{0, len(note) / 2} {
-				note[at]++
+			for _, at := range []int{0, len(value) / 2} {
+				value[at]++
 				if _, err := w.worker(0).try("a"); !errors.Is(err, ErrUnavailable) || w.requests != 1 {
 					t.Errorf("byte %d changed: %v after %d requests", at, err, w.requests)
 				}
-				note[at]--
+				value[at]--
 			}
 		}
 		w.worker(0).want("a", 1)
 	})
 }
 
-func TestANoteOfVersion1Opens(t *testing.T) {
-	note, err := os.ReadFile("testdata/note-v1.bin")
+func TestAValueOfVersion1Decodes(t *testing.T) {
+	value, err := os.ReadFile("testdata/note-v1.bin")
 	if err != nil {
 		t.Fatal(err)
 	}
 	inWorld(t, func(t *testing.T, w *world) {
-		w.notes.values = map[string][]byte{"oauth2/a5090df8c28811bfc6e3c306e5d789a6": note}
+		w.store.values = map[string][]byte{"oauth2/a5090df8c28811bfc6e3c306e5d789a6": value}
 		w.live = "planted-refresh-1"
 		w.issued = 1
 		w.worker(0).want("a", 1)
@@ -314,8 +314,8 @@ func TestANoteOfVersion1Opens(t *testing.T) {
 
 func TestARefreshTokenIsKeptForEver(t *testing.T) {
 	now := time.Unix(1e9, 0)
-	s := state{Token: token{Access: "a", Expires: now.Add(time.Hour)}}
-	if got := s.keepUntil(now); !got.After(s.Token.Expires) {
+	s := state{Token: token{Access: "a", ExpiresAt: now.Add(time.Hour)}}
+	if got := s.keepUntil(now); !got.After(s.Token.ExpiresAt) {
 		t.Errorf("an access token is kept until %v", got)
 	}
 	s.Token.Refresh = "r"
