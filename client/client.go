@@ -36,11 +36,16 @@ type Client struct{ remote *remote.Client }
 
 // New returns a client of the API at url. It makes no request.
 func New(url string, o Options) (*Client, error) {
-	r, err := remote.New(url, remote.Options{Token: o.Token, Credentials: o.Credentials, Region: o.Region, HTTP: o.HTTPClient})
+	r, err := remote.New(url, remote.Options{
+		Token:       o.Token,
+		Credentials: o.Credentials,
+		Region:      o.Region,
+		HTTP:        o.HTTPClient,
+	})
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
-	return &Client{r}, nil
+	return &Client{remote: r}, nil
 }
 
 // An Error is a refusal by the server. Status is 400 for a bad job, 404 for an
@@ -57,9 +62,11 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("sluice: %d %s: %s", e.Status, http.StatusText(e.Status), e.Message)
 }
 
-func public(err error) error {
-	if r, ok := err.(*remote.Refusal); ok { //nolint:errorlint // one that is wrapped came with the context's error
-		return &Error{Status: r.Status, Field: r.Field, Message: r.Detail}
+// publicError turns a refusal into an [*Error]. A refusal that is wrapped is left so,
+// because it came with the context's error, which the caller must be able to match.
+func publicError(err error) error {
+	if refusal, ok := err.(*remote.Refusal); ok { //nolint:errorlint // see above
+		return &Error{Status: refusal.Status, Field: refusal.Field, Message: refusal.Detail}
 	}
 	return fmt.Errorf("sluice: %w", err)
 }
@@ -67,48 +74,49 @@ func public(err error) error {
 // Submit queues up to 1,000 jobs, and returns their references in order. If one
 // job is refused, none is queued.
 //
-// After any other error some may be. Submitting those again is safe if they have
-// an ID, so give one to each job that you would.
+// After any other error, some of the jobs may have been queued. Submitting a job again
+// is safe only if it has an ID, so give one to each job that you might submit again.
 func (c *Client) Submit(ctx context.Context, jobs ...Job) ([]Ref, error) {
-	batch, err := encode(jobs)
+	batch, err := encodeJobs(jobs)
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
+	}
+	answer, err := c.remote.Submit(ctx, batch, nil)
+	if err != nil {
+		return nil, publicError(err)
 	}
 	var refs []Ref
-	answer, err := c.remote.Submit(ctx, batch, nil)
-	if err == nil && (json.Unmarshal(answer, &refs) != nil || len(refs) != len(jobs)) {
-		err = errors.New("the server's answer does not list the jobs")
-	}
-	if err != nil {
-		return nil, public(err)
+	err = json.Unmarshal(answer, &refs)
+	if err != nil || len(refs) != len(jobs) {
+		return nil, publicError(errors.New("the server's answer does not list the jobs"))
 	}
 	return refs, nil
 }
 
 // Get returns what is known of a job so far.
 func (c *Client) Get(ctx context.Context, ref Ref) (*Result, error) {
-	return result(c.remote.Get(ctx, remote.Ref(ref)))
+	return decodeResult(c.remote.Get(ctx, remote.Ref(ref)))
 }
 
 // Wait polls until a job has finished or ctx ends. A dead or cancelled job is a
 // result, and not an error.
 func (c *Client) Wait(ctx context.Context, ref Ref) (*Result, error) {
-	return result(c.remote.Wait(ctx, remote.Ref(ref), nil))
+	return decodeResult(c.remote.Wait(ctx, remote.Ref(ref), nil))
 }
 
 // Cancel ends a queued job. It is a conflict if the job is running, or has
 // finished in another way.
 func (c *Client) Cancel(ctx context.Context, ref Ref) (*Result, error) {
-	return result(c.remote.Cancel(ctx, remote.Ref(ref)))
+	return decodeResult(c.remote.Cancel(ctx, remote.Ref(ref)))
 }
 
-func result(answer []byte, err error) (*Result, error) {
-	var r Result
-	if err == nil {
-		err = json.Unmarshal(answer, &r)
-	}
+func decodeResult(answer []byte, err error) (*Result, error) {
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
-	return &r, nil
+	var result Result
+	if err := json.Unmarshal(answer, &result); err != nil {
+		return nil, publicError(err)
+	}
+	return &result, nil
 }

@@ -7,9 +7,11 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/text/plainjson"
 )
 
-// A Job is one call to make. Only Path is required, and API where there are several.
+// A Job is one call to make. Only Path is required, and API too if the server has several.
 type Job struct {
 	API string `json:"api,omitempty"`
 	Key string `json:"key,omitempty"`
@@ -40,8 +42,8 @@ type Job struct {
 	TaskToken string `json:"task_token,omitempty"`
 }
 
-// encode gives each job an id, so that the request can be repeated.
-func encode(jobs []Job) ([]byte, error) {
+// encodeJobs gives each job without an id a random one, so that the request can be repeated.
+func encodeJobs(jobs []Job) ([]byte, error) {
 	wire := make([]struct {
 		Job
 		Bytes []byte `json:"body_base64,omitzero"`
@@ -57,9 +59,7 @@ func encode(jobs []Job) ([]byte, error) {
 		wire[i].Job = j
 	}
 	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(wire)
+	err := plainjson.NewEncoder(&out).Encode(wire)
 	return out.Bytes(), err
 }
 
@@ -100,7 +100,7 @@ type Result struct {
 	// Omitted says that an announcement had no room for the body. [Client.Get] returns it.
 	Omitted bool `json:"body_omitted,omitempty"`
 
-	// Error says why a dead job is.
+	// Error says why the job is dead, if it is.
 	Error    *Failure        `json:"error,omitempty"`
 	Metadata json.RawMessage `json:"metadata,omitempty"`
 }

@@ -1,5 +1,5 @@
-// Package lazyaws builds an AWS client when it is first needed. So a user of
-// none needs no AWS account, and a cold start pays for none.
+// Package lazyaws builds an AWS client when it is first needed. A program that uses no
+// AWS service then needs no AWS account, and a cold start pays for no unused client.
 package lazyaws
 
 import (
@@ -10,14 +10,18 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 )
 
-// Client returns a function that gives the client which build makes of load's
-// configuration. A failure is not remembered. Callers that race may each build one.
-func Client[C, O any](load func(context.Context) (aws.Config, error), build func(aws.Config, ...O) *C) func(context.Context) (*C, error) {
+// Client returns a function that returns an AWS client. Its first call loads the
+// configuration and builds the client. Unlike with [sync.OnceValues], a failure is not
+// remembered. Callers that race may each build a client, and all get the same one.
+func Client[C, O any](
+	load func(context.Context) (aws.Config, error),
+	build func(aws.Config, ...O) *C,
+) func(context.Context) (*C, error) {
 	var built atomic.Pointer[C]
 	return func(ctx context.Context) (*C, error) {
-		c := built.Load()
-		if c != nil {
-			return c, nil
+		client := built.Load()
+		if client != nil {
+			return client, nil
 		}
 		cfg, err := load(ctx)
 		if err != nil {

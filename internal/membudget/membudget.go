@@ -1,7 +1,7 @@
-// Package membudget bounds, in bytes, the memory that a server's requests take.
+// Package membudget bounds, in bytes, the memory that a server's requests use.
 //
-// A large body is received into a file, and a large answer is sent from one. So
-// memory is held only while the server works or calls an API, never for a slow client.
+// A large body is received into a file, and a large response is sent from one. So
+// memory is in use only while the server works or calls an API, never for a slow client.
 package membudget
 
 import (
@@ -15,19 +15,19 @@ import (
 )
 
 const (
-	// Up to small bytes cost about what their connection does, and are not counted.
-	small = 64 << 10
-	// Requests of up to medium bytes have a pool of their own, so that they never
+	// A body of up to maxSmall bytes costs about what its connection does, and is not counted.
+	maxSmall = 64 << 10
+	// Requests of up to maxMedium bytes have a pool of their own, so that they never
 	// wait behind larger ones. The work on a request takes a few times its size.
-	medium     = 2 << 20
+	maxMedium  = 2 << 20
 	mediumPool = 16 << 20
 	largePool  = 64 << 20
 	// callPool is for the requests that wait for an API, which may take minutes.
 	callPool = 96 << 20
-	// maxOnDisk bounds the bodies and answers that are in files.
+	// maxOnDisk bounds the bodies and responses that are in files.
 	maxOnDisk = 1 << 30
-	// patience is how long a request waits for memory.
-	patience = 30 * time.Second
+	// maxWait is how long a request waits for memory.
+	maxWait = 30 * time.Second
 )
 
 // ErrBusy refuses a request for which there is no room now.
@@ -50,89 +50,93 @@ func New(dir string) *Budget {
 	}
 }
 
-// Wrap makes [Reserve] and [ReadAll] count within next, which must write a large
-// answer in one piece.
+// Wrap returns a handler within which [Reserve] and [ReadAll] count against b. The
+// next handler must write a large response in one piece.
 func (b *Budget) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := &claim{budget: b}
-		defer c.release()
-		answer := &spooledAnswer{ResponseWriter: w, file: spool{budget: b}}
-		defer answer.file.close()
-		next.ServeHTTP(answer, r.WithContext(context.WithValue(r.Context(), claimKey{}, c)))
-		c.release()
-		_ = answer.send() // the caller has gone, and there is no one to tell
+		reserved := &reservation{budget: b}
+		defer reserved.release()
+		response := &spooledResponse{ResponseWriter: w, file: spool{budget: b}}
+		defer response.file.close()
+
+		ctx := context.WithValue(r.Context(), reservationKey{}, reserved)
+		next.ServeHTTP(response, r.WithContext(ctx))
+		reserved.release()   // before the response is sent, since the client may be slow
+		_ = response.flush() // an error means that the client has gone
 	})
 }
 
-// A claim is the memory that one request holds.
-type claim struct {
+// A reservation is the memory that one request is using.
+type reservation struct {
 	budget *Budget
 	pool   *semaphore.Weighted
 	bytes  int64
 }
 
-type claimKey struct{}
+type reservationKey struct{}
 
-func (c *claim) release() {
-	if c.pool != nil {
-		c.pool.Release(c.bytes)
+func (r *reservation) release() {
+	if r.pool != nil {
+		r.pool.Release(r.bytes)
 	}
-	c.pool = nil
-	c.bytes = 0
+	r.pool = nil
+	r.bytes = 0
 }
 
-// Reserve waits until ctx's request may hold that many bytes, which it then may
-// until it ends. Outside [Budget.Wrap] it does nothing. Only the handler's own
-// goroutine may call it.
+// Reserve waits until ctx's request may use that many bytes, and reserves them until the
+// request ends. Outside [Budget.Wrap] it does nothing. Only the handler's own goroutine
+// may call it.
 func Reserve(ctx context.Context, bytes int64) error {
-	c, ok := ctx.Value(claimKey{}).(*claim)
+	reserved, ok := ctx.Value(reservationKey{}).(*reservation)
 	bytes = min(bytes, largePool)
-	if !ok || bytes <= max(small, c.bytes) {
+	if !ok || bytes <= max(maxSmall, reserved.bytes) {
 		return nil
 	}
-	c.release() // requests that each held a part would wait for one another
-	pool := c.budget.large
-	if bytes <= medium {
-		pool = c.budget.medium
+	// Requests that kept what they had while waiting for more could deadlock.
+	reserved.release()
+	pool := reserved.budget.large
+	if bytes <= maxMedium {
+		pool = reserved.budget.medium
 	}
-	waiting, cancel := context.WithTimeout(ctx, patience)
+	waitCtx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	if pool.Acquire(waiting, bytes) != nil {
+	if err := pool.Acquire(waitCtx, bytes); err != nil {
 		return errors.Join(ErrBusy, ctx.Err())
 	}
-	c.pool = pool
-	c.bytes = bytes
+	reserved.pool = pool
+	reserved.bytes = bytes
 	return nil
 }
 
 // TryHoldForCall moves what ctx's request has reserved to the pool of calls in
 // flight, so that no other request waits for an API's reply. If that pool is full
 // it reports false, and the request must not make a call.
-func TryHoldForCall(ctx context.Context) bool {
-	c, ok := ctx.Value(claimKey{}).(*claim)
-	if !ok || c.pool == nil {
+func TryHoldForCall(ctx context.Context) (mayCall bool) {
+	reserved, ok := ctx.Value(reservationKey{}).(*reservation)
+	if !ok || reserved.pool == nil {
 		return true
 	}
-	if !c.budget.calls.TryAcquire(c.bytes) {
+	if !reserved.budget.calls.TryAcquire(reserved.bytes) {
 		return false
 	}
-	c.pool.Release(c.bytes)
-	c.pool = c.budget.calls
+	reserved.pool.Release(reserved.bytes)
+	reserved.pool = reserved.budget.calls
 	return true
 }
 
 // ReadAll reads a request's body, whose length the caller has bounded, and
 // reserves the memory for it.
 func ReadAll(ctx context.Context, body io.Reader) ([]byte, error) {
-	c, ok := ctx.Value(claimKey{}).(*claim)
+	reserved, ok := ctx.Value(reservationKey{}).(*reservation)
 	if !ok {
 		return io.ReadAll(body)
 	}
-	start, err := io.ReadAll(io.LimitReader(body, small+1))
-	if err != nil || len(start) <= small {
+	start, err := io.ReadAll(io.LimitReader(body, maxSmall+1))
+	if err != nil || len(start) <= maxSmall {
 		return start, err
 	}
-	file := spool{budget: c.budget}
+
+	file := spool{budget: reserved.budget}
 	defer file.close()
 	_, err = file.Write(start)
 	if err == nil {
@@ -146,6 +150,7 @@ func ReadAll(ctx context.Context, body io.Reader) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	if err := Reserve(ctx, file.size); err != nil {
 		return nil, err
 	}

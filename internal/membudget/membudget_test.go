@@ -17,7 +17,7 @@ import (
 // An echo answers with the body. If gate is set, a large one waits until that is closed.
 type echo struct {
 	gate chan struct{}
-	held atomic.Int64
+	inUse atomic.Int64
 }
 
 func (e *echo) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -26,9 +26,9 @@ func (e *echo) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-	e.held.Add(int64(len(body)))
-	defer e.held.Add(-int64(len(body)))
-	if len(body) > medium && e.gate != nil {
+	e.inUse.Add(int64(len(body)))
+	defer e.inUse.Add(-int64(len(body)))
+	if len(body) > maxMedium && e.gate != nil {
 		<-e.gate
 	}
 	_, _ = w.Write(body)
@@ -45,14 +45,14 @@ func text(size int) string { return strings.Repeat("0123456789", size/10+1)[:siz
 func TestBodiesAndAnswersArriveWhole(t *testing.T) {
 	dir := t.TempDir()
 	b := New(dir)
-	for _, size := range []int{0, small, small + 1, medium + 1} {
+	for _, size := range []int{0, maxSmall, maxSmall + 1, maxMedium + 1} {
 		if got := post(b.Wrap(&echo{}), strings.NewReader(text(size))).Body.String(); got != text(size) {
 			t.Errorf("%d bytes came back as %d", size, len(got))
 		}
 	}
 	left, err := os.ReadDir(dir)
 	if err != nil || len(left) > 0 || !b.disk.TryAcquire(maxOnDisk) || !b.large.TryAcquire(largePool) || !b.medium.TryAcquire(mediumPool) {
-		t.Errorf("something is still held: %v, %v", left, err)
+		t.Errorf("something is still in use: %v, %v", left, err)
 	}
 }
 
@@ -68,16 +68,16 @@ func TestLargeRequestsWaitWhileSmallOnesPass(t *testing.T) {
 			go send()
 		}
 		synctest.Wait()
-		if held := e.held.Load(); held != 2*size {
-			t.Errorf("%d bytes are held, want two bodies of %d", held, size)
+		if inUse := e.inUse.Load(); inUse != 2*size {
+			t.Errorf("%d bytes are in use, want two bodies of %d", inUse, size)
 		}
 		began := time.Now()
-		for _, size := range []int{10, medium} {
+		for _, size := range []int{10, maxMedium} {
 			if w := post(h, strings.NewReader(text(size))); w.Body.Len() != size || time.Since(began) != 0 {
 				t.Errorf("%d bytes got %d after %v", size, w.Code, time.Since(began))
 			}
 		}
-		if status := <-statuses; status != http.StatusServiceUnavailable || time.Since(began) != patience {
+		if status := <-statuses; status != http.StatusServiceUnavailable || time.Since(began) != maxWait {
 			t.Errorf("the third got %d after %v", status, time.Since(began))
 		}
 		go send()
@@ -91,7 +91,7 @@ func TestLargeRequestsWaitWhileSmallOnesPass(t *testing.T) {
 	})
 }
 
-// A stalledClient never takes its answer.
+// A stalledClient never reads its answer.
 type stalledClient struct {
 	http.ResponseWriter
 	gone chan struct{}
@@ -109,12 +109,12 @@ func TestSlowClientsHoldNoMemory(t *testing.T) {
 		unfinished, sender := io.Pipe()
 		defer sender.Close()
 		go post(h, unfinished)
-		if _, err := io.WriteString(sender, text(2*medium)); err != nil {
+		if _, err := io.WriteString(sender, text(2*maxMedium)); err != nil {
 			t.Fatal(err)
 		}
 		reader := stalledClient{httptest.NewRecorder(), make(chan struct{})}
 		defer close(reader.gone)
-		go h.ServeHTTP(reader, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(text(2*medium))))
+		go h.ServeHTTP(reader, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(text(2*maxMedium))))
 		synctest.Wait()
 		if !b.large.TryAcquire(largePool) {
 			t.Fatal("a slow client holds memory")
@@ -125,15 +125,15 @@ func TestSlowClientsHoldNoMemory(t *testing.T) {
 
 func TestWithNoRoomOnDiskABodyIsRefusedAndAnAnswerIsSent(t *testing.T) {
 	b := New(t.TempDir())
-	b.disk.TryAcquire(maxOnDisk - 2*small)
-	body := strings.NewReader(text(medium))
+	b.disk.TryAcquire(maxOnDisk - 2*maxSmall)
+	body := strings.NewReader(text(maxMedium))
 	if w := post(b.Wrap(&echo{}), body); w.Code != http.StatusServiceUnavailable || body.Len() != 0 {
 		t.Errorf("got %d, with %d bytes unread", w.Code, body.Len())
 	}
-	answer := []byte(text(4 * small))
+	answer := []byte(text(4 * maxSmall))
 	w := post(b.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = w.Write(answer[:small+1])
-		_, _ = w.Write(answer[small+1:])
+		_, _ = w.Write(answer[:maxSmall+1])
+		_, _ = w.Write(answer[maxSmall+1:])
 	})), nil)
 	if !bytes.Equal(w.Body.Bytes(), answer) {
 		t.Errorf("the answer of %d bytes came as %d, or out of order", len(answer), w.Body.Len())

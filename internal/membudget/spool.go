@@ -53,36 +53,37 @@ func (s *spool) close() {
 	s.size = 0
 }
 
-// A spooledAnswer keeps a large answer in a file until the handler has returned.
-type spooledAnswer struct {
+// A spooledResponse keeps a large response in a file until the handler has returned.
+type spooledResponse struct {
 	http.ResponseWriter
 	file spool
 }
 
-func (a *spooledAnswer) Write(p []byte) (int, error) {
-	if len(p) > small || a.file.size > 0 {
-		n, err := a.file.Write(p)
+func (r *spooledResponse) Write(p []byte) (int, error) {
+	if len(p) > maxSmall || r.file.size > 0 {
+		n, err := r.file.Write(p)
 		if err == nil {
 			return n, nil
 		}
 	}
 	// With no room on disk, the request keeps its memory while the client reads.
-	if err := a.send(); err != nil {
+	if err := r.flush(); err != nil {
 		return 0, err
 	}
-	return a.ResponseWriter.Write(p)
+	return r.ResponseWriter.Write(p)
 }
 
-// send passes on what the file holds.
-func (a *spooledAnswer) send() error {
-	if a.file.size == 0 {
+// flush sends what is in the file to the client.
+func (r *spooledResponse) flush() error {
+	if r.file.size == 0 {
 		return nil
 	}
-	defer a.file.close()
-	// Plain writes, since the server sets a deadline for each.
-	_, err := io.Copy(struct{ io.Writer }{a.ResponseWriter}, a.file.reader())
+	defer r.file.close()
+	// The wrapper hides ReadFrom, so that the copy is made in plain writes. The server
+	// sets a deadline for each of those.
+	_, err := io.Copy(struct{ io.Writer }{r.ResponseWriter}, r.file.reader())
 	return err
 }
 
 // Unwrap is for [http.ResponseController].
-func (a *spooledAnswer) Unwrap() http.ResponseWriter { return a.ResponseWriter }
+func (r *spooledResponse) Unwrap() http.ResponseWriter { return r.ResponseWriter }

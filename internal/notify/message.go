@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/text/plainjson"
 )
 
 // maxReason is what is kept of an error's message when nothing else is left to drop.
@@ -30,6 +30,7 @@ type Message struct {
 	eventType string
 }
 
+// A payload is a Message as a target receives it.
 type payload struct {
 	Type string `json:"type,omitempty"`
 	job.Result
@@ -39,12 +40,13 @@ type payload struct {
 	MetadataOmitted bool   `json:"metadata_omitted,omitempty"`
 }
 
-// plain is what both a webhook-id (no dots) and a FIFO queue's ids may be.
-var plain = regexp.MustCompile(`^[\w-]{1,128}$`)
+// plainIDPattern matches what is valid both as a webhook-id, which has no dots, and as
+// the ids of a FIFO queue.
+var plainIDPattern = regexp.MustCompile(`^[\w-]{1,128}$`)
 
 // PlainID returns id if every target can carry it, and otherwise its hash.
 func PlainID(id string) string {
-	if plain.MatchString(id) {
+	if plainIDPattern.MatchString(id) {
 		return id
 	}
 	sum := sha256.Sum256([]byte(id))
@@ -54,7 +56,7 @@ func PlainID(id string) string {
 // Deliver calls send with the result as JSON of at most limit bytes. To fit, it
 // leaves out the body, then the headers, then the metadata, and says so. It also
 // does that for as long as send's error matches [ErrTooLarge], since a target
-// may be set to take less than its kind does.
+// may be configured to accept less than limit.
 func (m Message) Deliver(limit int, send func(text []byte) error) error {
 	p := payload{Type: m.eventType, Result: m.Result}
 	for {
@@ -67,14 +69,18 @@ func (m Message) Deliver(limit int, send func(text []byte) error) error {
 		} else {
 			err = send(text)
 		}
-		if !errors.Is(err, ErrTooLarge) || !p.shrink(m.Link) {
+		if !errors.Is(err, ErrTooLarge) {
+			return err
+		}
+		dropped := p.dropOnePart(m.Link)
+		if !dropped {
 			return err
 		}
 	}
 }
 
-// shrink drops the part that matters least, and reports whether there was one.
-func (p *payload) shrink(link string) bool {
+// dropOnePart drops the part that matters least, if any is left to drop.
+func (p *payload) dropOnePart(link string) (dropped bool) {
 	switch {
 	case len(p.Body) > 0 || len(p.BodyBase64) > 0:
 		p.Body = nil
@@ -88,23 +94,22 @@ func (p *payload) shrink(link string) bool {
 		p.Metadata = nil
 		p.MetadataOmitted = true
 	case p.Error != nil && len(p.Error.Message) > maxReason:
-		p.Error = &job.Failure{Code: p.Error.Code, Message: strings.ToValidUTF8(p.Error.Message[:maxReason], "")}
+		shortened := strings.ToValidUTF8(p.Error.Message[:maxReason], "")
+		p.Error = &job.Failure{Code: p.Error.Code, Message: shortened}
 	default:
 		return false
 	}
 	return true
 }
 
-// encode writes JSON that SQS takes too: valid UTF-8 without a bare U+FFFE or
+// encode writes JSON that SQS accepts too: valid UTF-8 without a bare U+FFFE or
 // U+FFFF. Raw JSON can hold those only inside strings.
 func (p *payload) encode() ([]byte, error) {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	if err := enc.Encode(p); err != nil {
+	text, err := plainjson.Marshal(p)
+	if err != nil {
 		return nil, fmt.Errorf("encoding the result: %w", err)
 	}
-	text := bytes.ToValidUTF8(bytes.TrimSpace(buf.Bytes()), []byte("\ufffd"))
+	text = bytes.ToValidUTF8(text, []byte("\ufffd"))
 	text = bytes.ReplaceAll(text, []byte("\ufffe"), []byte(`\ufffe`))
 	return bytes.ReplaceAll(text, []byte("\uffff"), []byte(`\uffff`)), nil
 }

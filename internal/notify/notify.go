@@ -16,11 +16,11 @@ import (
 	"github.com/sluice/sluice/internal/secret"
 )
 
-// Timeout bounds [Announcer.Announce], so that a silent target holds no worker long.
-const Timeout = 15 * time.Second
+// announceTimeout bounds [Announcer.Announce], so that a silent target cannot occupy a worker for long.
+const announceTimeout = 15 * time.Second
 
-// ErrUnknownTarget matches a name that the configuration does not have.
-var ErrUnknownTarget = errors.New("the configuration has no such target")
+// errUnknownTarget matches a name that the configuration does not have.
+var errUnknownTarget = errors.New("the configuration has no such target")
 
 var errNoAWS = errors.New("this program cannot reach AWS")
 
@@ -31,7 +31,7 @@ type AWS interface {
 	AnswerTask(ctx context.Context, token string, m Message) error
 }
 
-// Options are what an Announcer works with.
+// Options are an Announcer's dependencies.
 type Options struct {
 	// Secrets defaults to a resolver of the environment alone.
 	Secrets *secret.Resolver
@@ -42,7 +42,8 @@ type Options struct {
 	Transport http.RoundTripper
 }
 
-// An Announcer tells targets of finished jobs. It is safe for concurrent use.
+// An Announcer publishes the results of finished jobs to targets. It is safe for
+// concurrent use.
 type Announcer struct {
 	targets map[string]config.Target
 	opts    Options
@@ -64,35 +65,39 @@ func New(targets map[string]config.Target, o Options) *Announcer {
 
 // Announce sends result to each of the named targets, and answers taskToken
 // unless that is empty. It tries them all at once, and its error names each
-// that failed. id must be the same each time that one finishing of one job is
-// announced: receivers tell repeats by it. link, if set, is where a result that
-// is too large for a target can be read.
-func (a *Announcer) Announce(ctx context.Context, targets []string, taskToken string, result job.Result, id, link string) error {
+// that failed.
+//
+// Receivers recognise a repeat by id, so it must be the same each time that the
+// same end of a job is announced. link, if set, is where a result that is too large
+// for a target can be read.
+func (a *Announcer) Announce(
+	ctx context.Context, targets []string, taskToken string, result job.Result, id, link string,
+) error {
 	if len(targets) == 0 && taskToken == "" {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
-	m := Message{ID: PlainID(id), Result: result, Link: link}
+	message := Message{ID: PlainID(id), Result: result, Link: link}
 	targets = slices.Compact(slices.Sorted(slices.Values(targets)))
 
-	errs := make([]error, len(targets)+1)
-	var all sync.WaitGroup
+	errs := make([]error, len(targets)+1) // the last is for the task token
+	var deliveries sync.WaitGroup
 	for i, name := range targets {
-		all.Go(func() {
-			if err := a.deliver(ctx, name, m); err != nil {
+		deliveries.Go(func() {
+			if err := a.deliver(ctx, name, message); err != nil {
 				errs[i] = fmt.Errorf("target %s: %w", name, err)
 			}
 		})
 	}
-	if err := a.answer(ctx, taskToken, m); err != nil {
+	if err := a.answerTask(ctx, taskToken, message); err != nil {
 		errs[len(targets)] = fmt.Errorf("task token: %w", err)
 	}
-	all.Wait()
+	deliveries.Wait()
 	return errors.Join(errs...)
 }
 
-func (a *Announcer) answer(ctx context.Context, token string, m Message) error {
+func (a *Announcer) answerTask(ctx context.Context, token string, m Message) error {
 	switch {
 	case token == "":
 		return nil
@@ -104,37 +109,40 @@ func (a *Announcer) answer(ctx context.Context, token string, m Message) error {
 	return secrets.Error(a.opts.AWS.AnswerTask(ctx, token, m))
 }
 
+// deliver resolves the secrets in a target's settings and sends m to it. Its error holds
+// none of those secrets.
 func (a *Announcer) deliver(ctx context.Context, name string, m Message) error {
-	t, ok := a.targets[name]
+	target, ok := a.targets[name]
 	if !ok {
-		return ErrUnknownTarget
+		return errUnknownTarget
 	}
 	var secrets secret.Scrubber
-	texts := []string{t.SQS, t.EventBridge, t.Webhook, t.Secret}
-	for _, field := range []*string{&t.SQS, &t.EventBridge, &t.Webhook, &t.Secret} {
+	unresolved := []string{target.SQS, target.EventBridge, target.Webhook, target.Secret}
+	for _, field := range []*string{&target.SQS, &target.EventBridge, &target.Webhook, &target.Secret} {
 		var err error
 		*field, err = a.opts.Secrets.Resolve(ctx, *field, m.Result.Key, &secrets)
 		if err != nil {
 			return err
 		}
 	}
-	err := a.send(ctx, t, m)
+
+	err := a.send(ctx, target, m)
 	if err != nil {
-		for _, text := range texts {
+		for _, text := range unresolved {
 			a.opts.Secrets.Forget(text, m.Result.Key) // it may have been replaced
 		}
 	}
 	return secrets.Error(err)
 }
 
-func (a *Announcer) send(ctx context.Context, t config.Target, m Message) error {
+func (a *Announcer) send(ctx context.Context, target config.Target, m Message) error {
 	switch {
-	case t.Webhook != "":
-		return a.webhook(ctx, t, m)
+	case target.Webhook != "":
+		return a.sendWebhook(ctx, target, m)
 	case a.opts.AWS == nil:
 		return errNoAWS
-	case t.SQS != "":
-		return a.opts.AWS.SendMessage(ctx, t.SQS, m)
+	case target.SQS != "":
+		return a.opts.AWS.SendMessage(ctx, target.SQS, m)
 	}
-	return a.opts.AWS.PutEvent(ctx, t.EventBridge, m)
+	return a.opts.AWS.PutEvent(ctx, target.EventBridge, m)
 }

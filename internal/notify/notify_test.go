@@ -29,7 +29,7 @@ type recorder struct {
 	body   string
 }
 
-func (r *recorder) note(call string) error {
+func (r *recorder) record(call string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.calls = append(r.calls, call)
@@ -40,17 +40,17 @@ func (r *recorder) note(call string) error {
 }
 
 func (r *recorder) SendMessage(_ context.Context, to string, _ Message) error {
-	return r.note("sqs " + to)
+	return r.record("sqs " + to)
 }
 func (r *recorder) PutEvent(_ context.Context, to string, _ Message) error {
-	return r.note("bus " + to)
+	return r.record("bus " + to)
 }
 func (r *recorder) AnswerTask(_ context.Context, to string, _ Message) error {
-	return r.note("task " + to)
+	return r.record("task " + to)
 }
 
 func (r *recorder) RoundTrip(req *http.Request) (*http.Response, error) {
-	if err := r.note("post " + req.URL.String()); err != nil {
+	if err := r.record("post " + req.URL.String()); err != nil {
 		return nil, err
 	}
 	body, _ := io.ReadAll(req.Body)
@@ -118,7 +118,7 @@ func TestEveryTargetIsTriedAndNoErrorLeaks(t *testing.T) {
 		failing := []string{"a-silent", "bad-key", "bad-url", "down", "gone", "moved", "unset"}
 		start := time.Now()
 		err := a.Announce(t.Context(), append(failing, "queue", "events", "queue"), "planted-token", done, "id", "")
-		if time.Since(start) != Timeout || !errors.Is(err, ErrUnknownTarget) || strings.Contains(err.Error(), "planted") {
+		if time.Since(start) != announceTimeout || !errors.Is(err, errUnknownTarget) || strings.Contains(err.Error(), "planted") {
 			t.Fatalf("after %v: %v", time.Since(start), err)
 		}
 		lines := strings.Split(err.Error(), "\n")
@@ -151,7 +151,7 @@ func TestAWebhookThatAnswers413GetsNoBody(t *testing.T) {
 	if err != nil || !strings.HasSuffix(r.body, `"status":201,"body_omitted":true,"body_location":"s3://b/k"}`) {
 		t.Errorf("%v: %s", err, r.body)
 	}
-	if id := r.header.Get("Webhook-Id"); !plain.MatchString(id) || id == PlainID("books/a.c") {
+	if id := r.header.Get("Webhook-Id"); !plainIDPattern.MatchString(id) || id == PlainID("books/a.c") {
 		t.Errorf("id %q", id)
 	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxWebhook is what nginx takes by default.
+	// maxWebhook is the largest body that nginx accepts by default.
 	maxWebhook = 1 << 20
 	// maxDrain is how much of an answer is worth reading to keep its connection.
 	maxDrain = 16 << 10
@@ -25,17 +25,17 @@ const (
 	secretPrefix = "whsec_"
 )
 
-// webhook posts m as the Standard Webhooks specification says. Its errors leave
+// sendWebhook posts m as the Standard Webhooks specification says. Its errors leave
 // out the URL's path and the answer's body, since either may hold a secret.
-func (a *Announcer) webhook(ctx context.Context, t config.Target, m Message) error {
-	keys, err := signingKeys(t.Secret)
+func (a *Announcer) sendWebhook(ctx context.Context, target config.Target, m Message) error {
+	keys, err := signingKeys(target.Secret)
 	if err != nil {
 		return err
 	}
 	m.eventType = "job." + string(m.Result.State)
 	return m.Deliver(maxWebhook, func(body []byte) error {
-		req, err := http.NewRequestWithContext(ctx, http.MethodPost, t.Webhook, bytes.NewReader(body))
-		if err != nil || req.URL.Host == "" || req.URL.Scheme != "https" && req.URL.Scheme != "http" {
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.Webhook, bytes.NewReader(body))
+		if err != nil || req.URL.Host == "" || (req.URL.Scheme != "https" && req.URL.Scheme != "http") {
 			return errors.New("the webhook is not an http or https URL")
 		}
 		user := req.URL.User
@@ -43,6 +43,7 @@ func (a *Announcer) webhook(ctx context.Context, t config.Target, m Message) err
 			password, _ := user.Password()
 			req.SetBasicAuth(user.Username(), password)
 		}
+
 		timestamp := strconv.FormatInt(a.opts.Now().Unix(), 10)
 		req.Header.Set("Content-Type", "application/json")
 		req.Header.Set("User-Agent", "sluice")
@@ -55,14 +56,14 @@ func (a *Announcer) webhook(ctx context.Context, t config.Target, m Message) err
 	})
 }
 
-// post uses the transport itself, which follows no redirect.
+// post uses the transport and not a client, so that no redirect is followed.
 func (a *Announcer) post(req *http.Request) error {
 	resp, err := a.opts.Transport.RoundTrip(req)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	_, _ = io.CopyN(io.Discard, resp.Body, maxDrain) // the status has said all
+	_, _ = io.CopyN(io.Discard, resp.Body, maxDrain) // only the status matters
 	switch {
 	case resp.StatusCode == http.StatusRequestEntityTooLarge:
 		return fmt.Errorf("%w: the webhook answered 413", ErrTooLarge)
@@ -74,7 +75,7 @@ func (a *Announcer) post(req *http.Request) error {
 
 // signingKeys reads one secret, or several with spaces between them while one
 // replaces another. Receivers' libraries read a secret as base64, with or
-// without its prefix; other text is its own key.
+// without its prefix; text that is not base64 is used as the key itself.
 func signingKeys(text string) ([][]byte, error) {
 	if text == "" {
 		return nil, nil
@@ -87,8 +88,9 @@ func signingKeys(text string) ([][]byte, error) {
 		return [][]byte{[]byte(text)}, nil
 	}
 	var keys [][]byte
-	for one := range strings.FieldsSeq(text) {
-		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(one, secretPrefix), "="))
+	for field := range strings.FieldsSeq(text) {
+		encoded := strings.TrimRight(strings.TrimPrefix(field, secretPrefix), "=")
+		key, err := base64.RawStdEncoding.DecodeString(encoded)
 		if err != nil || len(key) == 0 {
 			return nil, errors.New("the webhook's secret must be base64 after " + secretPrefix)
 		}

@@ -11,6 +11,10 @@ const width = 25
 
 // Each calls do for every index below n, even after one has failed, and returns
 // the error of the lowest index that had one.
+//
+// An errgroup would start the calls in the scheduler's order and return whichever error
+// came first. Here the indexes are handed out in order and the error is always the same
+// one, which helps the simulator to replay a seed.
 func Each(n int, do func(i int) error) error {
 	if n == 1 {
 		return do(0)
@@ -20,7 +24,11 @@ func Each(n int, do func(i int) error) error {
 	errs := make([]error, n)
 	for range min(n, width) {
 		workers.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			for {
+				i := int(next.Add(1)) - 1
+				if i >= n {
+					return
+				}
 				errs[i] = do(i)
 			}
 		})

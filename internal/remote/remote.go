@@ -1,5 +1,5 @@
-// Package remote speaks to Sluice's HTTP API, for package client and the command.
-// Jobs and results pass through as JSON, byte for byte.
+// Package remote is the HTTP client of Sluice's own API, shared by package client and
+// the command. Jobs and results pass through as JSON, byte for byte.
 package remote
 
 import (
@@ -20,8 +20,11 @@ import (
 const (
 	// maxDirect is the largest body that fits a Lambda's 6 MB once it is escaped.
 	maxDirect = 2 << 20
-	// A job is polled often at first, and then as rarely as its wait allows.
-	firstPoll, usualPoll, rarestPoll = 50 * time.Millisecond, 2 * time.Second, 30 * time.Second
+	// The pause between polls of a job doubles from firstPoll to steadyPoll. If the job is
+	// known to wait longer than that, the pause is as long, up to maxPoll.
+	firstPoll  = 50 * time.Millisecond
+	steadyPoll = 2 * time.Second
+	maxPoll    = 30 * time.Second
 )
 
 // Options say how requests are made and authenticated.
@@ -36,7 +39,7 @@ type Options struct {
 // A Client is safe for concurrent use.
 type Client struct {
 	base string
-	o    Options
+	opts Options
 }
 
 // A Ref identifies a job.
@@ -57,26 +60,34 @@ var regionInHost = regexp.MustCompile(`\.(?:lambda-url|execute-api)\.([a-z0-9-]+
 // New returns a client of the API at a URL.
 func New(base string, o Options) (*Client, error) {
 	u, err := url.Parse(base)
-	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || !isBaseURL(u) {
 		return nil, errors.New("the server's address must be a URL such as http://127.0.0.1:8080")
 	}
-	m := regionInHost.FindStringSubmatch(u.Host)
-	if m != nil && o.Region == "" {
-		o.Region = m[1]
+	match := regionInHost.FindStringSubmatch(u.Host)
+	if match != nil && o.Region == "" {
+		o.Region = match[1]
 	}
 	if o.Credentials != nil && o.Token != "" {
 		return nil, errors.New("give a token or AWS credentials, not both")
-	} else if o.Credentials != nil && o.Region == "" {
+	}
+	if o.Credentials != nil && o.Region == "" {
 		return nil, errors.New("a region is needed to sign requests, and the URL names none")
 	}
-	var transport http.Client
+
+	var httpClient http.Client
 	if o.HTTP != nil {
-		transport = *o.HTTP
+		httpClient = *o.HTTP
 	}
-	// Go would pass the credentials on to another port or subdomain, and turn a POST into a GET.
-	transport.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	o.HTTP = &transport
-	return &Client{base: strings.TrimRight(base, "/"), o: o}, nil
+	// In following a redirect, net/http would pass the credentials on to another port
+	// or subdomain, and turn a POST into a GET.
+	httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	o.HTTP = &httpClient
+	return &Client{base: strings.TrimRight(base, "/"), opts: o}, nil
+}
+
+func isBaseURL(u *url.URL) bool {
+	isHTTP := u.Scheme == "http" || u.Scheme == "https"
+	return isHTTP && u.Host != "" && u.RawQuery == "" && u.Fragment == ""
 }
 
 // Submit posts a job or an array of them. Each must have an id, since the
@@ -96,44 +107,53 @@ func (c *Client) Submit(ctx context.Context, jobs []byte, query url.Values) ([]b
 			jobs = nil
 		}
 	}
-	return c.api(ctx, http.MethodPost, "/v1/jobs", params, jobs)
+	return c.callAPI(ctx, http.MethodPost, "/v1/jobs", params, jobs)
 }
 
 // ContentTypes returns what decides the Content-Type of each API's calls.
 func (c *Client) ContentTypes(ctx context.Context) ([]byte, error) {
-	return c.api(ctx, http.MethodGet, "/v1/content-types", nil, nil)
+	return c.callAPI(ctx, http.MethodGet, "/v1/content-types", nil, nil)
 }
 
-// upload returns no id if the server takes bodies of any size itself.
+// upload puts data in the stack's bucket, and returns the id by which to submit it.
+// It returns no id if the server accepts bodies of any size itself.
 func (c *Client) upload(ctx context.Context, data []byte) (id string, err error) {
-	answer, err := c.api(ctx, http.MethodPost, "/v1/uploads", nil, fmt.Appendf(nil, `{"size":%d}`, len(data)))
+	size := fmt.Appendf(nil, `{"size":%d}`, len(data))
+	answer, err := c.callAPI(ctx, http.MethodPost, "/v1/uploads", nil, size)
 	refusal, ok := errors.AsType[*Refusal](err)
 	if ok && refusal.Status == http.StatusNotFound {
 		return "", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
-	var place struct{ ID, URL string }
-	if err := decode(answer, &place); err != nil {
+
+	var upload struct{ ID, URL string }
+	if err := decode(answer, &upload); err != nil {
 		return "", err
 	}
-	_, err = c.persist(ctx, request{method: http.MethodPut, url: place.URL, body: data, presigned: true})
-	return place.ID, err
+	_, err = c.doWithRetries(ctx, request{
+		method:    http.MethodPut,
+		url:       upload.URL,
+		body:      data,
+		presigned: true,
+	})
+	return upload.ID, err
 }
 
 // Get returns a job's result so far, whole.
 func (c *Client) Get(ctx context.Context, ref Ref) ([]byte, error) {
-	return c.job(ctx, http.MethodGet, ref)
+	return c.callJob(ctx, http.MethodGet, ref)
 }
 
 // Cancel ends a queued job, and returns its result.
 func (c *Client) Cancel(ctx context.Context, ref Ref) ([]byte, error) {
-	return c.job(ctx, http.MethodDelete, ref)
+	return c.callJob(ctx, http.MethodDelete, ref)
 }
 
 var plainID = regexp.MustCompile(`^[\w-]+$`)
 
-func (c *Client) job(ctx context.Context, method string, ref Ref) ([]byte, error) {
+func (c *Client) callJob(ctx context.Context, method string, ref Ref) ([]byte, error) {
 	if ref.ID == "" {
 		return nil, errors.New("the job's id is empty")
 	}
@@ -143,19 +163,24 @@ func (c *Client) job(ctx context.Context, method string, ref Ref) ([]byte, error
 		segment = "-"
 		query.Set("id", ref.ID)
 	}
-	for name, value := range map[string]string{"api": ref.API, "key": ref.Key} {
-		if value != "" {
-			query.Set(name, value)
-		}
+	if ref.API != "" {
+		query.Set("api", ref.API)
 	}
-	return c.api(ctx, method, "/v1/jobs/"+segment, query, nil)
+	if ref.Key != "" {
+		query.Set("key", ref.Key)
+	}
+	return c.callAPI(ctx, method, "/v1/jobs/"+segment, query, nil)
 }
 
-// Wait returns a job's result once it has finished. Until then it tells waiting,
-// if that is set, what the job waits for.
+// Wait returns a job's result once it has finished. After each poll until then it
+// calls waiting, if that is set, with what the job waits for.
 func (c *Client) Wait(ctx context.Context, ref Ref, waiting func(reason string)) ([]byte, error) {
-	for pause := firstPoll; ; pause = min(2*pause, usualPoll) {
+	backoff := firstPoll
+	for {
 		answer, err := c.Get(ctx, ref)
+		if err != nil {
+			return answer, err
+		}
 		var result struct {
 			State   string
 			Waiting struct {
@@ -163,28 +188,36 @@ func (c *Client) Wait(ctx context.Context, ref Ref, waiting func(reason string))
 				Until  time.Time
 			}
 		}
-		if err == nil {
-			err = decode(answer, &result)
-		}
-		if err != nil || (result.State != "queued" && result.State != "running") {
+		if err := decode(answer, &result); err != nil {
 			return answer, err
 		}
+		if result.State != "queued" && result.State != "running" {
+			return answer, nil
+		}
+
 		if waiting != nil {
 			waiting(result.Waiting.Reason)
 		}
-		if err := sleep(ctx, min(max(pause, time.Until(result.Waiting.Until)), rarestPoll)); err != nil {
+		pause := max(backoff, time.Until(result.Waiting.Until))
+		if err := sleep(ctx, min(pause, maxPoll)); err != nil {
 			return nil, err
 		}
+		backoff = min(2*backoff, steadyPoll)
 	}
 }
 
-func (c *Client) api(ctx context.Context, method, path string, query url.Values, body []byte) ([]byte, error) {
-	target := strings.TrimSuffix(c.base+path+"?"+strings.ReplaceAll(query.Encode(), "+", "%20"), "?")
-	a, err := c.persist(ctx, request{method: method, url: target, body: body})
-	if err == nil && a.status == http.StatusSeeOther {
-		a, err = c.persist(ctx, request{method: http.MethodGet, url: a.header.Get("Location"), presigned: true})
+// callAPI makes a request to the API and returns the body of its response. A stack
+// answers 303 for a result that is too large for Lambda, and the body is then fetched
+// from its bucket.
+func (c *Client) callAPI(ctx context.Context, method, path string, query url.Values, body []byte) ([]byte, error) {
+	target := c.base + path + "?" + strings.ReplaceAll(query.Encode(), "+", "%20")
+	target = strings.TrimSuffix(target, "?")
+	resp, err := c.doWithRetries(ctx, request{method: method, url: target, body: body})
+	if err == nil && resp.status == http.StatusSeeOther {
+		link := resp.header.Get("Location")
+		resp, err = c.doWithRetries(ctx, request{method: http.MethodGet, url: link, presigned: true})
 	}
-	return bytes.TrimSpace(a.body), err
+	return bytes.TrimSpace(resp.body), err
 }
 
 func decode(answer []byte, v any) error {

@@ -21,70 +21,82 @@ import (
 )
 
 const (
-	// A request is tried for about ten seconds, or as the server's waits add up.
-	maxTries                 = 6
-	firstBackoff, maxBackoff = 250 * time.Millisecond, time.Minute
-	// tryTimeout outlasts the largest body on a slow line.
+	// A request is tried for about ten seconds, or longer if the server sends Retry-After.
+	maxTries     = 6
+	firstBackoff = 250 * time.Millisecond
+	maxBackoff   = time.Minute
+	// tryTimeout is long enough for the largest body on a slow connection.
 	tryTimeout = 5 * time.Minute
-	// maxAnswer has room for the largest body with every byte escaped.
-	maxAnswer = 80 << 20
+	// maxResponse has room for the largest body with every byte escaped.
+	maxResponse = 80 << 20
 )
 
 type request struct {
 	method, url string
 	body        []byte
-	// presigned says that the URL carries its own authority, and gets none of ours.
+	// presigned says that the URL carries its own signature, and must not get our credentials.
 	presigned bool
 }
 
-type answer struct {
+type response struct {
 	status int
 	header http.Header
 	body   []byte
 }
 
-// persist makes a request until it gets an answer that trying again would not change.
-func (c *Client) persist(ctx context.Context, r request) (answer, error) {
+// doWithRetries makes a request until it gets a response that trying again would not
+// change. Each try is signed afresh. The loop is written out because a retrying client
+// would be one more dependency for every user of package client.
+func (c *Client) doWithRetries(ctx context.Context, r request) (response, error) {
 	for try := 0; ; try++ {
-		req, err := c.prepare(ctx, r)
+		req, err := c.newHTTPRequest(ctx, r)
 		if err != nil {
-			return answer{}, err
+			return response{}, err
 		}
-		a, err := c.send(req)
+		resp, err := c.send(req)
 		if err == nil {
-			err = a.refusal(r)
+			err = resp.refusal(r)
 		}
-		if err == nil || !a.passing() || try == maxTries-1 {
-			return a, err
+		if err == nil || !resp.retryable() || try == maxTries-1 {
+			return resp, err
 		}
-		seconds, _ := strconv.ParseUint(a.header.Get("Retry-After"), 10, 31)
-		pause := min(max(firstBackoff<<try, time.Duration(seconds)*time.Second), maxBackoff)
-		interrupted := sleep(ctx, pause+rand.N(pause/4))
+
+		seconds, _ := strconv.ParseUint(resp.header.Get("Retry-After"), 10, 31)
+		retryAfter := time.Duration(seconds) * time.Second
+		pause := min(max(firstBackoff<<try, retryAfter), maxBackoff)
+		jitter := rand.N(pause / 4)
+		interrupted := sleep(ctx, pause+jitter)
 		if interrupted != nil {
-			return a, errors.Join(interrupted, err)
+			return resp, errors.Join(interrupted, err)
 		}
 	}
 }
 
-// passing reports whether the failure may go away. No status means no answer.
-func (a *answer) passing() bool {
-	return a.status == 0 || a.status == http.StatusTooManyRequests || a.status == http.StatusRequestTimeout || a.status >= 500
+// retryable reports whether the failure may go away.
+func (resp *response) retryable() bool {
+	switch resp.status {
+	case 0, http.StatusTooManyRequests, http.StatusRequestTimeout: // 0 means that nothing came back
+		return true
+	}
+	return resp.status >= 500
 }
 
-func (a *answer) refusal(r request) error {
-	if a.status/100 == 2 || (a.status == http.StatusSeeOther && r.method == http.MethodGet && !r.presigned) {
+// refusal returns a [*Refusal], or nil if the response to r is a success.
+func (resp *response) refusal(r request) error {
+	linksToResult := resp.status == http.StatusSeeOther && r.method == http.MethodGet && !r.presigned
+	if resp.status/100 == 2 || linksToResult {
 		return nil
 	}
 	var problem struct{ Detail, Field, Message string } // AWS's own refusals have a message
-	_ = json.Unmarshal(a.body, &problem)
+	_ = json.Unmarshal(resp.body, &problem)
 	detail := cmp.Or(problem.Detail, problem.Message, "the answer is not Sluice's; check the address")
 	if r.presigned {
 		detail = "the stack's bucket refused a link"
 	}
-	return &Refusal{Status: a.status, Detail: detail, Field: problem.Field}
+	return &Refusal{Status: resp.status, Detail: detail, Field: problem.Field}
 }
 
-func (c *Client) prepare(ctx context.Context, r request) (*http.Request, error) {
+func (c *Client) newHTTPRequest(ctx context.Context, r request) (*http.Request, error) {
 	req, err := http.NewRequestWithContext(ctx, r.method, r.url, bytes.NewReader(r.body))
 	if err != nil || r.presigned {
 		return req, withoutURL(err)
@@ -92,13 +104,14 @@ func (c *Client) prepare(ctx context.Context, r request) (*http.Request, error) 
 	if r.body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
-	if c.o.Token != "" {
-		req.Header.Set("Authorization", "Bearer "+c.o.Token)
+	if c.opts.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.opts.Token)
 	}
-	if c.o.Credentials == nil {
+	if c.opts.Credentials == nil {
 		return req, nil
 	}
-	credentials, err := c.o.Credentials.Retrieve(ctx)
+
+	credentials, err := c.opts.Credentials.Retrieve(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("getting AWS credentials: %w", err)
 	}
@@ -107,22 +120,24 @@ func (c *Client) prepare(ctx context.Context, r request) (*http.Request, error) 
 		service = "execute-api"
 	}
 	sum := sha256.Sum256(r.body)
-	return req, v4.NewSigner().SignHTTP(ctx, credentials, req, hex.EncodeToString(sum[:]), service, c.o.Region, time.Now())
+	bodyHash := hex.EncodeToString(sum[:])
+	err = v4.NewSigner().SignHTTP(ctx, credentials, req, bodyHash, service, c.opts.Region, time.Now())
+	return req, err
 }
 
-func (c *Client) send(req *http.Request) (answer, error) {
+func (c *Client) send(req *http.Request) (response, error) {
 	ctx, cancel := context.WithTimeout(req.Context(), tryTimeout)
 	defer cancel()
-	resp, err := c.o.HTTP.Do(req.WithContext(ctx))
+	resp, err := c.opts.HTTP.Do(req.WithContext(ctx))
 	if err != nil {
-		return answer{}, fmt.Errorf("%s: %w", req.URL.Host, withoutURL(err))
+		return response{}, fmt.Errorf("%s: %w", req.URL.Host, withoutURL(err))
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse))
 	if err != nil {
-		return answer{}, fmt.Errorf("%s: %w", req.URL.Host, err)
+		return response{}, fmt.Errorf("%s: %w", req.URL.Host, err)
 	}
-	return answer{status: resp.StatusCode, header: resp.Header, body: body}, nil
+	return response{status: resp.StatusCode, header: resp.Header, body: body}, nil
 }
 
 // withoutURL keeps a presigned link out of logs.

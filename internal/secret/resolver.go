@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// maxCached is a few megabytes of secrets: one for each of that many keys.
+	// maxCached allows a secret for each of that many keys, in a few megabytes.
 	maxCached = 10_000
-	// cacheFor is how long a changed secret goes unnoticed if the old one still works.
-	cacheFor = 5 * time.Minute
-	// rereadAfter spaces out reads that failed or brought nothing new, so that
-	// bad credentials cost a source one read in this time and not one a job.
+	// cacheTTL is how long a changed secret goes unnoticed if the old one still works.
+	cacheTTL = 5 * time.Minute
+	// rereadAfter spaces out reads that failed or brought nothing new, so that bad
+	// credentials cost a source one read in this time, and not one for each job.
 	rereadAfter = 5 * time.Second
 	// readTimeout leaves an AWS client room for its own retries.
 	readTimeout = 10 * time.Second
@@ -29,7 +29,8 @@ const (
 
 var (
 	// ErrMissing matches failures that last until someone acts: no such secret
-	// or field, an empty one, or no permission. Others are a source's outage.
+	// or field, an empty one, or no permission. Any other error means
+	// that a source is down.
 	ErrMissing = errors.New("secret is missing")
 	// ErrKey matches a key that [CheckKey] refuses.
 	ErrKey = errors.New("unusable key")
@@ -46,17 +47,19 @@ type Resolver struct {
 	reads   singleflight.Group
 
 	mu    sync.Mutex
-	cache *simplelru.LRU[address, entry]
+	cache *simplelru.LRU[cacheKey, cacheEntry]
 }
 
-type address struct{ scheme, name string }
+type cacheKey struct{ scheme, name string }
 
-type entry struct {
+// A cacheEntry is the outcome of the last read of one secret.
+type cacheEntry struct {
 	value   string
 	err     error
 	expires time.Time
-	// holdUntil is the earliest expiry that Forget may set.
-	holdUntil time.Time
+	// earliestReread is the earliest expiry that Forget may set.
+	earliestReread time.Time
+	// forgotten says that Forget was called since the read.
 	forgotten bool
 }
 
@@ -66,20 +69,21 @@ func NewResolver(sources map[string]Source, now func() time.Time) *Resolver {
 	if now == nil {
 		now = time.Now
 	}
-	all := map[string]Source{Env: environment}
+	all := map[string]Source{Env: readEnv}
 	maps.Copy(all, sources)
-	cache, _ := simplelru.NewLRU[address, entry](maxCached, nil) // fails only for a size below 1
-	return &Resolver{sources: all, cache: cache, now: func() time.Time {
+	cache, _ := simplelru.NewLRU[cacheKey, cacheEntry](maxCached, nil) // fails only for a size below 1
+	wallClock := func() time.Time {
 		return now().Round(0) // the monotonic clock may stand still in a frozen Lambda
-	}}
+	}
+	return &Resolver{sources: all, cache: cache, now: wallClock}
 }
 
-// environment matches names exactly. Windows' own lookup ignores case, which
-// would give two keys one secret.
-func environment(_ context.Context, name string) (string, error) {
+// readEnv is the [Source] for [Env]. It does not use os.LookupEnv, which ignores case
+// on Windows and would give two keys one secret.
+func readEnv(_ context.Context, name string) (string, error) {
 	for _, variable := range os.Environ() {
-		n, value, _ := strings.Cut(variable, "=")
-		if n == name {
+		variableName, value, _ := strings.Cut(variable, "=")
+		if variableName == name {
 			return value, nil
 		}
 	}
@@ -88,7 +92,7 @@ func environment(_ context.Context, name string) (string, error) {
 
 // Resolve returns text with its references replaced by their values, less any
 // final line break. It adds each value to seen, unless seen is nil. While a
-// source is out of reach, the last value read from it stands.
+// source is out of reach, it uses the last value read from it.
 func (r *Resolver) Resolve(ctx context.Context, text, key string, seen *Scrubber) (string, error) {
 	if !strings.Contains(text, "${") {
 		return text, nil
@@ -107,7 +111,7 @@ func (r *Resolver) Resolve(ctx context.Context, text, key string, seen *Scrubber
 		if err != nil {
 			return "", fmt.Errorf("%s: %w: %w", p.ref, ErrKey, err)
 		}
-		value, err := r.value(ctx, ref)
+		value, err := r.resolveReference(ctx, ref)
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", ref, err)
 		}
@@ -119,8 +123,8 @@ func (r *Resolver) Resolve(ctx context.Context, text, key string, seen *Scrubber
 	return out.String(), nil
 }
 
-// Forget has the secrets in text read again when next resolved, or within a
-// few seconds if the last such read brought nothing new.
+// Forget expires the cached secrets in text, so that they are read again when next
+// resolved. If the last such read brought nothing new, that waits a few seconds.
 func (r *Resolver) Forget(text, key string) {
 	parts, _ := parse(text)
 	r.mu.Lock()
@@ -133,22 +137,22 @@ func (r *Resolver) Forget(text, key string) {
 		if err != nil {
 			continue
 		}
-		at := address{ref.scheme, ref.name}
-		if e, ok := r.cache.Peek(at); ok {
-			e.expires = e.holdUntil
-			e.forgotten = true
-			r.cache.Add(at, e)
+		id := cacheKey{ref.scheme, ref.name}
+		if entry, ok := r.cache.Peek(id); ok {
+			entry.expires = entry.earliestReread
+			entry.forgotten = true
+			r.cache.Add(id, entry)
 		}
 	}
 }
 
-func (r *Resolver) value(ctx context.Context, ref reference) (string, error) {
-	value, err := r.whole(ctx, address{ref.scheme, ref.name})
+func (r *Resolver) resolveReference(ctx context.Context, ref reference) (string, error) {
+	value, err := r.lookup(ctx, cacheKey{ref.scheme, ref.name})
 	if err != nil {
 		return "", err
 	}
 	if ref.field != "" {
-		value, err = field(value, ref.field)
+		value, err = jsonField(value, ref.field)
 		if err != nil {
 			r.Forget(ref.String(), "") // the field may have been added since
 			return "", err
@@ -162,66 +166,68 @@ func (r *Resolver) value(ctx context.Context, ref reference) (string, error) {
 	return value, nil
 }
 
-func (r *Resolver) whole(ctx context.Context, at address) (string, error) {
-	if e, fresh := r.cached(at); fresh {
-		return e.value, e.err
+// lookup returns a whole secret, from the cache or else from its source.
+func (r *Resolver) lookup(ctx context.Context, id cacheKey) (string, error) {
+	if entry, fresh := r.cached(id); fresh {
+		return entry.value, entry.err
 	}
 	// Others share the read, so it does not end with this caller's context.
-	read := r.reads.DoChan(at.scheme+":"+at.name, func() (any, error) {
-		e := r.read(context.WithoutCancel(ctx), at)
-		return e.value, e.err
+	read := r.reads.DoChan(id.scheme+":"+id.name, func() (any, error) {
+		entry := r.readSource(context.WithoutCancel(ctx), id)
+		return entry.value, entry.err
 	})
 	select {
-	case res := <-read:
-		return res.Val.(string), res.Err
+	case result := <-read:
+		return result.Val.(string), result.Err
 	case <-ctx.Done():
 		return "", context.Cause(ctx)
 	}
 }
 
-func (r *Resolver) cached(at address) (e entry, fresh bool) {
+func (r *Resolver) cached(id cacheKey) (entry cacheEntry, fresh bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	e, _ = r.cache.Get(at)
-	return e, r.now().Before(e.expires)
+	entry, _ = r.cache.Get(id)
+	return entry, r.now().Before(entry.expires)
 }
 
-func (r *Resolver) read(ctx context.Context, at address) entry {
-	old, fresh := r.cached(at)
+// readSource reads a secret and caches the outcome, unless another read just has.
+func (r *Resolver) readSource(ctx context.Context, id cacheKey) cacheEntry {
+	old, fresh := r.cached(id)
 	if fresh {
 		return old
 	}
-	source := r.sources[at.scheme]
+	source := r.sources[id.scheme]
 	if source == nil {
-		return entry{err: fmt.Errorf("%w: this program cannot read %s", ErrMissing, at.scheme)}
+		return cacheEntry{err: fmt.Errorf("%w: this program cannot read %s", ErrMissing, id.scheme)}
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	value, err := source(ctx, at.name)
-	e := old.after(value, err, r.now())
+	value, err := source(ctx, id.name)
+	entry := old.afterRead(value, err, r.now())
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.cache.Add(at, e)
-	return e
+	r.cache.Add(id, entry)
+	return entry
 }
 
-// after returns the entry that follows e, given what a read brought.
-func (e entry) after(value string, err error, now time.Time) entry {
+// afterRead returns the entry that follows e, given what a read brought.
+func (e cacheEntry) afterRead(value string, err error, now time.Time) cacheEntry {
 	soon := now.Add(rereadAfter)
 	switch {
 	case err != nil && e.value != "" && !errors.Is(err, ErrMissing):
-		return entry{value: e.value, expires: soon, holdUntil: soon}
+		return cacheEntry{value: e.value, expires: soon, earliestReread: soon}
 	case err != nil:
-		return entry{err: err, expires: soon, holdUntil: soon}
+		return cacheEntry{err: err, expires: soon, earliestReread: soon}
 	case e.forgotten && value == e.value:
-		return entry{value: value, expires: now.Add(cacheFor), holdUntil: soon}
+		return cacheEntry{value: value, expires: now.Add(cacheTTL), earliestReread: soon}
 	}
-	return entry{value: value, expires: now.Add(cacheFor)}
+	return cacheEntry{value: value, expires: now.Add(cacheTTL)}
 }
 
-// field returns a top-level string or number of a JSON object.
-func field(object, name string) (string, error) {
+// jsonField returns a top-level string or number of a JSON object.
+func jsonField(object, name string) (string, error) {
 	var fields map[string]json.RawMessage
 	if json.Unmarshal([]byte(strings.TrimPrefix(object, "\ufeff")), &fields) != nil {
 		// The decoder's error would quote the secret.

@@ -15,10 +15,10 @@ import (
 // Mask stands where a secret was. It needs no escaping in JSON or XML.
 const Mask = "[redacted]"
 
-// Shorter values than these turn up in innocent text, which masking would corrupt.
+// Values shorter than these turn up in ordinary text, which masking would corrupt.
 const (
-	minPlain = 8 // only letters, or no letters
-	minMixed = 6
+	minPlain = 8 // for a value of only letters, or of none
+	minMixed = 6 // for a value that mixes letters with other characters
 )
 
 const digits = "0123456789"
@@ -30,6 +30,7 @@ type Scrubber struct {
 	needles []needle // longest first, since one secret may hold another
 }
 
+// A needle is one secret to search for.
 type needle struct {
 	text string
 	// anchor is the longest run of letters and digits in text. No encoder
@@ -42,22 +43,28 @@ func Distinct(value string) bool {
 	if len(value) >= minPlain {
 		return true
 	}
-	return len(value) >= minMixed && strings.ContainsFunc(value, letter) && strings.TrimFunc(value, letter) != ""
+	mixed := strings.ContainsFunc(value, isAlpha) && strings.TrimFunc(value, isAlpha) != ""
+	return mixed && len(value) >= minMixed
 }
 
 // Add makes s mask each of the values that is [Distinct].
 func (s *Scrubber) Add(values ...string) {
-	for _, v := range values {
-		if !Distinct(v) || slices.ContainsFunc(s.needles, func(n needle) bool { return n.text == v }) {
+	for _, value := range values {
+		known := slices.ContainsFunc(s.needles, func(n needle) bool { return n.text == value })
+		if known || !Distinct(value) {
 			continue
 		}
-		i, _ := slices.BinarySearchFunc(s.needles, len(v), func(n needle, size int) int { return size - len(n.text) })
-		s.needles = slices.Insert(s.needles, i, needle{text: v, anchor: []byte(longestRun(v))})
+		i, _ := slices.BinarySearchFunc(s.needles, len(value), func(n needle, size int) int {
+			return size - len(n.text)
+		})
+		s.needles = slices.Insert(s.needles, i, needle{text: value, anchor: []byte(longestRun(value))})
 	}
 }
 
 // Clone returns a copy of s that can be added to separately.
-func (s *Scrubber) Clone() Scrubber { return Scrubber{needles: slices.Clone(s.needles)} }
+func (s *Scrubber) Clone() Scrubber {
+	return Scrubber{needles: slices.Clone(s.needles)}
+}
 
 // AddBasic makes s mask a user's name and password in the form that basic
 // authentication sends, and returns that form.
@@ -79,7 +86,11 @@ func (s *Scrubber) Bytes(text []byte) []byte {
 
 // String returns text with the secrets masked.
 func (s *Scrubber) String(text string) string {
-	if len(s.needles) == 0 || len(text) < len(s.needles[len(s.needles)-1].text) {
+	if len(s.needles) == 0 {
+		return text
+	}
+	shortest := s.needles[len(s.needles)-1]
+	if len(text) < len(shortest.text) {
 		return text
 	}
 	return string(s.Bytes([]byte(text)))
@@ -106,11 +117,12 @@ type maskedError struct {
 func (e *maskedError) Error() string        { return e.text }
 func (e *maskedError) Is(target error) bool { return e.is(target) }
 
-func letter(r rune) bool { return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' }
-func digit(r rune) bool  { return '0' <= r && r <= '9' }
+func isAlpha(r rune) bool { return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' }
+func isDigit(r rune) bool { return '0' <= r && r <= '9' }
 
+// longestRun returns the longest run of ASCII letters and digits in s.
 func longestRun(s string) (longest string) {
-	for run := range strings.FieldsFuncSeq(s, func(r rune) bool { return !letter(r) && !digit(r) }) {
+	for run := range strings.FieldsFuncSeq(s, func(r rune) bool { return !isAlpha(r) && !isDigit(r) }) {
 		if len(run) > len(longest) {
 			longest = run
 		}
@@ -118,26 +130,33 @@ func longestRun(s string) (longest string) {
 	return longest
 }
 
+// mask replaces secret in text, however it is escaped there.
 func mask(text []byte, secret string) []byte {
-	// A secret of digits may be echoed as a JSON number, which must stay one,
-	// and is not meant where it is part of a longer number.
+	// A secret of digits may be echoed as a JSON number, which must stay a number.
+	// Where those digits are part of a longer number, they are not the secret.
 	numeric := strings.Trim(secret, digits) == ""
-	with := Mask
+	replacement := Mask
 	if numeric {
-		with = "0"
+		replacement = "0"
 	}
-	digitAt := func(i int) bool { return 0 <= i && i < len(text) && digit(rune(text[i])) }
+	digitAt := func(i int) bool {
+		return 0 <= i && i < len(text) && isDigit(rune(text[i]))
+	}
 
 	var out []byte
-	known := spellings{}
+	cache := escapeCache{}
 	copied := 0
 	for i := 0; i < len(text); i++ {
-		n, ok := known.match(text[i:], secret)
-		if !ok || numeric && (digitAt(i-1) || digitAt(i+n)) {
+		length, found := cache.match(text[i:], secret)
+		if !found {
 			continue
 		}
-		out = append(append(out, text[copied:i]...), with...)
-		copied = i + n
+		if numeric && (digitAt(i-1) || digitAt(i+length)) {
+			continue
+		}
+		out = append(out, text[copied:i]...)
+		out = append(out, replacement...)
+		copied = i + length
 		i = copied - 1
 	}
 	if out == nil {
@@ -146,41 +165,44 @@ func mask(text []byte, secret string) []byte {
 	return append(out, text[copied:]...)
 }
 
-// spellings remembers the escapes of the characters met so far.
-type spellings map[rune][][]byte
+// An escapeCache remembers the escapes of the characters met so far.
+type escapeCache map[rune][][]byte
 
-// match reports whether text starts with a spelling of secret, and its length.
-func (known spellings) match(text []byte, secret string) (int, bool) {
-	at := 0
+// match reports whether text starts with secret, escaped or not, and how many bytes of
+// text that takes.
+func (c escapeCache) match(text []byte, secret string) (length int, found bool) {
 	for secret != "" {
-		if at == len(text) {
+		if length == len(text) {
 			return 0, false
 		}
 		r, size := utf8.DecodeRuneInString(secret)
-		c := text[at]
-		if !letter(r) && !digit(r) && (c == '%' || c == '\\' || c == '&' || c == '+') {
-			if n, ok := known.matchEscaped(text[at:], r, secret[size:]); ok {
-				return at + n, true
+		if !isAlpha(r) && !isDigit(r) && startsEscape(text[length]) {
+			if rest, ok := c.matchEscaped(text[length:], r, secret[size:]); ok {
+				return length + rest, true
 			}
 		}
-		if len(text)-at < size || string(text[at:at+size]) != secret[:size] {
+		if len(text)-length < size || string(text[length:length+size]) != secret[:size] {
 			return 0, false
 		}
-		at = at + size
+		length += size
 		secret = secret[size:]
 	}
-	return at, true
+	return length, true
+}
+
+func startsEscape(b byte) bool {
+	return b == '%' || b == '\\' || b == '&' || b == '+'
 }
 
 // matchEscaped is match for an escape of r followed by rest.
-func (known spellings) matchEscaped(text []byte, r rune, rest string) (int, bool) {
-	if known[r] == nil {
-		known[r] = escapes(r)
+func (c escapeCache) matchEscaped(text []byte, r rune, rest string) (length int, found bool) {
+	if c[r] == nil {
+		c[r] = escapes(r)
 	}
-	for _, e := range known[r] {
-		if len(text) >= len(e) && bytes.EqualFold(text[:len(e)], e) {
-			if n, ok := known.match(text[len(e):], rest); ok {
-				return len(e) + n, true
+	for _, escape := range c[r] {
+		if len(text) >= len(escape) && bytes.EqualFold(text[:len(escape)], escape) {
+			if n, ok := c.match(text[len(escape):], rest); ok {
+				return len(escape) + n, true
 			}
 		}
 	}

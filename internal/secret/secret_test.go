@@ -127,14 +127,14 @@ func TestCacheTimeline(t *testing.T) {
 			reads  int64
 		}{
 			{stored: "a", want: "a", reads: 1},
-			{wait: cacheFor - 1, stored: "b", want: "a", reads: 1},
+			{wait: cacheTTL - 1, stored: "b", want: "a", reads: 1},
 			{wait: 1, stored: "b", want: "b", reads: 2},
 			{forget: true, stored: "c", want: "c", reads: 3},
 			{forget: true, stored: "c", want: "c", reads: 4},
 			{forget: true, stored: "d", want: "c", reads: 4}, // the last read was in vain
 			{wait: rereadAfter - 1, stored: "d", want: "c", reads: 4},
 			{wait: 1, stored: "d", want: "d", reads: 5},
-			{wait: cacheFor, err: outage, want: "d", reads: 6},
+			{wait: cacheTTL, err: outage, want: "d", reads: 6},
 			{forget: true, err: outage, want: "d", reads: 6},
 			{wait: rereadAfter, err: ErrMissing, reads: 7}, // deleted: the old value must go
 			{forget: true, stored: "e", reads: 7},

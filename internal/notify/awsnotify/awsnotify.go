@@ -22,7 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/notify"
 )
 
-// What each service takes, less room for what is sent beside the result.
+// These are the sizes that each service accepts, less room for what is sent beside the result.
 const (
 	maxMessage = 1<<20 - 1<<10
 	maxEvent   = 256_000 - 1<<10
@@ -55,9 +55,12 @@ func (s *Sender) SendMessage(ctx context.Context, queueURL string, m notify.Mess
 	if err != nil {
 		return err
 	}
-	in := sqs.SendMessageInput{QueueUrl: &queueURL, MessageAttributes: map[string]sqstypes.MessageAttributeValue{
-		"announcement-id": {DataType: aws.String("String"), StringValue: &m.ID},
-	}}
+	in := sqs.SendMessageInput{
+		QueueUrl: &queueURL,
+		MessageAttributes: map[string]sqstypes.MessageAttributeValue{
+			"announcement-id": {DataType: aws.String("String"), StringValue: &m.ID},
+		},
+	}
 	if strings.HasSuffix(strings.TrimRight(queueURL, "/"), ".fifo") {
 		group := strconv.Itoa(len(m.Result.API)) + "-" + m.Result.API + "-" + m.Result.Key
 		in.MessageGroupId = aws.String(notify.PlainID(group))
@@ -67,7 +70,8 @@ func (s *Sender) SendMessage(ctx context.Context, queueURL string, m notify.Mess
 		in.MessageBody = aws.String(string(text))
 		_, err := client.SendMessage(ctx, &in)
 		// SQS has no code of its own for a message above the queue's MaximumMessageSize.
-		if hasCode(err, "InvalidParameterValue", "InvalidParameterValueException") && strings.Contains(err.Error(), "bytes") {
+		invalid := hasCode(err, "InvalidParameterValue", "InvalidParameterValueException")
+		if invalid && strings.Contains(err.Error(), "bytes") {
 			return fmt.Errorf("%w: %w", notify.ErrTooLarge, err)
 		}
 		return err
@@ -94,7 +98,8 @@ func (s *Sender) PutEvent(ctx context.Context, bus string, m notify.Message) err
 		if len(out.Entries) > 0 {
 			entry = out.Entries[0]
 		}
-		return fmt.Errorf("EventBridge refused the event: %s: %s", aws.ToString(entry.ErrorCode), aws.ToString(entry.ErrorMessage))
+		return fmt.Errorf("EventBridge refused the event: %s: %s",
+			aws.ToString(entry.ErrorCode), aws.ToString(entry.ErrorMessage))
 	})
 }
 
@@ -108,13 +113,18 @@ func (s *Sender) AnswerTask(ctx context.Context, token string, m notify.Message)
 	}
 	if m.Result.State == job.Succeeded {
 		err = m.Deliver(maxOutput, func(text []byte) error {
-			_, err := client.SendTaskSuccess(ctx, &sfn.SendTaskSuccessInput{TaskToken: &token, Output: aws.String(string(text))})
+			_, err := client.SendTaskSuccess(ctx, &sfn.SendTaskSuccessInput{
+				TaskToken: &token,
+				Output:    aws.String(string(text)),
+			})
 			return err
 		})
 	} else {
 		err = m.Deliver(maxCause, func(text []byte) error {
 			_, err := client.SendTaskFailure(ctx, &sfn.SendTaskFailureInput{
-				TaskToken: &token, Error: aws.String("Sluice." + title(m.Result.State)), Cause: aws.String(string(text)),
+				TaskToken: &token,
+				Error:     aws.String("Sluice." + title(m.Result.State)),
+				Cause:     aws.String(string(text)),
 			})
 			return err
 		})
@@ -133,6 +143,6 @@ func title(s job.State) string {
 }
 
 func hasCode(err error, codes ...string) bool {
-	api, ok := errors.AsType[smithy.APIError](err)
-	return ok && slices.Contains(codes, api.ErrorCode())
+	apiErr, ok := errors.AsType[smithy.APIError](err)
+	return ok && slices.Contains(codes, apiErr.ErrorCode())
 }

@@ -26,7 +26,7 @@ type request struct {
 	TaskToken, Output, Error, Cause string
 }
 
-// record returns a Sender whose requests are noted. Each gets the next of the
+// record returns a Sender whose requests are recorded. Each gets the next of the
 // answers, or success once there are none.
 func record(t *testing.T, answers ...string) (*Sender, *[]request) {
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -58,20 +58,20 @@ func secrets(client func(context.Context) (*secretsmanager.Client, error)) secre
 	}
 }
 
-// classify marks the errors that last until someone acts.
+// classify makes the errors that last until someone acts match [secret.ErrMissing].
 func classify(err error) error {
 	if _, ok := errors.AsType[*smithy.DeserializationError](err); ok {
 		return errors.New("the service's answer cannot be read") // err may quote it
 	}
-	api, ok := errors.AsType[smithy.APIError](err)
+	apiErr, ok := errors.AsType[smithy.APIError](err)
 	if !ok {
 		return err
 	}
-	switch api.ErrorCode() {
+	switch apiErr.ErrorCode() {
 	case "ParameterNotFound", "ParameterVersionNotFound", "InvalidKeyId", "ValidationException",
 		"ResourceNotFoundException", "InvalidRequestException", "InvalidParameterException", "DecryptionFailure",
 		"AccessDenied", "AccessDeniedException", "UnrecognizedClientException":
-		return fmt.Errorf("%w: %w", secret.ErrMissing, api)
+		return fmt.Errorf("%w: %w", secret.ErrMissing, apiErr)
 	}
 	return err
 }

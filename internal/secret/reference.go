@@ -2,6 +2,9 @@
 // ${env:NAME}, ${ssm:/name} and ${secretsmanager:id#field}. Inside a reference,
 // {key} stands for a job's key. Everything else is literal, and $${ writes a
 // literal ${. Errors name references, and never their values.
+//
+// reference.go parses references, and the [Resolver] in resolver.go reads and caches
+// their values. The [Scrubber] in scrub.go masks those values in replies and errors.
 package secret
 
 import (
@@ -19,8 +22,8 @@ const (
 )
 
 const (
-	keyMark = "{key}"
-	forms   = "${env:NAME}, ${ssm:/name} or ${secretsmanager:id#field}"
+	keyPlaceholder = "{key}"
+	referenceForms = "${env:NAME}, ${ssm:/name} or ${secretsmanager:id#field}"
 	// maxKey leaves room for a prefix within Secrets Manager's 512 characters.
 	maxKey = 256
 )
@@ -34,12 +37,15 @@ func Check(text string) error {
 // Has reports whether text holds a reference, or a malformed attempt at one.
 func Has(text string) bool {
 	parts, err := parse(text)
-	return err != nil || slices.ContainsFunc(parts, func(p part) bool { return p.ref != nil })
+	if err != nil {
+		return true
+	}
+	return slices.ContainsFunc(parts, func(p part) bool { return p.ref != nil })
 }
 
 // PerKey reports whether the value of text depends on a job's key.
 func PerKey(text string) bool {
-	if !strings.Contains(text, keyMark) {
+	if !strings.Contains(text, keyPlaceholder) {
 		return false
 	}
 	parts, _ := parse(text)
@@ -55,7 +61,7 @@ func CheckKey(key string) error {
 		return errors.New("the job needs a key, because this API has a secret for each key")
 	case len(key) > maxKey:
 		return fmt.Errorf("a key that names a secret is at most %d bytes long", maxKey)
-	case strings.ContainsFunc(key, func(r rune) bool { return !keyRune(r) }):
+	case strings.ContainsFunc(key, func(r rune) bool { return !isKeyRune(r) }):
 		return fmt.Errorf(`key %q names a secret, so it may hold only A-Z, a-z, 0-9, "-", "_" and "."`, key)
 	case slices.Contains(strings.Split(key, "."), ""):
 		return fmt.Errorf("key %q names a secret, so a dot may not start it, end it or follow a dot", key)
@@ -63,8 +69,8 @@ func CheckKey(key string) error {
 	return nil
 }
 
-func keyRune(r rune) bool {
-	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '-' || r == '_' || r == '.'
+func isKeyRune(r rune) bool {
+	return isAlpha(r) || isDigit(r) || r == '-' || r == '_' || r == '.'
 }
 
 // A part of a text is a literal or a reference.
@@ -84,7 +90,7 @@ func (r reference) String() string {
 }
 
 func (r reference) perKey() bool {
-	return strings.Contains(r.name, keyMark) || strings.Contains(r.field, keyMark)
+	return strings.Contains(r.name, keyPlaceholder) || strings.Contains(r.field, keyPlaceholder)
 }
 
 // forKey fills in {key}. It runs after parsing, so a key is never read as syntax.
@@ -95,11 +101,12 @@ func (r reference) forKey(key string) (reference, error) {
 	if err := CheckKey(key); err != nil {
 		return r, err
 	}
-	r.name = strings.ReplaceAll(r.name, keyMark, key)
-	r.field = strings.ReplaceAll(r.field, keyMark, key)
+	r.name = strings.ReplaceAll(r.name, keyPlaceholder, key)
+	r.field = strings.ReplaceAll(r.field, keyPlaceholder, key)
 	return r, nil
 }
 
+// parse splits text into literals and references.
 func parse(text string) ([]part, error) {
 	var parts []part
 	for text != "" {
@@ -115,9 +122,10 @@ func parse(text string) ([]part, error) {
 		if !found {
 			break
 		}
-		end := closing(rest)
+		end := closingBrace(rest)
 		if end < 0 {
-			return nil, errors.New(`a reference needs its closing "}" and may hold no other braces than {key}; write $${ for a literal ${`)
+			return nil, errors.New(`a reference needs its closing "}" and may hold no other braces than {key}; ` +
+				`write $${ for a literal ${`)
 		}
 		ref, err := parseReference(rest[:end])
 		if err != nil {
@@ -129,12 +137,12 @@ func parse(text string) ([]part, error) {
 	return parts, nil
 }
 
-// closing returns the index of the brace that ends a reference, or -1.
-func closing(s string) int {
+// closingBrace returns the index of the brace that ends a reference, or -1.
+func closingBrace(s string) int {
 	for i := 0; i < len(s); i++ {
 		switch {
-		case strings.HasPrefix(s[i:], keyMark):
-			i += len(keyMark) - 1
+		case strings.HasPrefix(s[i:], keyPlaceholder):
+			i += len(keyPlaceholder) - 1
 		case s[i] == '{':
 			return -1
 		case s[i] == '}':
@@ -147,12 +155,12 @@ func closing(s string) int {
 func parseReference(s string) (reference, error) {
 	scheme, rest, _ := strings.Cut(s, ":")
 	if scheme != Env && scheme != SSM && scheme != SecretsManager {
-		// s is not quoted: it may be a piece of a literal password.
-		return reference{}, errors.New("a reference is written " + forms + "; write $${ for a literal ${")
+		// The error does not quote s, which may be a piece of a literal password.
+		return reference{}, errors.New("a reference is written " + referenceForms + "; write $${ for a literal ${")
 	}
 	name, field, hasField := strings.Cut(rest, "#")
 	ref := reference{scheme: scheme, name: name, field: field}
-	prefix, _, keyed := strings.Cut(name, keyMark)
+	prefix, _, keyed := strings.Cut(name, keyPlaceholder)
 	switch {
 	case name == "" || strings.ContainsAny(name, " \t\r\n$"):
 		return ref, fmt.Errorf(`%s needs a name without spaces or "$"`, ref)
@@ -161,7 +169,8 @@ func parseReference(s string) (reference, error) {
 	case keyed && strings.Trim(prefix, "/") == "":
 		return ref, fmt.Errorf("%s would let a job's key choose any secret: put a fixed prefix before {key}", ref)
 	case keyed && strings.Contains(prefix, ":"):
-		// Secrets Manager finds "name" under the ARNs "name" and "name-AbCdEf" alike.
+		// Secrets Manager finds "name" under the ARNs "name" and "name-AbCdEf" alike,
+		// so in an ARN one key could name another key's secret.
 		return ref, fmt.Errorf("%s: {key} belongs in a plain name, not in an ARN or a version", ref)
 	}
 	return ref, nil
