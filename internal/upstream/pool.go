@@ -78,7 +78,7 @@ func (p *pool) connect(ctx context.Context, u *url.URL) (Conn, error) {
 	_, onlyHTTP1 := p.onlyHTTP1.Load(to)
 	protocols.SetHTTP2(!onlyHTTP1)
 	transport := &http.Transport{
-		// NewClientConn would ask without the port, which NO_PROXY may name.
+		// NewClientConn would look the proxy up without the port, which NO_PROXY may name.
 		Proxy:                  func(*http.Request) (*url.URL, error) { return p.proxy(&http.Request{URL: u}) },
 		TLSClientConfig:        p.tls.Clone(),
 		Protocols:              &protocols,

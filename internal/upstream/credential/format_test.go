@@ -15,7 +15,7 @@ func TestTheStateKeepsItsFormat(t *testing.T) {
 		Token: token{
 			Access: "access", Refresh: "refresh", RenewAt: at(1), ExpiresAt: at(2), LockNumber: 3,
 			requestStyle: requestStyle{InBody: true, PlainBasic: true, JSON: true},
-			propagation:          propagation{IssuedAt: at(4), PropagatedBy: at(5), AcceptedAt: at(6), RefusedAt: at(7), NextProbeAt: at(8), Routine: true, FlakyTokens: 15},
+			propagation:  propagation{IssuedAt: at(4), PropagatedBy: at(5), AcceptedAt: at(6), RefusedAt: at(7), NextProbeAt: at(8), Routine: true, FlakyTokens: 15},
 		},
 		LockNumber: 9, LockedUntil: at(10), RefusedTokens: 11, DiscardsPaidAt: at(12),
 		Failure: failure{Message: "no", Refused: true, Throttled: true, Early: true, Count: 13, Until: at(14), Fingerprint: "client"},

@@ -165,8 +165,8 @@ func TestOneCallAtATimeTestsATokenThatHasNotWorked(t *testing.T) {
 	}{
 		"a good token":      {delayOf(0), 0, 1, 500 * time.Millisecond},
 		"a bad first token": {func(creds *Credentials) bool { return creds.access != "planted-access-1" }, 2, 2, 1500 * time.Millisecond},
-		"a delay of 1.5 s":    {delayOf(1500 * time.Millisecond), 3, 2, 3500 * time.Millisecond},
-		"a delay of 5 s":      {delayOf(5 * time.Second), 5, 2, 9500 * time.Millisecond},
+		"a delay of 1.5 s":  {delayOf(1500 * time.Millisecond), 3, 2, 3500 * time.Millisecond},
+		"a delay of 5 s":    {delayOf(5 * time.Second), 5, 2, 9500 * time.Millisecond},
 	} {
 		inWorld(t, func(t *testing.T, w *world) {
 			start := time.Now()

@@ -11,7 +11,7 @@ import (
 func (ts *tokenSource) obtainDetached(ctx context.Context, g *grant) (token, error) {
 	// This goes by the process's own clock, as the sleeps in obtain do.
 	giveUp := time.Now().Add(refreshWait)
-	if ts.lockIO(ctx) != nil {
+	if err := ts.lockIO(ctx); err != nil {
 		return token{}, waitTimeoutError(ctx)
 	}
 	ts.provider.pending.add(ts)
@@ -48,7 +48,8 @@ func (ts *tokenSource) obtainDetached(ctx context.Context, g *grant) (token, err
 // new one. The caller holds ioLock.
 func (ts *tokenSource) obtain(ctx context.Context, g *grant, giveUp time.Time) (token, error) {
 	// Another goroutine may have done the work while this one waited for ioLock.
-	if t, ok, err := ts.snapshot().cached(g, ts.provider.now()); ok {
+	t, ok, err := ts.snapshot().cached(g, ts.provider.now())
+	if ok {
 		return t, err
 	}
 	for {
@@ -62,7 +63,8 @@ func (ts *tokenSource) obtain(ctx context.Context, g *grant, giveUp time.Time) (
 
 		snap := ts.snapshot()
 		now := ts.provider.now()
-		if t, ok, err := snap.cached(g, now); ok {
+		t, ok, err := snap.cached(g, now)
+		if ok {
 			return t, err
 		}
 		if tooLateToRefresh(ctx, g) {

@@ -25,7 +25,7 @@ const (
 	maxToken = 64 << 10
 	// maxNesting is how deep in a reply a token is looked for.
 	maxNesting = 2
-	// A stated life is held between these: a shorter one would mean a refresh for
+	// A stated life is kept between these: a shorter one would mean a refresh for
 	// each call, and a longer one stands for "never" and may not fit a Duration.
 	minLife = time.Second
 	maxLife = 365 * 24 * time.Hour
@@ -35,7 +35,9 @@ const (
 // those of RFC 6749 and RFC 8628, and of Slack, GitHub and HubSpot.
 var (
 	throttleCodes = []string{"slowdown", "ratelimited", "ratelimit", "ratelimitexceeded", "toomanyrequests"}
-	outageCodes   = []string{"temporarilyunavailable", "servererror", "internalerror", "fatalerror", "serviceunavailable", "requesttimeout"}
+	outageCodes   = []string{
+		"temporarilyunavailable", "servererror", "internalerror", "fatalerror", "serviceunavailable", "requesttimeout",
+	}
 	badGrantCodes = []string{"invalidgrant", "invalidrefreshtoken", "badrefreshtoken"}
 )
 

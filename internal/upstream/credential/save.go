@@ -58,7 +58,7 @@ func (ts *tokenSource) keepSaving(ctx context.Context) error {
 }
 
 // save stores the token that only this process knows, if there is one. The caller
-// holds ioLock.
+// holds ioLock, or is the only goroutine left.
 func (ts *tokenSource) save(ctx context.Context) error {
 	unsaved := ts.snapshot().unsaved
 	if unsaved == nil {

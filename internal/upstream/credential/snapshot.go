@@ -103,7 +103,7 @@ func (ts *tokenSource) update(ctx context.Context, change transition) error {
 func (ts *tokenSource) tryUpdate(ctx context.Context, change transition) error {
 	ctx, cancel := context.WithTimeout(ctx, refreshWait)
 	defer cancel()
-	if ts.lockIO(ctx) != nil {
+	if err := ts.lockIO(ctx); err != nil {
 		return waitTimeoutError(ctx)
 	}
 	defer ts.unlockIO()
