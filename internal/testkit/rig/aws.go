@@ -27,8 +27,8 @@ type AWS struct {
 	proxy *proxy
 }
 
-// StartAWS starts moto.
-func StartAWS(t testing.TB) *AWS {
+// startAWS starts moto.
+func startAWS(t testing.TB) *AWS {
 	t.Helper()
 	address := freeAddress(t)
 	host, port, _ := net.SplitHostPort(address)
@@ -41,9 +41,10 @@ func StartAWS(t testing.TB) *AWS {
 	server := httptest.NewServer(a.proxy)
 	t.Cleanup(server.Close)
 	a.URL = server.URL
-	a.Config = aws.Config{Region: region, BaseEndpoint: &a.URL, Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+	credentials := aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 		return aws.Credentials{AccessKeyID: string(tester), SecretAccessKey: "dummy"}, nil
-	})}
+	})
+	a.Config = aws.Config{Region: region, BaseEndpoint: &a.URL, Credentials: credentials}
 	return a
 }
 
@@ -52,8 +53,13 @@ func (a *AWS) Env() []string { return a.env(tester) }
 
 func (a *AWS) env(as Role) []string {
 	return []string{
-		"AWS_ENDPOINT_URL=" + a.URL, "AWS_REGION=" + region, "AWS_ACCESS_KEY_ID=" + string(as), "AWS_SECRET_ACCESS_KEY=dummy",
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+		"AWS_ENDPOINT_URL=" + a.URL,
+		"AWS_REGION=" + region,
+		"AWS_ACCESS_KEY_ID=" + string(as),
+		"AWS_SECRET_ACCESS_KEY=dummy",
+		"AWS_EC2_METADATA_DISABLED=true",
+		"AWS_CONFIG_FILE=" + os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
 	}
 }
 

@@ -25,14 +25,25 @@ func (f *Function) Send(t testing.TB, event string) []byte {
 // HTTP sends the producer a request as its Function URL would.
 func (f *Function) HTTP(t testing.TB, method, target, body string) (status int, answer []byte) {
 	t.Helper()
-	request := events.LambdaFunctionURLRequest{Version: "2.0", Body: body, Headers: map[string]string{"content-type": "application/json"}}
+	request := events.LambdaFunctionURLRequest{
+		Version: "2.0",
+		Body:    body,
+		Headers: map[string]string{"content-type": "application/json"},
+	}
 	request.RawPath, request.RawQueryString, _ = strings.Cut(target, "?")
-	request.RequestContext.HTTP = events.LambdaFunctionURLRequestContextHTTPDescription{Method: method, Path: request.RawPath, SourceIP: "127.0.0.1"}
+	request.RequestContext.HTTP = events.LambdaFunctionURLRequestContextHTTPDescription{
+		Method:   method,
+		Path:     request.RawPath,
+		SourceIP: "127.0.0.1",
+	}
 	request.RequestContext.Authorizer = &events.LambdaFunctionURLRequestContextAuthorizerDescription{
-		IAM: &events.LambdaFunctionURLRequestContextAuthorizerIAMDescription{UserARN: "arn:aws:iam::" + account + ":user/" + string(tester)},
+		IAM: &events.LambdaFunctionURLRequestContextAuthorizerIAMDescription{
+			UserARN: "arn:aws:iam::" + account + ":user/" + string(tester),
+		},
 	}
 	event, err := json.Marshal(request)
 	must(t, err)
+
 	var response events.LambdaFunctionURLResponse
 	must(t, json.Unmarshal(f.Send(t, string(event)), &response))
 	answer = []byte(response.Body)

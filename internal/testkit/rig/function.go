@@ -62,7 +62,9 @@ func (s *Stack) StartBinary(role Role, binary string) *Function {
 	s.t.Helper()
 	address := freeAddress(s.t)
 	f := &Function{URL: "http://" + address, pidFile: filepath.Join(s.t.TempDir(), "pid")}
-	cmd := exec.Command("aws-lambda-rie", "--runtime-interface-emulator-address", address, "--runtime-api-address", freeAddress(s.t),
+	cmd := exec.Command("aws-lambda-rie",
+		"--runtime-interface-emulator-address", address,
+		"--runtime-api-address", freeAddress(s.t),
 		"/bin/sh", "-c", `echo $$ > "$0" && exec "$1"`, f.pidFile, binary)
 	cmd.Dir = s.taskDir
 	for name, value := range s.Template.Environment(role) {
@@ -70,7 +72,8 @@ func (s *Stack) StartBinary(role Role, binary string) *Function {
 	}
 	cmd.Env = append(cmd.Env, "AWS_LAMBDA_FUNCTION_TIMEOUT="+s.Template.Property(role, "Timeout").String())
 	cmd.Env = append(cmd.Env, "AWS_LAMBDA_FUNCTION_MEMORY_SIZE="+s.Template.Property(role, "MemorySize").String())
-	cmd.Env = append(append(cmd.Env, s.AWS.env(role)...), s.env...)
+	cmd.Env = append(cmd.Env, s.AWS.env(role)...)
+	cmd.Env = append(cmd.Env, s.env...)
 
 	f.emulator = serve(s.t, cmd, address)
 	s.t.Cleanup(func() {

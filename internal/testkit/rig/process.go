@@ -14,16 +14,19 @@ import (
 	"time"
 )
 
-// patience is how long anything may take on a busy machine.
-const patience = 2 * time.Minute
+// maxWait is how long anything may take on a busy machine.
+const maxWait = 2 * time.Minute
 
 // Eventually waits until condition holds, and fails the test if it never does.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for start := time.Now(); !condition(); time.Sleep(min(time.Since(start)/10+5*time.Millisecond, 500*time.Millisecond)) {
-		if time.Since(start) > patience {
+	start := time.Now()
+	for !condition() {
+		waited := time.Since(start)
+		if waited > maxWait {
 			t.Fatalf("gave up waiting for %s", what)
 		}
+		time.Sleep(min(waited/10+5*time.Millisecond, 500*time.Millisecond))
 	}
 }
 
@@ -89,12 +92,17 @@ var ports struct {
 // own. The port is below those that the kernel hands out, so no outgoing
 // connection takes it in the meantime.
 func freeAddress(t testing.TB) string {
-	const first, count, perProcess = 12_000, 20_000, 100
+	const (
+		first      = 12_000
+		count      = 20_000
+		perProcess = 100
+	)
 	ports.Lock()
 	defer ports.Unlock()
 	for range count {
 		ports.used++
-		address := "127.0.0.1:" + strconv.Itoa(first+(os.Getpid()*perProcess+ports.used)%count)
+		port := first + (os.Getpid()*perProcess+ports.used)%count
+		address := "127.0.0.1:" + strconv.Itoa(port)
 		l, err := net.Listen("tcp", address)
 		if err == nil && l.Close() == nil {
 			return address

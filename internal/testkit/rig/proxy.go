@@ -17,7 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// A proxy stands before moto. It records who uses what, and passes DynamoDB
+// A proxy sits in front of moto. It records who uses what, and passes DynamoDB
 // requests on one at a time, since moto's conditional writes are not atomic.
 type proxy struct {
 	moto      string // host and port
@@ -35,7 +35,8 @@ var credential = regexp.MustCompile(`([^=/ ]+)/\d{8}/[^/]+/([^/]+)/aws4_request`
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)
-	signed := credential.FindStringSubmatch(r.Header.Get("Authorization") + r.URL.Query().Get("X-Amz-Credential"))
+	signature := r.Header.Get("Authorization") + r.URL.Query().Get("X-Amz-Credential")
+	signed := credential.FindStringSubmatch(signature)
 	if err != nil || signed == nil {
 		http.Error(w, "the request is cut short or not signed", http.StatusForbidden)
 		return
@@ -44,7 +45,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	service := signed[2]
 	p.mu.Lock()
 	action, resource := describe(service, r, gjson.ParseBytes(body))
-	p.uses[Use{role, action, resource}]++
+	p.uses[Use{Role: role, Action: action, Resource: resource}]++
 	p.mu.Unlock()
 
 	if service == "dynamodb" {

@@ -9,7 +9,7 @@ import (
 )
 
 // A Role is one of the three functions. It is also the function's access key, by
-// which the proxy knows who asks.
+// which the proxy knows who made a request.
 type Role string
 
 // The functions.
@@ -22,7 +22,9 @@ const (
 // Roles lists the functions.
 var Roles = []Role{Producer, Consumer, Pump}
 
-func (r Role) logicalID() string { return strings.ToUpper(string(r[:1])) + string(r[1:]) + "Function" }
+func (r Role) logicalID() string {
+	return strings.ToUpper(string(r[:1])) + string(r[1:]) + "Function"
+}
 
 // A Use is an action on a resource, as IAM names both.
 type Use struct {
@@ -31,9 +33,9 @@ type Use struct {
 }
 
 // Statements returns every statement in the policies of a function's role.
-func (tp Template) Statements(f Role) (statements []gjson.Result) {
+func (tp Template) Statements(function Role) (statements []gjson.Result) {
 	for id, role := range tp.Resources("AWS::IAM::Role") {
-		if tp.Property(f, "Role").Str != arn("iam", physicalName(id)) {
+		if tp.Property(function, "Role").Str != arn("iam", physicalName(id)) {
 			continue
 		}
 		statements = role.Get("Policies.#.PolicyDocument.Statement|@flatten").Array()
@@ -49,20 +51,22 @@ func (tp Template) Statements(f Role) (statements []gjson.Result) {
 // Allows reports whether the function's role allows u. A statement with a
 // condition allows nothing here, and denies all that it matches.
 func (tp Template) Allows(u Use) (allowed bool) {
-	for _, s := range tp.Statements(u.Role) {
-		if !matches(s.Get("Action"), u.Action) || !matches(s.Get("Resource"), u.Resource) {
+	for _, statement := range tp.Statements(u.Role) {
+		if !matches(statement.Get("Action"), u.Action) || !matches(statement.Get("Resource"), u.Resource) {
 			continue
 		}
-		if s.Get("Effect").Str != "Allow" {
+		if statement.Get("Effect").Str != "Allow" {
 			return false
 		}
-		allowed = allowed || !s.Get("Condition").Exists()
+		allowed = allowed || !statement.Get("Condition").Exists()
 	}
 	return allowed
 }
 
 func matches(patterns gjson.Result, name string) bool {
 	return slices.ContainsFunc(patterns.Array(), func(p gjson.Result) bool {
-		return regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(p.Str), `\*`, ".*") + "$").MatchString(name)
+		// Unlike path.Match's, IAM's "*" also matches a slash.
+		expression := strings.ReplaceAll(regexp.QuoteMeta(p.Str), `\*`, ".*")
+		return regexp.MustCompile("^" + expression + "$").MatchString(name)
 	})
 }

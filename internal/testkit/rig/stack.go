@@ -46,7 +46,7 @@ type Stack struct {
 // Bare starts moto and creates nothing on it, for a test that makes resources of its own.
 func Bare(t testing.TB, o Options) *Stack {
 	t.Helper()
-	s := &Stack{AWS: StartAWS(t), t: t, env: o.Env, taskDir: t.TempDir()}
+	s := &Stack{AWS: startAWS(t), t: t, env: o.Env, taskDir: t.TempDir()}
 	s.Template = readTemplate(t, o.Parameters, s.URL)
 	s.Configure(o.Config)
 	if o.Rules != "" {
@@ -61,7 +61,8 @@ func Deploy(t testing.TB, o Options) *Stack {
 	t.Helper()
 	s := Bare(t, o)
 	s.Outputs = s.Template.Outputs()
-	s.Jobs, s.DLQ = s.Queue("QueueUrl"), s.Queue("DeadLetterQueueUrl")
+	s.Jobs = s.Queue("QueueUrl")
+	s.DLQ = s.Queue("DeadLetterQueueUrl")
 	s.createStores()
 	s.createQueues()
 	t.Cleanup(func() {
@@ -128,7 +129,9 @@ func (s *Stack) createQueues() {
 func (s *Stack) Consume(n int) []*Function {
 	source := s.Template.Property(Consumer, "Events.Jobs.Properties")
 	mapping := &local.Mapping{
-		Queue: s.Jobs, BatchSize: int(source.Get("BatchSize").Int()), Log: slog.New(slog.DiscardHandler),
+		Queue:      s.Jobs,
+		BatchSize:  int(source.Get("BatchSize").Int()),
+		Log:        slog.New(slog.DiscardHandler),
 		Visibility: time.Duration(s.Template.Property(Consumer, "Timeout").Int()+2) * time.Second,
 	}
 	reports := matches(source.Get("FunctionResponseTypes"), "ReportBatchItemFailures")
@@ -152,7 +155,9 @@ func (s *Stack) Consume(n int) []*Function {
 // Pump starts the pump and runs it at each interval.
 func (s *Stack) Pump(every time.Duration) *Function {
 	f := s.Start(Pump)
-	s.background(func(ctx context.Context) { local.Schedule(ctx, every, f.Invoke, slog.New(slog.DiscardHandler)) })
+	s.background(func(ctx context.Context) {
+		local.Schedule(ctx, every, f.Invoke, slog.New(slog.DiscardHandler))
+	})
 	return f
 }
 
