@@ -16,7 +16,7 @@ import (
 
 // An echo answers with the body. If gate is set, a large one waits until that is closed.
 type echo struct {
-	gate chan struct{}
+	gate  chan struct{}
 	inUse atomic.Int64
 }
 

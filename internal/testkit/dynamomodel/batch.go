@@ -20,29 +20,32 @@ const (
 
 // BatchGetItem models the SDK's method of that name. Items come back in no
 // particular order. If no key can be processed, the call is throttled.
-func (c *Client) BatchGetItem(ctx context.Context, in *dynamodb.BatchGetItemInput, options ...func(*dynamodb.Options)) (*dynamodb.BatchGetItemOutput, error) {
+func (c *Client) BatchGetItem(
+	ctx context.Context, in *dynamodb.BatchGetItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.BatchGetItemOutput, error) {
 	t := c.table
-	name, asked := soleTable(in.RequestItems)
-	check := t.check(name, asked.ExpressionAttributeNames, nil)
-	check.modern(len(asked.AttributesToGet))
-	paths := check.projection(asked.ProjectionExpression)
-	consistent := aws.ToBool(asked.ConsistentRead)
-	keys := make([]key, len(asked.Keys))
-	for i, k := range asked.Keys {
+	name, requested := soleTable(in.RequestItems)
+	check := t.check(name, requested.ExpressionAttributeNames, nil)
+	check.rejectLegacy(len(requested.AttributesToGet))
+	paths := check.projection(requested.ProjectionExpression)
+	consistent := aws.ToBool(requested.ConsistentRead)
+	keys := make([]key, len(requested.Keys))
+	for i, k := range requested.Keys {
 		keys[i] = check.key(k)
 	}
 	r := request{op: "BatchGetItem", key: check.batch(keys, maxBatchGets), options: options}
 	r.invalid = check.done()
 	return send(ctx, c, r, func(d fault.Dice) (*dynamodb.BatchGetItemOutput, error) {
 		items := []Item{}
-		left := asked
+		unprocessed := requested
+		unprocessed.Keys = nil
 		size := 0
-		left.Keys = nil
+		start := int(d % maxBatchGets) // so that no caller can rely on the order
 		for i := range keys {
-			k := keys[(int(d%maxBatchGets)+i)%len(keys)]
+			k := keys[(start+i)%len(keys)]
 			v := t.read(k, consistent, d)
 			if size+v.size > maxBatchReadBytes || c.skips(d, i) {
-				left.Keys = append(left.Keys, tableSchema.write(k, Item{}))
+				unprocessed.Keys = append(unprocessed.Keys, tableSchema.write(k, Item{}))
 				continue
 			}
 			size += v.size
@@ -51,15 +54,15 @@ func (c *Client) BatchGetItem(ctx context.Context, in *dynamodb.BatchGetItemInpu
 				items = append(items, project(v.item, paths))
 			}
 		}
-		if len(left.Keys) == len(keys) {
+		if len(unprocessed.Keys) == len(keys) {
 			return nil, endpoint.Throttled
 		}
 		out := &dynamodb.BatchGetItemOutput{
 			Responses:       map[string][]Item{t.cfg.Name: items},
 			UnprocessedKeys: map[string]types.KeysAndAttributes{},
 		}
-		if left.Keys != nil {
-			out.UnprocessedKeys[t.cfg.Name] = left
+		if unprocessed.Keys != nil {
+			out.UnprocessedKeys[t.cfg.Name] = unprocessed
 		}
 		return out, nil
 	})
@@ -67,7 +70,9 @@ func (c *Client) BatchGetItem(ctx context.Context, in *dynamodb.BatchGetItemInpu
 
 // BatchWriteItem models the SDK's method of that name. If no entry can be
 // processed, the call is throttled.
-func (c *Client) BatchWriteItem(ctx context.Context, in *dynamodb.BatchWriteItemInput, options ...func(*dynamodb.Options)) (*dynamodb.BatchWriteItemOutput, error) {
+func (c *Client) BatchWriteItem(
+	ctx context.Context, in *dynamodb.BatchWriteItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.BatchWriteItemOutput, error) {
 	t := c.table
 	name, entries := soleTable(in.RequestItems)
 	entries = slices.Clone(entries)
@@ -81,7 +86,7 @@ func (c *Client) BatchWriteItem(ctx context.Context, in *dynamodb.BatchWriteItem
 	r := request{op: "BatchWriteItem", key: check.batch(keys, maxBatchWrites), write: true, options: options}
 	r.invalid = check.done()
 	return send(ctx, c, r, func(d fault.Dice) (*dynamodb.BatchWriteItemOutput, error) {
-		left := map[string][]types.WriteRequest{}
+		unprocessed := map[string][]types.WriteRequest{}
 		for i, w := range writes {
 			if !c.skips(d, i) {
 				_, throttled := t.write(r.op, w)
@@ -89,27 +94,28 @@ func (c *Client) BatchWriteItem(ctx context.Context, in *dynamodb.BatchWriteItem
 					continue
 				}
 			}
-			left[t.cfg.Name] = append(left[t.cfg.Name], entries[i])
+			unprocessed[t.cfg.Name] = append(unprocessed[t.cfg.Name], entries[i])
 		}
-		if len(left[t.cfg.Name]) == len(writes) {
+		if len(unprocessed[t.cfg.Name]) == len(writes) {
 			return nil, endpoint.Throttled
 		}
-		return &dynamodb.BatchWriteItemOutput{UnprocessedItems: left}, nil
+		return &dynamodb.BatchWriteItemOutput{UnprocessedItems: unprocessed}, nil
 	})
 }
 
+// skips reports whether an injected fault leaves a batch's entry unprocessed.
 func (c *Client) skips(d fault.Dice, entry int) bool {
 	return c.process.Strikes(fault.DynamoDB, fault.PartialBatch, d.WithInt(int64(entry)))
 }
 
 // soleTable returns no name unless a batch is for exactly one table.
-func soleTable[T any](byTable map[string]T) (name *string, asked T) {
+func soleTable[T any](byTable map[string]T) (name *string, requested T) {
 	if len(byTable) == 1 {
-		for table, asked := range byTable {
-			return &table, asked
+		for table, requested := range byTable {
+			return &table, requested
 		}
 	}
-	return nil, asked
+	return nil, requested
 }
 
 func (c *checker) entry(entry types.WriteRequest) *write {
@@ -124,9 +130,9 @@ func (c *checker) entry(entry types.WriteRequest) *write {
 }
 
 // batch checks a batch's keys and returns the first.
-func (c *checker) batch(keys []key, most int) key {
-	if len(keys) == 0 || len(keys) > most {
-		c.failf("a batch has %d entries: want 1 to %d", len(keys), most)
+func (c *checker) batch(keys []key, maxEntries int) key {
+	if len(keys) == 0 || len(keys) > maxEntries {
+		c.failf("a batch has %d entries: want 1 to %d", len(keys), maxEntries)
 		return key{}
 	}
 	for i, k := range keys {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // maxCachedExpressions bounds the cache, since callers can build expressions
@@ -16,26 +15,16 @@ type source struct {
 	text    string
 }
 
-// syntaxCache saves parsing an expression again.
-type syntaxCache struct {
-	mu     sync.Mutex
-	parsed map[source]*syntax
-}
-
-func (c *syntaxCache) parse(src source) (*syntax, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s, ok := c.parsed[src]; ok {
+// parse returns the syntax of an expression, from the cache if it is there.
+func (t *Table) parse(src source) (*syntax, error) {
+	if s, ok := t.parsed.Get(src); ok {
 		return s, nil
 	}
 	s, err := parse(src.grammar, src.text)
 	if err != nil {
 		return nil, err
 	}
-	if c.parsed == nil || len(c.parsed) >= maxCachedExpressions {
-		c.parsed = map[source]*syntax{}
-	}
-	c.parsed[src] = s
+	t.parsed.Add(src, s)
 	return s, nil
 }
 
@@ -46,7 +35,7 @@ type expression struct {
 	values []value
 }
 
-// checker validates the parts of one request, and keeps the first fault.
+// checker validates the parts of one request, and keeps the first error.
 type checker struct {
 	table  *Table
 	names  map[string]string
@@ -58,9 +47,9 @@ type checker struct {
 func (t *Table) check(tableName *string, names map[string]string, values Item) *checker {
 	c := &checker{table: t, names: names, used: make(map[string]bool, len(names)+len(values))}
 	if tableName == nil || *tableName != t.cfg.Name {
-		c.note(errNoTable)
+		c.record(errNoTable)
 	}
-	if names != nil && len(names) == 0 || values != nil && len(values) == 0 {
+	if (names != nil && len(names) == 0) || (values != nil && len(values) == 0) {
 		c.failf("ExpressionAttributeNames and ExpressionAttributeValues must not be empty")
 	}
 	if values != nil {
@@ -69,28 +58,31 @@ func (t *Table) check(tableName *string, names map[string]string, values Item) *
 	return c
 }
 
-func (c *checker) note(err error) {
+// record keeps err, if it is the request's first error.
+func (c *checker) record(err error) {
 	if c.err == nil {
 		c.err = err
 	}
 }
 
-func (c *checker) failf(format string, args ...any) { c.note(invalidf(format, args...)) }
+func (c *checker) failf(format string, args ...any) {
+	c.record(invalidf(format, args...))
+}
 
 func (c *checker) item(item Item) Item {
-	item, err := admitItem(item, 0)
-	c.note(err)
+	item, err := canonicalItem(item, 0)
+	c.record(err)
 	return item
 }
 
-// modern refuses the parameters that expressions replaced, rather than ignore them.
-func (c *checker) modern(legacyEntries int) {
+// rejectLegacy refuses the parameters that expressions replaced, rather than ignore them.
+func (c *checker) rejectLegacy(legacyEntries int) {
 	if legacyEntries > 0 {
 		c.failf("the model does not support legacy parameters: use expressions")
 	}
 }
 
-// done returns the request's fault, once all its expressions are bound.
+// done returns the request's error, once all its expressions are bound.
 func (c *checker) done() error {
 	if c.err != nil || len(c.used) == len(c.names)+len(c.values) {
 		return c.err
@@ -109,24 +101,26 @@ func unusedKeys[V any](m map[string]V, used map[string]bool) (keys []string) {
 	return keys
 }
 
-// bind returns nil if there is no expression, or the request is at fault.
+// bind parses an expression and fills in the request's names and values. It returns nil
+// if there is no expression, or the request is invalid.
 func (c *checker) bind(g grammar, text *string) *expression {
 	if text == nil || c.err != nil {
 		return nil
 	}
-	s, err := c.table.cache.parse(source{g, *text})
-	c.note(err)
-	if err == nil {
-		e := c.resolve(s)
-		if c.err == nil {
-			c.err = e.checkOperands(e.root)
-			if c.err == nil {
-				return e
-			}
-		}
+	var e *expression
+	s, err := c.table.parse(source{grammar: g, text: *text})
+	c.record(err)
+	if c.err == nil {
+		e = c.resolve(s)
 	}
-	c.err = fmt.Errorf("%w, in %q", c.err, *text)
-	return nil
+	if c.err == nil {
+		c.record(e.checkOperands(e.root))
+	}
+	if c.err != nil {
+		c.err = fmt.Errorf("%w, in %q", c.err, *text)
+		return nil
+	}
+	return e
 }
 
 func (c *checker) resolve(s *syntax) *expression {
@@ -162,7 +156,7 @@ func (c *checker) projection(text *string) []path {
 	if e == nil {
 		return nil
 	}
-	c.note(checkDisjoint(e.paths))
+	c.record(checkDisjoint(e.paths))
 	return e.paths
 }
 
@@ -188,17 +182,19 @@ func literalTypes(op string) []string {
 	return nil
 }
 
-// checkOperands finds the faults that DynamoDB reports without reading the item.
+// checkOperands finds the errors that DynamoDB reports without reading the item.
 func (e *expression) checkOperands(n *node) error {
 	for _, arg := range n.args {
-		if arg.op == opValue {
-			kind := typeOf(e.values[arg.ref])
-			allowed := literalTypes(n.op)
-			if allowed != nil && !slices.Contains(allowed, kind) {
-				return invalidf("incorrect operand type %s for %s", kind, n.op)
+		if arg.op != opValue {
+			if err := e.checkOperands(arg); err != nil {
+				return err
 			}
-		} else if err := e.checkOperands(arg); err != nil {
-			return err
+			continue
+		}
+		kind := typeOf(e.values[arg.ref])
+		allowed := literalTypes(n.op)
+		if allowed != nil && !slices.Contains(allowed, kind) {
+			return invalidf("incorrect operand type %s for %s", kind, n.op)
 		}
 	}
 	switch n.op {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
@@ -23,7 +24,11 @@ var (
 
 // invalidf returns a ValidationException, for which the SDK has no type of its own.
 func invalidf(format string, args ...any) error {
-	return &smithy.GenericAPIError{Code: "ValidationException", Message: fmt.Sprintf(format, args...), Fault: smithy.FaultClient}
+	return &smithy.GenericAPIError{
+		Code:    "ValidationException",
+		Message: fmt.Sprintf(format, args...),
+		Fault:   smithy.FaultClient,
+	}
 }
 
 func isInvalid(err error) bool {
@@ -32,15 +37,15 @@ func isInvalid(err error) bool {
 }
 
 // Client is one process's handle on the table, in place of a *dynamodb.Client.
-// Of the SDK's options it heeds Retryer and RetryMaxAttempts.
+// Of the SDK's options it honours Retryer and RetryMaxAttempts.
 type Client struct {
 	table   *Table
 	process *fault.Process
 	options []func(*dynamodb.Options)
 }
 
-// Client returns a handle whose requests share the fate of p. The options apply
-// to every call, before the call's own.
+// Client returns a handle whose requests meet p's faults and fail once p is dead. The
+// options apply to every call, before the call's own.
 func (t *Table) Client(p *fault.Process, options ...func(*dynamodb.Options)) *Client {
 	return &Client{table: t, process: p, options: options}
 }
@@ -59,8 +64,8 @@ func (c *Client) attempts(options []func(*dynamodb.Options)) int {
 		return fault.Attempts(nil, 0)
 	}
 	var o dynamodb.Options
-	for _, set := range append(c.options[:len(c.options):len(c.options)], options...) {
-		set(&o)
+	for _, option := range slices.Concat(c.options, options) {
+		option(&o)
 	}
 	return fault.Attempts(o.Retryer, o.RetryMaxAttempts)
 }
@@ -68,8 +73,14 @@ func (c *Client) attempts(options []func(*dynamodb.Options)) int {
 // send runs apply, with the table locked, for each attempt that reaches it.
 func send[T any](ctx context.Context, c *Client, r request, apply func(fault.Dice) (*T, error)) (*T, error) {
 	t := c.table
-	carried := fault.Request{To: endpoint, Op: r.op, Key: r.key.String(), Write: r.write, Attempts: c.attempts(r.options)}
-	return fault.Do(ctx, c.process, carried, func(d fault.Dice) (out *T, err error) {
+	call := fault.Request{
+		To:       endpoint,
+		Op:       r.op,
+		Key:      r.key.String(),
+		Write:    r.write,
+		Attempts: c.attempts(r.options),
+	}
+	return fault.Do(ctx, c.process, call, func(d fault.Dice) (out *T, err error) {
 		t.lock()
 		defer t.mu.Unlock()
 		t.bill(r.op, r.key, Tally{Requests: 1})

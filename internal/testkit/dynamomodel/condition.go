@@ -8,7 +8,9 @@ import (
 
 // holds evaluates a condition, on a nil item if there is none. An absent
 // condition always holds.
-func (e *expression) holds(item Item) bool { return e == nil || e.test(e.root, item) }
+func (e *expression) holds(item Item) bool {
+	return e == nil || e.test(e.root, item)
+}
 
 func (e *expression) test(n *node, item Item) bool {
 	switch n.op {
@@ -49,8 +51,16 @@ func relate(op string, a, b value) bool {
 		x, y, ok := sequences(a, b)
 		return ok && strings.HasPrefix(x, y)
 	}
-	c, ok := order(a, b)
-	return ok && (c < 0 && op[0] == '<' || c > 0 && op[0] == '>' || c == 0 && strings.HasSuffix(op, "="))
+	sign, ok := order(a, b)
+	switch {
+	case !ok:
+		return false
+	case sign < 0:
+		return op == "<" || op == "<="
+	case sign > 0:
+		return op == ">" || op == ">="
+	}
+	return op == "<=" || op == ">="
 }
 
 // sequences returns the content of two strings or two binary values.

@@ -13,9 +13,11 @@ import (
 )
 
 // GetItem models the SDK's method of that name.
-func (c *Client) GetItem(ctx context.Context, in *dynamodb.GetItemInput, options ...func(*dynamodb.Options)) (*dynamodb.GetItemOutput, error) {
+func (c *Client) GetItem(
+	ctx context.Context, in *dynamodb.GetItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.GetItemOutput, error) {
 	check := c.table.check(in.TableName, in.ExpressionAttributeNames, nil)
-	check.modern(len(in.AttributesToGet))
+	check.rejectLegacy(len(in.AttributesToGet))
 	k := check.key(in.Key)
 	paths := check.projection(in.ProjectionExpression)
 	consistent := aws.ToBool(in.ConsistentRead)
@@ -28,39 +30,49 @@ func (c *Client) GetItem(ctx context.Context, in *dynamodb.GetItemInput, options
 }
 
 // PutItem models the SDK's method of that name.
-func (c *Client) PutItem(ctx context.Context, in *dynamodb.PutItemInput, options ...func(*dynamodb.Options)) (*dynamodb.PutItemOutput, error) {
+func (c *Client) PutItem(
+	ctx context.Context, in *dynamodb.PutItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.PutItemOutput, error) {
 	check := c.table.check(in.TableName, in.ExpressionAttributeNames, in.ExpressionAttributeValues)
-	check.modern(len(in.Expected))
+	check.rejectLegacy(len(in.Expected))
 	w := check.put(in.Item)
-	check.terms(w, in.ConditionExpression, in.ReturnValues, in.ReturnValuesOnConditionCheckFailure)
+	check.conditionAndReturns(w, in.ConditionExpression, in.ReturnValues, in.ReturnValuesOnConditionCheckFailure)
 	return sendWrite(ctx, c, "PutItem", w, check, options, func(item Item) *dynamodb.PutItemOutput {
 		return &dynamodb.PutItemOutput{Attributes: item}
 	})
 }
 
 // UpdateItem models the SDK's method of that name.
-func (c *Client) UpdateItem(ctx context.Context, in *dynamodb.UpdateItemInput, options ...func(*dynamodb.Options)) (*dynamodb.UpdateItemOutput, error) {
+func (c *Client) UpdateItem(
+	ctx context.Context, in *dynamodb.UpdateItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.UpdateItemOutput, error) {
 	check := c.table.check(in.TableName, in.ExpressionAttributeNames, in.ExpressionAttributeValues)
-	check.modern(len(in.Expected) + len(in.AttributeUpdates))
+	check.rejectLegacy(len(in.Expected) + len(in.AttributeUpdates))
 	w := check.update(in.Key, in.UpdateExpression)
-	check.terms(w, in.ConditionExpression, in.ReturnValues, in.ReturnValuesOnConditionCheckFailure)
+	check.conditionAndReturns(w, in.ConditionExpression, in.ReturnValues, in.ReturnValuesOnConditionCheckFailure)
 	return sendWrite(ctx, c, "UpdateItem", w, check, options, func(item Item) *dynamodb.UpdateItemOutput {
 		return &dynamodb.UpdateItemOutput{Attributes: item}
 	})
 }
 
 // DeleteItem models the SDK's method of that name.
-func (c *Client) DeleteItem(ctx context.Context, in *dynamodb.DeleteItemInput, options ...func(*dynamodb.Options)) (*dynamodb.DeleteItemOutput, error) {
+func (c *Client) DeleteItem(
+	ctx context.Context, in *dynamodb.DeleteItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.DeleteItemOutput, error) {
 	check := c.table.check(in.TableName, in.ExpressionAttributeNames, in.ExpressionAttributeValues)
-	check.modern(len(in.Expected))
+	check.rejectLegacy(len(in.Expected))
 	w := &write{key: check.key(in.Key)}
-	check.terms(w, in.ConditionExpression, in.ReturnValues, in.ReturnValuesOnConditionCheckFailure)
+	check.conditionAndReturns(w, in.ConditionExpression, in.ReturnValues, in.ReturnValuesOnConditionCheckFailure)
 	return sendWrite(ctx, c, "DeleteItem", w, check, options, func(item Item) *dynamodb.DeleteItemOutput {
 		return &dynamodb.DeleteItemOutput{Attributes: item}
 	})
 }
 
-func sendWrite[T any](ctx context.Context, c *Client, op string, w *write, check *checker, options []func(*dynamodb.Options), output func(Item) *T) (*T, error) {
+// sendWrite sends w, and has output put the attributes that it returns in the SDK's type.
+func sendWrite[T any](
+	ctx context.Context, c *Client, op string, w *write, check *checker,
+	options []func(*dynamodb.Options), output func(Item) *T,
+) (*T, error) {
 	r := request{op: op, key: w.key, write: true, invalid: check.done(), options: options}
 	return send(ctx, c, r, func(fault.Dice) (*T, error) {
 		item, err := c.table.write(op, w)
@@ -84,15 +96,15 @@ func (c *checker) put(item Item) *write {
 	item = c.item(item)
 	w := &write{key: c.keyIn(tableSchema, item)}
 	var err error
-	w.put, err = c.table.version(item)
-	c.note(err)
+	w.put, err = c.table.newVersion(item)
+	c.record(err)
 	return w
 }
 
 func (c *checker) update(k Item, text *string) *write {
 	w := &write{key: c.key(k), isUpdate: true, update: c.bind(updateGrammar, text)}
 	w.targets = w.update.targets()
-	c.note(checkDisjoint(w.targets))
+	c.record(checkDisjoint(w.targets))
 	for _, p := range w.targets {
 		name := p[0].name
 		if name == partitionAttribute || name == sortAttribute {
@@ -102,13 +114,16 @@ func (c *checker) update(k Item, text *string) *write {
 	return w
 }
 
-// terms adds a write's condition and what it answers with.
-func (c *checker) terms(w *write, condition *string, returns types.ReturnValue, onRefusal types.ReturnValuesOnConditionCheckFailure) {
+// conditionAndReturns adds a write's condition and what it answers with.
+func (c *checker) conditionAndReturns(
+	w *write, condition *string, returns types.ReturnValue, onRefusal types.ReturnValuesOnConditionCheckFailure,
+) {
 	w.condition = c.bind(conditionGrammar, condition)
 	w.returns = returns
 	w.showRefused = onRefusal == types.ReturnValuesOnConditionCheckFailureAllOld
 	always := returns == "" || returns == types.ReturnValueNone || returns == types.ReturnValueAllOld
-	if !always && (!w.isUpdate || !slices.Contains(returns.Values(), returns)) {
+	allowed := always || (w.isUpdate && slices.Contains(returns.Values(), returns))
+	if !allowed {
 		c.failf("ReturnValues cannot be %s here", returns)
 	}
 	if onRefusal != "" && !slices.Contains(onRefusal.Values(), onRefusal) {
@@ -116,7 +131,7 @@ func (c *checker) terms(w *write, condition *string, returns types.ReturnValue, 
 	}
 }
 
-// write applies w and returns the attributes that it asked for.
+// write applies w and returns the attributes that it requested.
 func (t *Table) write(op string, w *write) (Item, error) {
 	old := t.items[w.key]
 	next := w.put
@@ -128,8 +143,9 @@ func (t *Table) write(op string, w *write) (Item, error) {
 			return nil, err
 		}
 	}
+
 	cost := units(max(old.size, next.size), writeUnitBytes)
-	if !t.absorb(w.key, cost) {
+	if !t.consumeUnits(w.key, cost) {
 		t.bill(op, w.key, Tally{Throttled: 1})
 		return nil, endpoint.Throttled
 	}
@@ -141,10 +157,11 @@ func (t *Table) write(op string, w *write) (Item, error) {
 		}
 		return nil, refusal
 	}
+
 	indexCost := t.indexUnits(w.key, old.indexed, next.indexed)
 	t.bill(op, w.key, Tally{WriteUnits: cost + indexCost, IndexUnits: indexCost, LargestItem: next.size})
 	t.store(w.key, old, next, t.now)
-	return w.answer(old.item, next.item), nil
+	return w.returnedAttributes(old.item, next.item), nil
 }
 
 func (t *Table) updated(w *write, old Item) (version, error) {
@@ -155,10 +172,10 @@ func (t *Table) updated(w *write, old Item) (version, error) {
 	if err != nil {
 		return version{}, err
 	}
-	return t.version(item)
+	return t.newVersion(item)
 }
 
-func (w *write) answer(old, next Item) (item Item) {
+func (w *write) returnedAttributes(old, next Item) (item Item) {
 	switch {
 	case w.returns == types.ReturnValueAllOld:
 		item = maps.Clone(old)

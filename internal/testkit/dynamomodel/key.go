@@ -71,7 +71,7 @@ func (s schema) write(k key, item Item) Item {
 
 func (c *checker) keyIn(s schema, item Item) key {
 	k, err := s.keyOf(item)
-	c.note(err)
+	c.record(err)
 	if k == (key{}) {
 		c.failf("the key needs both %s and %s", s.pk, s.sk)
 	}

@@ -7,7 +7,9 @@ const aboveAll = "\xff"
 // keyRange holds the keys from low up to, but not including, high.
 type keyRange struct{ low, high key }
 
-func (r keyRange) holds(k key) bool { return k.compare(r.low) >= 0 && k.compare(r.high) < 0 }
+func (r keyRange) contains(k key) bool {
+	return k.compare(r.low) >= 0 && k.compare(r.high) < 0
+}
 
 // keyRange reads a key condition: an equality on the partition key, and at most
 // one test of the sort key.
@@ -53,7 +55,7 @@ func (c *checker) keyTest(e *expression, test *node) (name string, operands []st
 			return "", nil
 		}
 		operand, err := keyPart(name, e.values[arg.ref], maxPartitionKeyBytes)
-		c.note(err)
+		c.record(err)
 		operands = append(operands, operand)
 	}
 	return name, operands

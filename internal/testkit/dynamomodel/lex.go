@@ -10,8 +10,8 @@ type lexer struct {
 	err   error
 }
 
-func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
-func isLetter(c byte) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+func isAlpha(c byte) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
 
 // next returns the current token and moves on.
 func (l *lexer) next() string {
@@ -20,11 +20,11 @@ func (l *lexer) next() string {
 	n := min(1, len(s))
 	switch {
 	case s == "":
-	case s[0] == '#' || s[0] == ':' || isLetter(s[0]) || isDigit(s[0]):
-		for n < len(s) && (isLetter(s[n]) || isDigit(s[n]) || s[n] == '_') {
+	case s[0] == '#' || s[0] == ':' || isAlpha(s[0]) || isDigit(s[0]):
+		for n < len(s) && (isAlpha(s[n]) || isDigit(s[n]) || s[n] == '_') {
 			n++
 		}
-	case strings.HasPrefix(s, "<="), strings.HasPrefix(s, ">="), strings.HasPrefix(s, "<>"):
+	case strings.HasPrefix(s, "<=") || strings.HasPrefix(s, ">=") || strings.HasPrefix(s, "<>"):
 		n = 2
 	}
 	l.token = s[:n]
@@ -33,7 +33,7 @@ func (l *lexer) next() string {
 }
 
 // accept moves past the current token if it is the given symbol or keyword.
-func (l *lexer) accept(token string) bool {
+func (l *lexer) accept(token string) (matched bool) {
 	if !strings.EqualFold(l.token, token) {
 		return false
 	}
@@ -49,7 +49,7 @@ func (l *lexer) expect(token string) {
 
 // atCall reports whether the current token names a function.
 func (l *lexer) atCall() bool {
-	return l.token != "" && isLetter(l.token[0]) && strings.HasPrefix(strings.TrimLeft(l.rest, " \t\r\n"), "(")
+	return l.token != "" && isAlpha(l.token[0]) && strings.HasPrefix(strings.TrimLeft(l.rest, " \t\r\n"), "(")
 }
 
 func (l *lexer) failf(format string, args ...any) {

@@ -77,7 +77,8 @@ func startMinidyn(t *testing.T) *dynamodb.Client {
 }
 
 func TestAgreesWithMinidyn(t *testing.T) {
-	const steps, start = 600, `{"n": 1, "c": 0, "s": "a", "m": {"z": 0}}`
+	const steps = 600
+	const start = `{"n": 1, "c": 0, "s": "a", "m": {"z": 0}}`
 	type outcome struct {
 		code string
 		item Item

@@ -19,8 +19,8 @@ const (
 
 var numberSyntax = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$`)
 
-// small parses an integer short enough that a sum of two cannot overflow.
-func small(text string) (int64, bool) {
+// parseSmall parses an integer short enough that a sum of two cannot overflow.
+func parseSmall(text string) (n int64, ok bool) {
 	const maxLength = 18
 	if len(text) > maxLength {
 		return 0, false
@@ -29,21 +29,21 @@ func small(text string) (int64, bool) {
 	return n, err == nil
 }
 
-// exact parses text that matches numberSyntax.
-func exact(text string) *big.Rat {
+// parseExact parses text that matches numberSyntax.
+func parseExact(text string) *big.Rat {
 	r, _ := new(big.Rat).SetString(text)
 	return r
 }
 
 func canonicalNumber(text string) (string, error) {
-	_, ok := small(text)
+	_, ok := parseSmall(text)
 	if ok && (text[0] > '0' || text == "0") {
 		return text, nil
 	}
 	if !numberSyntax.MatchString(text) {
 		return "", invalidf("%q is not a number", text)
 	}
-	return formatNumber(exact(text))
+	return formatNumber(parseExact(text))
 }
 
 func formatNumber(r *big.Rat) (string, error) {
@@ -68,22 +68,22 @@ func significantDigits(text string) int {
 }
 
 func compareNumbers(a, b string) int {
-	if x, ok := small(a); ok {
-		if y, ok := small(b); ok {
+	if x, ok := parseSmall(a); ok {
+		if y, ok := parseSmall(b); ok {
 			return cmp.Compare(x, y)
 		}
 	}
-	return exact(a).Cmp(exact(b))
+	return parseExact(a).Cmp(parseExact(b))
 }
 
 // addNumbers returns a + sign×b.
 func addNumbers(a, b string, sign int64) (string, error) {
-	if x, ok := small(a); ok {
-		if y, ok := small(b); ok {
+	if x, ok := parseSmall(a); ok {
+		if y, ok := parseSmall(b); ok {
 			return strconv.FormatInt(x+sign*y, 10), nil
 		}
 	}
-	sum := exact(b)
+	sum := parseExact(b)
 	sum.Mul(sum, big.NewRat(sign, 1))
-	return formatNumber(sum.Add(sum, exact(a)))
+	return formatNumber(sum.Add(sum, parseExact(a)))
 }

@@ -52,8 +52,14 @@ type parser struct {
 
 // arity gives each function's number of arguments.
 var arity = map[string]int{
-	"attribute_exists": 1, "attribute_not_exists": 1, "attribute_type": 2, "begins_with": 2, "contains": 2,
-	"size": 1, "if_not_exists": 2, "list_append": 2,
+	"attribute_exists":     1,
+	"attribute_not_exists": 1,
+	"attribute_type":       2,
+	"begins_with":          2,
+	"contains":             2,
+	"size":                 1,
+	"if_not_exists":        2,
+	"list_append":          2,
 }
 
 func parse(g grammar, source string) (*syntax, error) {
@@ -86,7 +92,7 @@ func (p *parser) commaList(element func() *node) []*node {
 	return nodes
 }
 
-func (p *parser) chain(op string, element func() *node) *node {
+func (p *parser) leftAssociative(op string, element func() *node) *node {
 	n := element()
 	for p.accept(op) {
 		n = branch(op, n, element())
@@ -94,8 +100,8 @@ func (p *parser) chain(op string, element func() *node) *node {
 	return n
 }
 
-func (p *parser) or() *node  { return p.chain("OR", p.and) }
-func (p *parser) and() *node { return p.chain("AND", p.not) }
+func (p *parser) or() *node  { return p.leftAssociative("OR", p.and) }
+func (p *parser) and() *node { return p.leftAssociative("AND", p.not) }
 
 func (p *parser) not() *node {
 	switch {
@@ -104,7 +110,8 @@ func (p *parser) not() *node {
 	case p.token == "(":
 		return p.parenthesized(p.or)
 	case p.atCall() && p.token != "size":
-		return p.call(p.comparand, "attribute_exists", "attribute_not_exists", "attribute_type", "begins_with", "contains")
+		return p.call(p.comparand,
+			"attribute_exists", "attribute_not_exists", "attribute_type", "begins_with", "contains")
 	}
 	return p.comparison()
 }
@@ -264,7 +271,7 @@ func (p *parser) path() *node {
 }
 
 func (p *parser) name() step {
-	if p.token == "" || !isLetter(p.token[0]) {
+	if p.token == "" || !isAlpha(p.token[0]) {
 		return step{name: p.placeholder('#')}
 	}
 	if reserved[strings.ToUpper(p.token)] {

@@ -116,17 +116,26 @@ func shallowCopy(container value) value {
 	return nil
 }
 
-// store reports false if parent is not the kind of container that s indexes.
-func (s step) store(parent, v value) bool {
-	m, isMap := parent.(*document)
+// store puts v at s in parent, or removes what is there if v is nil. It reports false if
+// parent is not the kind of container that s indexes.
+func (s step) store(parent, v value) (stored bool) {
+	if s.name != "" {
+		m, isMap := parent.(*document)
+		switch {
+		case !isMap:
+			return false
+		case v == nil:
+			delete(m.Value, s.name)
+		default:
+			m.Value[s.name] = v
+		}
+		return true
+	}
+
 	l, isList := parent.(*list)
 	switch {
-	case isMap == (s.name == "") || !isMap && !isList:
+	case !isList:
 		return false
-	case isMap && v == nil:
-		delete(m.Value, s.name)
-	case isMap:
-		m.Value[s.name] = v
 	case s.index < len(l.Value) && v == nil:
 		l.Value = slices.Delete(l.Value, s.index, s.index+1)
 	case s.index < len(l.Value):

@@ -16,9 +16,11 @@ const maxPageBytes = 1 << 20
 
 // Query models the SDK's method of that name. Without ConsistentRead it may miss
 // a new item or show an old version, but never shows a deleted item of the table.
-func (c *Client) Query(ctx context.Context, in *dynamodb.QueryInput, options ...func(*dynamodb.Options)) (*dynamodb.QueryOutput, error) {
+func (c *Client) Query(
+	ctx context.Context, in *dynamodb.QueryInput, options ...func(*dynamodb.Options),
+) (*dynamodb.QueryOutput, error) {
 	check := c.table.check(in.TableName, in.ExpressionAttributeNames, in.ExpressionAttributeValues)
-	check.modern(len(in.AttributesToGet) + len(in.KeyConditions) + len(in.QueryFilter))
+	check.rejectLegacy(len(in.AttributesToGet) + len(in.KeyConditions) + len(in.QueryFilter))
 	s := check.search(in.IndexName, in.ConsistentRead, in.Limit, in.FilterExpression)
 	s.keys = check.keyRange(s.schema, in.KeyConditionExpression)
 	s.backward = in.ScanIndexForward != nil && !*in.ScanIndexForward
@@ -40,9 +42,11 @@ func (c *Client) Query(ctx context.Context, in *dynamodb.QueryInput, options ...
 
 // Scan models the SDK's method of that name. Unlike DynamoDB, it goes in order
 // of partition key.
-func (c *Client) Scan(ctx context.Context, in *dynamodb.ScanInput, options ...func(*dynamodb.Options)) (*dynamodb.ScanOutput, error) {
+func (c *Client) Scan(
+	ctx context.Context, in *dynamodb.ScanInput, options ...func(*dynamodb.Options),
+) (*dynamodb.ScanOutput, error) {
 	check := c.table.check(in.TableName, in.ExpressionAttributeNames, in.ExpressionAttributeValues)
-	check.modern(len(in.AttributesToGet) + len(in.ScanFilter))
+	check.rejectLegacy(len(in.AttributesToGet) + len(in.ScanFilter))
 	if in.Segment != nil || in.TotalSegments != nil {
 		check.failf("the model does not support parallel scans")
 	}
@@ -53,7 +57,12 @@ func (c *Client) Scan(ctx context.Context, in *dynamodb.ScanInput, options ...fu
 	r := request{op: "Scan", invalid: check.done(), options: options}
 	return send(ctx, c, r, func(d fault.Dice) (*dynamodb.ScanOutput, error) {
 		p := c.table.page(r.op, s, d)
-		return &dynamodb.ScanOutput{Items: p.Items, Count: p.Count, ScannedCount: p.ScannedCount, LastEvaluatedKey: p.LastEvaluatedKey}, nil
+		return &dynamodb.ScanOutput{
+			Items:            p.Items,
+			Count:            p.Count,
+			ScannedCount:     p.ScannedCount,
+			LastEvaluatedKey: p.LastEvaluatedKey,
+		}, nil
 	})
 }
 
@@ -70,7 +79,12 @@ type search struct {
 }
 
 func (c *checker) search(index *string, consistent *bool, limit *int32, filter *string) *search {
-	s := &search{schema: tableSchema, limit: math.MaxInt32, consistent: aws.ToBool(consistent), filter: c.bind(conditionGrammar, filter)}
+	s := &search{
+		schema:     tableSchema,
+		limit:      math.MaxInt32,
+		consistent: aws.ToBool(consistent),
+		filter:     c.bind(conditionGrammar, filter),
+	}
 	if index != nil {
 		s.onIndex = true
 		s.schema = c.table.indexSchema
@@ -121,7 +135,7 @@ func (c *checker) start(s *search, start Item) {
 		return
 	}
 	s.after = position{c.keyIn(s.schema, start), c.keyIn(tableSchema, start)}
-	if len(start) != len(s.keyAttributes(s.after)) || !s.keys.holds(s.after.at) {
+	if len(start) != len(s.keyAttributes(s.after)) || !s.keys.contains(s.after.at) {
 		c.failf("the starting key does not match the schema or lies outside the key condition")
 	}
 }
@@ -140,8 +154,11 @@ func (t *Table) page(op string, s *search, d fault.Dice) *dynamodb.QueryOutput {
 		if s.onIndex {
 			v.item = t.indexEntry(p)
 			v.size = itemSize(v.item)
-		} else if v = t.read(p.item, s.consistent, d); v.item == nil {
-			return true
+		} else {
+			v = t.read(p.item, s.consistent, d)
+		}
+		if v.item == nil {
+			return true // this reader does not see the item yet
 		}
 		size += v.size
 		out.ScannedCount++
@@ -175,5 +192,10 @@ func (t *Table) walk(s *search, visit func(position) bool) {
 	if s.after != (position{}) {
 		from = s.after
 	}
-	iterate(from, func(p position) bool { return p == s.after || s.keys.holds(p.at) && visit(p) })
+	iterate(from, func(p position) bool {
+		if p == s.after {
+			return true // the starting key is exclusive
+		}
+		return s.keys.contains(p.at) && visit(p)
+	})
 }

@@ -136,7 +136,7 @@ func (r rig) wantItem(what string, got, want Item) {
 	}
 }
 
-// wantInvalid also checks that the request is the last one listed for the judge.
+// wantInvalid also checks that the request is the last one that Invalid lists.
 func (r rig) wantInvalid(err error, reason string) {
 	r.Helper()
 	listed := r.table.Invalid()

@@ -9,6 +9,9 @@
 //
 // Inputs are copied. In an answer, each item's map is the caller's own, but the
 // values in it are shared with the table and must not be changed.
+//
+// Start with table.go for the storage and item.go for an operation. An expression goes
+// through lex.go, parse.go and bind.go, and condition.go or update.go evaluates it.
 package dynamomodel
 
 import (
@@ -19,6 +22,7 @@ import (
 	"time"
 
 	"github.com/google/btree"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/sluice/sluice/internal/testkit/fault"
 )
@@ -49,20 +53,21 @@ type Table struct {
 	cfg         Config
 	dice        fault.Dice
 	indexSchema schema
-	cache       syntaxCache
+	// parsed saves parsing an expression again.
+	parsed *lru.Cache[source, *syntax]
 
-	mu       sync.Mutex
-	now      time.Time
-	items    map[key]version
-	primary  *btree.BTreeG[position]
-	index    *btree.BTreeG[position]
-	expiries *btree.BTreeG[expiry]
-	lagging  []*change       // oldest first
-	latest   map[key]*change // each item's last change, while it lags
-	second   int64           // the Unix second that heat is about
-	heat     map[key]int     // write units by item
-	usage    Usage
-	invalid  []fault.Invalid
+	mu        sync.Mutex
+	now       time.Time
+	items     map[key]version
+	primary   *btree.BTreeG[position]
+	index     *btree.BTreeG[position]
+	expiries  *btree.BTreeG[expiry]
+	lagging   []*change       // oldest first
+	latest    map[key]*change // each item's last change, while it lags
+	second    int64           // the Unix second that unitsUsed is about
+	unitsUsed map[key]int     // write units by item
+	usage     Usage
+	invalid   []fault.Invalid
 }
 
 // version is an item as one write left it. The zero version is no item.
@@ -101,17 +106,21 @@ type change struct {
 func New(w *fault.World, cfg Config) *Table {
 	cfg.Lag = cmp.Or(cfg.Lag, 200*time.Millisecond)
 	before := func(p, q position) bool { return p.compare(q) < 0 }
-	sooner := func(a, b expiry) bool { return a.at < b.at || a.at == b.at && a.item.compare(b.item) < 0 }
+	sooner := func(a, b expiry) bool {
+		return a.at < b.at || (a.at == b.at && a.item.compare(b.item) < 0)
+	}
+	parsed, _ := lru.New[source, *syntax](maxCachedExpressions) // fails only for a size below 1
 	return &Table{
 		cfg:         cfg,
 		dice:        w.Dice("table " + cfg.Name),
 		indexSchema: schema{cfg.Index.PartitionKey, cfg.Index.SortKey},
+		parsed:      parsed,
 		items:       map[key]version{},
 		primary:     btree.NewG(treeDegree, before),
 		index:       btree.NewG(treeDegree, before),
 		expiries:    btree.NewG(treeDegree, sooner),
 		latest:      map[key]*change{},
-		heat:        map[key]int{},
+		unitsUsed:   map[key]int{},
 		usage:       Usage{},
 	}
 }
@@ -136,12 +145,16 @@ func (t *Table) Items() iter.Seq[Item] {
 	}
 }
 
-// lock takes the mutex and brings the table up to the present.
+// lock acquires the mutex and brings the table up to the present.
 func (t *Table) lock() {
 	t.mu.Lock()
 	t.now = time.Now()
-	for e, ok := t.expiries.Min(); ok && e.at <= t.now.UnixNano(); e, ok = t.expiries.Min() {
-		t.store(e.item, t.items[e.item], version{}, time.Unix(0, e.at))
+	for {
+		next, ok := t.expiries.Min()
+		if !ok || next.at > t.now.UnixNano() {
+			break
+		}
+		t.store(next.item, t.items[next.item], version{}, time.Unix(0, next.at))
 	}
 	for len(t.lagging) > 0 && !t.lagging[0].settles.After(t.now) {
 		t.settle(t.lagging[0])
@@ -150,6 +163,7 @@ func (t *Table) lock() {
 	}
 }
 
+// settle makes a change visible to every reader, and in the index.
 func (t *Table) settle(c *change) {
 	if t.latest[c.item] == c {
 		delete(t.latest, c.item)
@@ -163,8 +177,8 @@ func (t *Table) settle(c *change) {
 	}
 }
 
-// version checks that item can be stored.
-func (t *Table) version(item Item) (v version, err error) {
+// newVersion checks that item can be stored.
+func (t *Table) newVersion(item Item) (v version, err error) {
 	v = version{item: item, size: itemSize(item)}
 	if v.size > maxItemBytes {
 		return v, invalidf("the item has %d bytes, over %d", v.size, maxItemBytes)
@@ -173,8 +187,8 @@ func (t *Table) version(item Item) (v version, err error) {
 	return v, err
 }
 
-// deletion returns when TTL deletes an item that was written at the given time.
-func (t *Table) deletion(k key, item Item, written time.Time) int64 {
+// deletionTime returns when TTL deletes an item that was written at the given time.
+func (t *Table) deletionTime(k key, item Item, written time.Time) int64 {
 	const (
 		ignoredAfter = 5 * 365 * 24 * 60 * 60 // DynamoDB ignores a ttl five years past
 		farFuture    = 1 << 33                // beyond any simulation, within UnixNano's range
@@ -183,7 +197,7 @@ func (t *Table) deletion(k key, item Item, written time.Time) int64 {
 	if !ok || t.cfg.MaxTTLDelay == 0 {
 		return 0
 	}
-	seconds, ok := small(ttl.Value)
+	seconds, ok := parseSmall(ttl.Value)
 	if !ok || seconds > farFuture || seconds < written.Unix()-ignoredAfter {
 		return 0
 	}
@@ -193,7 +207,7 @@ func (t *Table) deletion(k key, item Item, written time.Time) int64 {
 
 // store replaces old with next, as of the given time.
 func (t *Table) store(k key, old, next version, at time.Time) {
-	next.expires = t.deletion(k, next.item, at)
+	next.expires = t.deletionTime(k, next.item, at)
 	if next.expires != old.expires {
 		t.expiries.Delete(expiry{old.expires, k})
 		if next.expires != 0 {

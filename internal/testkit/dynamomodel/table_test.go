@@ -149,11 +149,11 @@ func TestBatches(t *testing.T) {
 		}
 		found := 0
 		calls := 0
-		for asked := map[string]types.KeysAndAttributes{*tableName: {Keys: keys, ConsistentRead: new(true)}}; len(asked) > 0; calls++ {
-			out, err := r.BatchGetItem(r.Context(), &dynamodb.BatchGetItemInput{RequestItems: asked})
+		for requested := map[string]types.KeysAndAttributes{*tableName: {Keys: keys, ConsistentRead: new(true)}}; len(requested) > 0; calls++ {
+			out, err := r.BatchGetItem(r.Context(), &dynamodb.BatchGetItemInput{RequestItems: requested})
 			r.must(err)
 			found = found + len(out.Responses[*tableName])
-			asked = out.UnprocessedKeys
+			requested = out.UnprocessedKeys
 		}
 		if found != stored || calls < 2 {
 			r.Errorf("found %d of %d in %d calls", found, stored, calls)

@@ -34,11 +34,14 @@ func (e *expression) apply(old Item) (Item, error) {
 		}
 		if v == nil {
 			removals = append(removals, target)
-		} else if err := d.set(target, v); err != nil {
+			continue
+		}
+		if err := d.set(target, v); err != nil {
 			return nil, err
 		}
 	}
-	// Last, and from the end of each list, so that indexes mean what they did in old.
+	// Removals come last, and from the end of each list, so that indexes mean what they
+	// did in old.
 	slices.SortFunc(removals, comparePaths)
 	for _, target := range slices.Backward(removals) {
 		if err := d.set(target, nil); err != nil {
@@ -71,7 +74,9 @@ func (e *expression) outcome(action *node, old Item) (value, error) {
 		return newSet(typeOf(current), slices.Concat(members(current), members(change))), nil
 	}
 	unwanted := members(change)
-	kept := slices.DeleteFunc(slices.Clone(members(current)), func(m string) bool { return slices.Contains(unwanted, m) })
+	kept := slices.DeleteFunc(slices.Clone(members(current)), func(member string) bool {
+		return slices.Contains(unwanted, member)
+	})
 	return newSet(typeOf(current), kept), nil
 }
 

@@ -50,10 +50,14 @@ func (a Tally) plus(b Tally) Tally {
 type Usage map[Line]Tally
 
 // Total adds up every line.
-func (u Usage) Total() Tally { return u.sum(func(Line) bool { return true }) }
+func (u Usage) Total() Tally {
+	return u.sum(func(Line) bool { return true })
+}
 
 // Op adds up the lines of one operation.
-func (u Usage) Op(op string) Tally { return u.sum(func(l Line) bool { return l.Op == op }) }
+func (u Usage) Op(op string) Tally {
+	return u.sum(func(l Line) bool { return l.Op == op })
+}
 
 // Prefix adds up the lines of one kind of item.
 func (u Usage) Prefix(prefix string) Tally {
@@ -97,7 +101,9 @@ func (t *Table) billRead(op string, k key, size int, consistent bool) {
 }
 
 // units counts started units, and at least one.
-func units(size, unitBytes int) int { return max(1, (size+unitBytes-1)/unitBytes) }
+func units(size, unitBytes int) int {
+	return max(1, (size+unitBytes-1)/unitBytes)
+}
 
 // indexUnits is the cost of moving an item's index entry: one write to remove
 // the old entry, one to add the new.
@@ -117,16 +123,16 @@ func (t *Table) indexEntry(p position) Item {
 	return t.indexSchema.write(p.at, tableSchema.write(p.item, Item{}))
 }
 
-// absorb takes write units from what an item has left of this second.
-func (t *Table) absorb(k key, cost int) bool {
+// consumeUnits takes write units from what an item has left of this second.
+func (t *Table) consumeUnits(k key, cost int) (fits bool) {
 	second := t.now.Unix()
 	if second != t.second {
 		t.second = second
-		t.heat = map[key]int{}
+		t.unitsUsed = map[key]int{}
 	}
-	if t.heat[k]+cost > maxItemWriteUnits {
+	if t.unitsUsed[k]+cost > maxItemWriteUnits {
 		return false
 	}
-	t.heat[k] += cost
+	t.unitsUsed[k] += cost
 	return true
 }

@@ -32,8 +32,8 @@ type (
 // maxDepth is how deeply DynamoDB lets maps and lists nest.
 const maxDepth = 32
 
-// admit checks a caller's value and returns a canonical copy of it.
-func admit(v value, depth int) (value, error) {
+// canonicalValue checks a caller's value and returns a canonical copy of it.
+func canonicalValue(v value, depth int) (value, error) {
 	if depth > maxDepth {
 		return nil, invalidf("a value is nested more than %d levels deep", maxDepth)
 	}
@@ -56,23 +56,23 @@ func admit(v value, depth int) (value, error) {
 		}
 		return &null{Value: true}, nil
 	case *document:
-		m, err := admitItem(v.Value, depth)
+		m, err := canonicalItem(v.Value, depth)
 		return &document{Value: m}, err
 	case *list:
-		l, err := convert(v.Value, func(v value) (value, error) { return admit(v, depth+1) })
+		l, err := convert(v.Value, func(v value) (value, error) { return canonicalValue(v, depth+1) })
 		return &list{Value: l}, err
 	case *textSet, *numberSet, *binarySet:
-		return admitSet(v)
+		return canonicalSet(v)
 	}
 	return nil, invalidf("a value has no type")
 }
 
-func admitItem(item Item, depth int) (Item, error) {
+func canonicalItem(item Item, depth int) (Item, error) {
 	out := make(Item, len(item))
 	var firstName string
 	var first error // by name, not by the map's order, so that a seed replays
 	for name, v := range item {
-		v, err := admit(v, depth+1)
+		v, err := canonicalValue(v, depth+1)
 		if name == "" {
 			err = invalidf("an attribute's name is empty")
 		}
@@ -85,7 +85,7 @@ func admitItem(item Item, depth int) (Item, error) {
 	return out, first
 }
 
-func admitSet(v value) (value, error) {
+func canonicalSet(v value) (value, error) {
 	all, err := convert(members(v), func(m string) (string, error) {
 		if typeOf(v) == "NS" {
 			return canonicalNumber(m)
@@ -175,7 +175,7 @@ func typeOf(v value) string {
 }
 
 // scalar returns the content of a string, number or binary value.
-func scalar(v value) (string, bool) {
+func scalar(v value) (content string, ok bool) {
 	switch v := v.(type) {
 	case *text:
 		return v.Value, true
@@ -188,7 +188,7 @@ func scalar(v value) (string, bool) {
 }
 
 // order compares two values, if they are scalars of one type.
-func order(a, b value) (int, bool) {
+func order(a, b value) (sign int, ok bool) {
 	x, ok := scalar(a)
 	y, _ := scalar(b)
 	switch {

@@ -2,9 +2,9 @@ package fault
 
 import "time"
 
-// Dice is a source of chance with no state: what it shows depends only on the
-// seed and on what was mixed into it, never on which goroutine asked first.
-// Mix in a different label for each decision.
+// Dice is a source of randomness with no state. Its value depends only on the seed and
+// on what was mixed into it. With math/rand it would also depend on which goroutine came
+// first. Mix in a different label for each decision.
 type Dice uint64
 
 // With returns dice that also depend on label.
@@ -27,7 +27,11 @@ func (d Dice) WithInt(n int64) Dice {
 
 // Chance reports whether the event named by label, of probability p, happens.
 func (d Dice) Chance(label string, p float64) bool {
-	return p > 0 && float64(d.With(label)>>11)/(1<<53) < p
+	if p <= 0 {
+		return false
+	}
+	uniform := float64(d.With(label)>>11) / (1 << 53) // 53 bits fill a float64 in [0, 1)
+	return uniform < p
 }
 
 // Between returns a duration in [lo, hi), to the nanosecond, or lo if that

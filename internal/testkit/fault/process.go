@@ -26,7 +26,7 @@ type Process struct {
 }
 
 // Start returns a process with a skewed clock, exposed to the world's faults.
-// Its name decides its luck, so give each process its own.
+// Its name decides which faults it meets, so give each process its own.
 func (w *World) Start(name string) *Process {
 	p := w.Steady(name)
 	p.steady = false
@@ -38,7 +38,14 @@ func (w *World) Start(name string) *Process {
 // fail: one of AWS's own, or the simulation's observer.
 func (w *World) Steady(name string) *Process {
 	ctx, kill := context.WithCancelCause(context.Background())
-	return &Process{world: w, name: name, dice: w.Dice(name), steady: true, ctx: ctx, kill: kill}
+	return &Process{
+		world:  w,
+		name:   name,
+		dice:   w.Dice(name),
+		steady: true,
+		ctx:    ctx,
+		kill:   kill,
+	}
 }
 
 // Name returns the name that the process was started with.
@@ -57,8 +64,8 @@ func (p *Process) Kill() { p.kill(ErrKilled) }
 // Dead reports whether the process was killed or has crashed.
 func (p *Process) Dead() bool { return p.ctx.Err() != nil }
 
-// Strikes is [World.Strikes], except that a steady process is never struck.
-func (p *Process) Strikes(s Service, kind Kind, d Dice) bool {
+// Strikes is [World.Strikes], except that a steady process meets no faults.
+func (p *Process) Strikes(s Service, kind Kind, d Dice) (happens bool) {
 	return !p.steady && p.world.Strikes(s, kind, d)
 }
 

@@ -31,7 +31,7 @@ func (e *Endpoint) Fail(op string, err error) error {
 	return &smithy.OperationError{ServiceID: string(e.Service), OperationName: op, Err: err}
 }
 
-func (e *Endpoint) retries(err error) bool {
+func (e *Endpoint) isRetryable(err error) bool {
 	return errors.Is(err, e.Throttled) || errors.Is(err, e.Internal) || errors.Is(err, ErrUnreachable)
 }
 
@@ -75,9 +75,10 @@ func Do[T any](ctx context.Context, p *Process, r Request, apply func(Dice) (*T,
 		dice = dice.With(errand(ctx))
 	}
 	dice = p.world.begin(dice)
-	for n := 1; ; n++ {
+
+	for try := 1; ; try++ {
 		var out *T
-		dice = dice.WithInt(int64(n))
+		dice = dice.WithInt(int64(try))
 		err := p.attempt(ctx, r, dice, func(d Dice) (err error) {
 			out, err = apply(d)
 			return err
@@ -85,37 +86,40 @@ func Do[T any](ctx context.Context, p *Process, r Request, apply func(Dice) (*T,
 		if err == nil {
 			return out, nil
 		}
-		if n >= r.Attempts || !r.To.retries(err) {
+		if try >= r.Attempts || !r.To.isRetryable(err) {
 			return nil, r.To.Fail(r.Op, err)
 		}
-		if err := p.Sleep(ctx, dice.Between("backoff", 1, firstBackoff<<min(n-1, maxDoublings))); err != nil {
+		backoff := dice.Between("backoff", 1, firstBackoff<<min(try-1, maxDoublings))
+		if err := p.Sleep(ctx, backoff); err != nil {
 			return nil, r.To.Fail(r.Op, err)
 		}
 	}
 }
 
+// attempt makes one round trip to the service.
 func (p *Process) attempt(ctx context.Context, r Request, d Dice, apply func(Dice) error) error {
 	cfg := &p.world.cfg
-	there := d.Between("there", cfg.Latency/4, cfg.Latency*3/4)
-	back := d.Between("back", cfg.Latency/4, cfg.Latency*3/4)
+	outbound := d.Between("there", cfg.Latency/4, cfg.Latency*3/4)
+	inbound := d.Between("back", cfg.Latency/4, cfg.Latency*3/4)
 	if p.Strikes(r.To.Service, Unreachable, d) {
-		if err := p.Sleep(ctx, connectTimeout+there); err != nil {
+		if err := p.Sleep(ctx, connectTimeout+outbound); err != nil {
 			return err
 		}
 		return ErrUnreachable
 	}
 	if p.Strikes(r.To.Service, Stall, d) {
-		there += d.Between("stall length", 0, cfg.MaxStall)
+		outbound += d.Between("stall length", 0, cfg.MaxStall)
 	}
-	arrival := time.Now().Add(there)
-	if err := p.Sleep(ctx, there); err != nil {
+
+	arrival := time.Now().Add(outbound)
+	if err := p.Sleep(ctx, outbound); err != nil {
 		if r.Write && !p.Dead() {
 			time.AfterFunc(time.Until(arrival), func() { _ = p.arrive(r, d, apply) }) // nobody awaits the answer
 		}
 		return err
 	}
 	answer := p.arrive(r, d, apply)
-	if err := p.Sleep(ctx, back); err != nil {
+	if err := p.Sleep(ctx, inbound); err != nil {
 		return err
 	}
 	return answer

@@ -1,8 +1,9 @@
-// Package fault gives a simulation its processes, its network and its bad luck.
+// Package fault gives a simulation its processes and its network, and injects faults.
 //
 // A [World] holds the seed and the schedule of faults. Each simulated program
 // is a [Process], from which the models of DynamoDB and SQS make clients. Create
-// and use all of them inside one testing/synctest bubble.
+// and use all of them inside one testing/synctest bubble. [Do], in request.go,
+// carries one request from a process to a model.
 //
 // Every latency and fault is a hash of the seed, the process's name, the
 // operation, its key and the virtual time. A seed therefore replays exactly,
@@ -29,28 +30,28 @@ const (
 // Kind is a kind of fault.
 type Kind string
 
-// These strike one attempt at a request.
+// These affect one attempt at a request.
 const (
 	CrashBefore Kind = "crash before write" // the process dies and the write is not applied
 	CrashAfter  Kind = "crash after write"  // the write is applied and the process dies
 	Throttle    Kind = "throttle"           // refused, with the service's throttling error
 	ServerError Kind = "server error"       // refused, with an internal error
 	LostReply   Kind = "lost reply"         // a write is applied but answered with an internal error
-	Stall       Kind = "stall"              // held for up to MaxStall before it is applied
+	Stall       Kind = "stall"              // delayed for up to MaxStall before it is applied
 	Unreachable Kind = "unreachable"        // the connection times out
 )
 
-// These strike one entry of a batch, or one message.
+// These affect one entry of a batch, or one message.
 const (
 	PartialBatch Kind = "partial batch" // the entry fails or is left unprocessed
 	Duplicate    Kind = "duplicate"     // the message is delivered again, even if deleted
-	Late         Kind = "late"          // the message is held back, so that others overtake it
+	Late         Kind = "late"          // the message is delayed, so that others overtake it
 )
 
 // Rates gives the probability, from 0 to 1, of each kind of fault.
 type Rates map[Kind]float64
 
-// Window is a span of virtual time during which faults strike. Where windows
+// Window is a span of virtual time during which faults happen. Where windows
 // overlap, their rates add up.
 type Window struct {
 	From, Until time.Time // zero: without a start, without an end
@@ -59,7 +60,11 @@ type Window struct {
 }
 
 func (w Window) covers(s Service, now time.Time) bool {
-	return (w.Only == "" || w.Only == s) && !now.Before(w.From) && (w.Until.IsZero() || now.Before(w.Until))
+	if w.Only != "" && w.Only != s {
+		return false
+	}
+	ended := !w.Until.IsZero() && !now.Before(w.Until)
+	return !now.Before(w.From) && !ended
 }
 
 // Config describes a world.
@@ -73,21 +78,21 @@ type Config struct {
 	MaxSkew time.Duration
 	// MaxStall bounds a Stall, 5 s by default.
 	MaxStall time.Duration
-	// Errand, if set, names the work that a request is part of, so that like
-	// requests which a process makes side by side are no ties.
+	// Errand, if set, names the work that a request is part of. Like requests that a
+	// process makes at one instant for different work then do not count in [World.Ties].
 	Errand func(context.Context) string
 }
 
-// World is one simulation's chance. It is safe for concurrent use.
+// A World decides all that is random in one simulation. It is safe for concurrent use.
 type World struct {
 	cfg Config
 
-	mu      sync.Mutex
-	windows []Window
-	struck  map[Kind]int
-	instant time.Time    // when the latest request began
-	begun   map[Dice]int // the requests that began then
-	ties    int
+	mu       sync.Mutex
+	windows  []Window
+	injected map[Kind]int
+	instant  time.Time    // when the latest request began
+	begun    map[Dice]int // the requests that began then
+	ties     int
 }
 
 // NewWorld returns a world in which nothing goes wrong until [World.Inject].
@@ -98,11 +103,13 @@ func NewWorld(cfg Config) *World {
 	if cfg.MaxStall == 0 {
 		cfg.MaxStall = 5 * time.Second
 	}
-	return &World{cfg: cfg, struck: map[Kind]int{}, begun: map[Dice]int{}}
+	return &World{cfg: cfg, injected: map[Kind]int{}, begun: map[Dice]int{}}
 }
 
 // Dice returns the world's dice for a subject, such as a workload or an API.
-func (w *World) Dice(subject string) Dice { return Dice(w.cfg.Seed).WithInt(0).With(subject) }
+func (w *World) Dice(subject string) Dice {
+	return Dice(w.cfg.Seed).WithInt(0).With(subject)
+}
 
 // Inject schedules faults. The window's rates must not change afterwards.
 func (w *World) Inject(window Window) {
@@ -113,7 +120,12 @@ func (w *World) Inject(window Window) {
 
 // Outage makes a service unreachable for a while.
 func (w *World) Outage(s Service, from time.Time, length time.Duration) {
-	w.Inject(Window{From: from, Until: from.Add(length), Only: s, Rates: Rates{Unreachable: 1}})
+	w.Inject(Window{
+		From:  from,
+		Until: from.Add(length),
+		Only:  s,
+		Rates: Rates{Unreachable: 1},
+	})
 }
 
 // Calm ends every fault, scheduled ones included. Clocks stay skewed.
@@ -124,7 +136,7 @@ func (w *World) Calm() {
 }
 
 // Strikes reports whether a fault of this kind happens now, and counts it if so.
-func (w *World) Strikes(s Service, kind Kind, d Dice) bool {
+func (w *World) Strikes(s Service, kind Kind, d Dice) (happens bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	rate := 0.0
@@ -137,7 +149,7 @@ func (w *World) Strikes(s Service, kind Kind, d Dice) bool {
 	if !d.Chance(string(kind), rate) {
 		return false
 	}
-	w.struck[kind]++
+	w.injected[kind]++
 	return true
 }
 
@@ -145,11 +157,11 @@ func (w *World) Strikes(s Service, kind Kind, d Dice) bool {
 func (w *World) Struck(kind Kind) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.struck[kind]
+	return w.injected[kind]
 }
 
 // Ties counts the requests that began at the same instant as another of the
-// same process, operation and key. Each gets luck of its own, but which gets
+// same process, operation and key. Each gets dice of its own, but which gets
 // which is up to Go's scheduler, so a run with ties may not replay.
 func (w *World) Ties() int {
 	w.mu.Lock()

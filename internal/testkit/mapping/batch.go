@@ -16,16 +16,27 @@ import (
 // recordOverhead is about what an event's JSON adds to each body.
 const recordOverhead = 1 << 10
 
-// gather adds to batch until it is time to invoke. The batch is empty only if
+// fillBatch adds to batch until it is time to invoke. The batch is empty only if
 // ctx has ended.
-func (m *Mapping) gather(ctx context.Context, batch []events.SQSMessage, d fault.Dice) []events.SQSMessage {
-	for len(batch) == 0 && m.queue.Await(ctx) {
+func (m *Mapping) fillBatch(ctx context.Context, batch []events.SQSMessage, d fault.Dice) []events.SQSMessage {
+	for len(batch) == 0 {
+		found := m.queue.Await(ctx)
+		if !found {
+			break
+		}
 		batch = m.receive(ctx, batch)
 	}
-	closes := time.Now().Add(m.cfg.BatchWindow)
-	for len(batch) < m.cfg.BatchSize && fitting(batch) == len(batch) && time.Now().Before(closes) {
-		poll, cancel := context.WithTimeout(ctx, max(time.Until(closes), d.Between("last poll", 0, longPoll)))
-		found := m.queue.Await(poll)
+
+	// The batch window opens with the first message.
+	windowEnd := time.Now().Add(m.cfg.BatchWindow)
+	for time.Now().Before(windowEnd) {
+		full := len(batch) >= m.cfg.BatchSize || countFitting(batch) < len(batch)
+		if full {
+			break
+		}
+		wait := max(time.Until(windowEnd), d.Between("last poll", 0, longPoll))
+		pollCtx, cancel := context.WithTimeout(ctx, wait)
+		found := m.queue.Await(pollCtx)
 		cancel()
 		if !found {
 			break
@@ -35,8 +46,8 @@ func (m *Mapping) gather(ctx context.Context, batch []events.SQSMessage, d fault
 	return batch
 }
 
-// fitting returns how many of the records fit in one event.
-func fitting(records []events.SQSMessage) int {
+// countFitting returns how many of the records fit in one event.
+func countFitting(records []events.SQSMessage) int {
 	size := 0
 	for i := range records {
 		size += len(records[i].Body) + recordOverhead
@@ -61,14 +72,23 @@ func (m *Mapping) receive(ctx context.Context, batch []events.SQSMessage) []even
 	batch = slices.Grow(batch, len(out.Messages))
 	for _, message := range out.Messages {
 		attributes := make(map[string]events.SQSMessageAttribute, len(message.MessageAttributes))
-		for name, a := range message.MessageAttributes {
-			attributes[name] = events.SQSMessageAttribute{DataType: *a.DataType, StringValue: a.StringValue, BinaryValue: a.BinaryValue}
+		for name, attribute := range message.MessageAttributes {
+			attributes[name] = events.SQSMessageAttribute{
+				DataType:    *attribute.DataType,
+				StringValue: attribute.StringValue,
+				BinaryValue: attribute.BinaryValue,
+			}
 		}
 		batch = append(batch, events.SQSMessage{
-			MessageId: *message.MessageId, ReceiptHandle: *message.ReceiptHandle,
-			Body: *message.Body, Md5OfBody: *message.MD5OfBody,
-			Attributes: message.Attributes, MessageAttributes: attributes,
-			EventSource: "aws:sqs", EventSourceARN: arn, AWSRegion: "us-east-1",
+			MessageId:         *message.MessageId,
+			ReceiptHandle:     *message.ReceiptHandle,
+			Body:              *message.Body,
+			Md5OfBody:         *message.MD5OfBody,
+			Attributes:        message.Attributes,
+			MessageAttributes: attributes,
+			EventSource:       "aws:sqs",
+			EventSourceARN:    arn,
+			AWSRegion:         "us-east-1",
 		})
 	}
 	return batch
@@ -87,7 +107,10 @@ func (m *Mapping) deliver(ctx context.Context, batch []events.SQSMessage) {
 	for records := range slices.Chunk(batch, sqsBatch) {
 		in := &sqs.DeleteMessageBatchInput{QueueUrl: new(m.queue.Config().URL)}
 		for i := range records {
-			in.Entries = append(in.Entries, types.DeleteMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), ReceiptHandle: &records[i].ReceiptHandle})
+			in.Entries = append(in.Entries, types.DeleteMessageBatchRequestEntry{
+				Id:            new(strconv.Itoa(i)),
+				ReceiptHandle: &records[i].ReceiptHandle,
+			})
 		}
 		if _, err := m.client.DeleteMessageBatch(ctx, in); err != nil {
 			return // stopped

@@ -66,7 +66,9 @@ type environment[E, R any] struct {
 // NewFunction returns a function with no warm environment. It calls factory at
 // each cold start, with the new environment's process: the handler should take
 // its clients and its clock from that.
-func NewFunction[E, R any](w *fault.World, cfg FunctionConfig, factory func(*fault.Process) func(context.Context, E) (R, error)) *Function[E, R] {
+func NewFunction[E, R any](
+	w *fault.World, cfg FunctionConfig, factory func(*fault.Process) func(context.Context, E) (R, error),
+) *Function[E, R] {
 	cfg.Timeout = cmp.Or(cfg.Timeout, 3*time.Second)
 	cfg.ColdStart = cmp.Or(cfg.ColdStart, 100*time.Millisecond)
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 10*time.Minute)
@@ -95,7 +97,8 @@ func (f *Function[E, R]) Invoke(event E) (response R, err error) {
 func (f *Function[E, R]) run(env *environment[E, R], number int, event E) (none R, _ error) {
 	ctx, cancel := context.WithTimeout(env.process.Context(), f.cfg.Timeout)
 	defer cancel()
-	ctx = lambdacontext.NewContext(ctx, &lambdacontext.LambdaContext{AwsRequestID: fmt.Sprintf("%s-request-%d", f.cfg.Name, number)})
+	requestID := fmt.Sprintf("%s-request-%d", f.cfg.Name, number)
+	ctx = lambdacontext.NewContext(ctx, &lambdacontext.LambdaContext{AwsRequestID: requestID})
 	// Just ahead of the deadline, so that the handler never races the kill.
 	timeout := time.NewTimer(f.cfg.Timeout - time.Nanosecond)
 	defer timeout.Stop()
@@ -105,7 +108,7 @@ func (f *Function[E, R]) run(env *environment[E, R], number int, event E) (none 
 	returned := make(chan struct{})
 	f.running.Go(func() {
 		defer close(returned)
-		defer f.survivePanic(env)
+		defer f.recoverPanic(env)
 		if env.handler == nil {
 			env.handler = f.factory(env.process)
 		}
@@ -124,14 +127,16 @@ func (f *Function[E, R]) run(env *environment[E, R], number int, event E) (none 
 	return response, err
 }
 
-func (f *Function[E, R]) survivePanic(env *environment[E, R]) {
-	v := recover()
-	if v != nil {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.stats.Panics = append(f.stats.Panics, fmt.Sprintf("%s: %v\n%s", env.process.Name(), v, debug.Stack()))
-		env.process.Kill()
+// recoverPanic records a handler's panic and kills its environment. It must be deferred.
+func (f *Function[E, R]) recoverPanic(env *environment[E, R]) {
+	value := recover()
+	if value == nil {
+		return
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stats.Panics = append(f.stats.Panics, fmt.Sprintf("%s: %v\n%s", env.process.Name(), value, debug.Stack()))
+	env.process.Kill()
 }
 
 // acquire returns an environment and the invocation's number, or nil once stopped.
@@ -144,13 +149,15 @@ func (f *Function[E, R]) acquire() (env *environment[E, R], number int) {
 	for env == nil && len(f.idle) > 0 {
 		last := f.idle[len(f.idle)-1]
 		f.idle = f.idle[:len(f.idle)-1]
-		if last.recycle.Stop() && !last.process.Dead() {
+		stillWarm := last.recycle.Stop()
+		if stillWarm && !last.process.Dead() {
 			env = last
 		}
 	}
 	if env == nil {
 		f.stats.ColdStarts++
-		env = &environment[E, R]{process: f.world.Start(fmt.Sprintf("%s-%d", f.cfg.Name, f.stats.ColdStarts))}
+		name := fmt.Sprintf("%s-%d", f.cfg.Name, f.stats.ColdStarts)
+		env = &environment[E, R]{process: f.world.Start(name)}
 	}
 	f.running.Add(1)
 	f.busy = append(f.busy, env)
@@ -166,7 +173,7 @@ func (f *Function[E, R]) release(env *environment[E, R], took time.Duration, err
 	f.busy = slices.DeleteFunc(f.busy, func(e *environment[E, R]) bool { return e == env })
 	f.stats.BilledMillis += max(1, (took + time.Millisecond - 1).Milliseconds())
 	switch {
-	case f.stopped:
+	case f.stopped: // Stop killed it, which is no failure
 	case !env.process.Dead():
 		if err != nil {
 			f.stats.Errors++

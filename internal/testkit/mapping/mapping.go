@@ -5,6 +5,8 @@
 // The model is more eager than Lambda: one poller fills each batch as far as it
 // can, reaches MaximumConcurrency at once and does not back off after function
 // errors. Its own requests to SQS never fail.
+//
+// Start with [Start] in mapping.go. The model of Lambda itself is in function.go.
 package mapping
 
 import (
@@ -20,7 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/testkit/sqsmodel"
 )
 
-// Lambda's bounds and habits.
+// Lambda's bounds, and how it polls.
 const (
 	maxBatchSize     = 10_000
 	maxWindow        = 5 * time.Minute
@@ -50,7 +52,7 @@ type Config struct {
 	ReportBatchItemFailures bool
 }
 
-func (c Config) check(visibility time.Duration) error {
+func (c Config) validate(visibility time.Duration) error {
 	switch {
 	case c.BatchSize < 1 || c.BatchSize > maxBatchSize:
 		return fmt.Errorf("BatchSize is %d: want 1 to %d", c.BatchSize, maxBatchSize)
@@ -59,9 +61,11 @@ func (c Config) check(visibility time.Duration) error {
 	case c.BatchSize > sqsBatch && c.BatchWindow < time.Second:
 		return fmt.Errorf("a BatchSize over %d needs a BatchWindow of at least 1s", sqsBatch)
 	case c.MaximumConcurrency < minConcurrency || c.MaximumConcurrency > maxConcurrency:
-		return fmt.Errorf("MaximumConcurrency is %d: want %d to %d", c.MaximumConcurrency, minConcurrency, maxConcurrency)
+		return fmt.Errorf("MaximumConcurrency is %d: want %d to %d",
+			c.MaximumConcurrency, minConcurrency, maxConcurrency)
 	case c.Function.Timeout > min(visibility, maxTimeout):
-		return fmt.Errorf("the function's Timeout of %v exceeds the queue's visibility timeout or %v", c.Function.Timeout, maxTimeout)
+		return fmt.Errorf("the function's Timeout of %v exceeds the queue's visibility timeout or %v",
+			c.Function.Timeout, maxTimeout)
 	}
 	return nil
 }
@@ -98,13 +102,18 @@ func Start(w *fault.World, q *sqsmodel.Queue, cfg Config, factory func(*fault.Pr
 	cfg.Function = function.cfg
 	cfg.BatchSize = cmp.Or(cfg.BatchSize, sqsBatch)
 	cfg.MaximumConcurrency = cmp.Or(cfg.MaximumConcurrency, maxConcurrency)
-	if err := cfg.check(q.Config().Visibility); err != nil {
+	if err := cfg.validate(q.Config().Visibility); err != nil {
 		return nil, fmt.Errorf("mapping for %s: %w", cfg.Function.Name, err)
 	}
 	poller := w.Steady(cfg.Function.Name + "-poller")
 	m := &Mapping{
-		cfg: cfg, queue: q, function: function,
-		poller: poller, client: q.Client(poller), dice: w.Dice(poller.Name()), began: time.Now(),
+		cfg:      cfg,
+		queue:    q,
+		function: function,
+		poller:   poller,
+		client:   q.Client(poller),
+		dice:     w.Dice(poller.Name()),
+		began:    time.Now(),
 	}
 	m.running.Go(func() { m.poll(poller.Context()) })
 	return m, nil
@@ -131,7 +140,7 @@ func (m *Mapping) Stats() Stats {
 // MaximumConcurrency, so that no receive is spent on a throttled batch.
 func (m *Mapping) poll(ctx context.Context) {
 	slots := make(chan struct{}, m.cfg.MaximumConcurrency)
-	var held []events.SQSMessage
+	var buffered []events.SQSMessage
 	for number := int64(0); ctx.Err() == nil; number++ {
 		select {
 		case slots <- struct{}{}:
@@ -139,15 +148,17 @@ func (m *Mapping) poll(ctx context.Context) {
 			return
 		}
 		dice := m.dice.WithInt(number)
-		held = m.gather(ctx, held, dice)
-		n := fitting(held)
-		batch := held[:n:n]
-		held = held[n:]
+		buffered = m.fillBatch(ctx, buffered, dice)
+		n := countFitting(buffered)
+		batch := buffered[:n:n]
+		buffered = buffered[n:]
 		m.running.Go(func() {
 			defer func() { <-slots }()
-			if m.poller.Sleep(ctx, dice.Between("invoke", 1, maxInvokeLatency)) == nil {
-				m.deliver(ctx, batch)
+			latency := dice.Between("invoke", 1, maxInvokeLatency)
+			if err := m.poller.Sleep(ctx, latency); err != nil {
+				return // stopped
 			}
+			m.deliver(ctx, batch)
 		})
 	}
 }

@@ -50,8 +50,8 @@ func history(t *testing.T, seed uint64, messages int) (lines []string) {
 				r.Errorf("seed %d: no %s", seed, kind)
 			}
 		}
-		if held := r.queue.Stats().Total(); held > 0 || r.world.Ties() > 0 {
-			r.Errorf("seed %d: %d messages left, %d ties", seed, held, r.world.Ties())
+		if buffered := r.queue.Stats().Total(); buffered > 0 || r.world.Ties() > 0 {
+			r.Errorf("seed %d: %d messages left, %d ties", seed, buffered, r.world.Ties())
 		}
 		lines = append(lines, fmt.Sprint(m.Stats(), r.queue.Stats(), table.Usage()))
 	})

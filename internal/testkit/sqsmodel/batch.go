@@ -15,7 +15,7 @@ const maxEntryIDBytes = 80
 
 var entryID = regexp.MustCompile(`^[\w-]+$`)
 
-// checkBatch finds the faults that fail a batch as a whole.
+// checkBatch finds the mistakes that fail a batch as a whole.
 func checkBatch(ids []string) error {
 	switch {
 	case len(ids) == 0:
@@ -25,7 +25,9 @@ func checkBatch(ids []string) error {
 	}
 	for i, id := range ids {
 		if len(id) > maxEntryIDBytes || !entryID.MatchString(id) {
-			return &types.InvalidBatchEntryId{Message: new("an id is not 1 to 80 letters, digits, hyphens and underscores: " + id)}
+			return &types.InvalidBatchEntryId{
+				Message: new("an id is not 1 to 80 letters, digits, hyphens and underscores: " + id),
+			}
 		}
 		if slices.Contains(ids[:i], id) {
 			return &types.BatchEntryIdsNotDistinct{Message: new("two entries have the id " + id)}
@@ -34,19 +36,22 @@ func checkBatch(ids []string) error {
 	return nil
 }
 
-// each applies the entries of a batch that no fault strikes, each with its own
-// dice, and returns those that failed.
-func (v *visit) each(ids []string, apply func(i int) error) (failed []types.BatchResultErrorEntry) {
-	batch := v.dice
+// applyEntries applies the entries of a batch, each with its own dice, except those that
+// an injected fault fails. It returns those that failed.
+func (a *attempt) applyEntries(ids []string, apply func(i int) error) (failed []types.BatchResultErrorEntry) {
+	batch := a.dice
 	for i, id := range ids {
-		v.dice = batch.WithInt(int64(i))
+		a.dice = batch.WithInt(int64(i))
 		err := endpoint.Internal
-		if !v.client.process.Strikes(fault.SQS, fault.PartialBatch, v.dice) {
+		if !a.client.process.Strikes(fault.SQS, fault.PartialBatch, a.dice) {
 			err = apply(i)
 		}
-		if api, ok := errors.AsType[smithy.APIError](err); ok {
+		if apiErr, ok := errors.AsType[smithy.APIError](err); ok {
 			failed = append(failed, types.BatchResultErrorEntry{
-				Id: &id, Code: new(api.ErrorCode()), Message: new(api.ErrorMessage()), SenderFault: api.ErrorFault() == smithy.FaultClient,
+				Id:          &id,
+				Code:        new(apiErr.ErrorCode()),
+				Message:     new(apiErr.ErrorMessage()),
+				SenderFault: apiErr.ErrorFault() == smithy.FaultClient,
 			})
 		}
 	}

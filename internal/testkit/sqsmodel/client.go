@@ -22,10 +22,14 @@ var endpoint = &fault.Endpoint{
 }
 
 func invalidf(format string, args ...any) error {
-	return &smithy.GenericAPIError{Code: "InvalidParameterValue", Message: fmt.Sprintf(format, args...), Fault: smithy.FaultClient}
+	return &smithy.GenericAPIError{
+		Code:    "InvalidParameterValue",
+		Message: fmt.Sprintf(format, args...),
+		Fault:   smithy.FaultClient,
+	}
 }
 
-func within[T cmp.Ordered](name string, v, lo, hi T) error {
+func checkRange[T cmp.Ordered](name string, v, lo, hi T) error {
 	if v < lo || v > hi {
 		return invalidf("%s is %v: want %v to %v", name, v, lo, hi)
 	}
@@ -39,15 +43,15 @@ func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
 func jitter(d fault.Dice) time.Duration { return d.Between("jitter", 0, time.Millisecond) }
 
 // Client is one process's handle on the queues, in place of a *sqs.Client. Of
-// the SDK's options it heeds Retryer and RetryMaxAttempts.
+// the SDK's options it honours Retryer and RetryMaxAttempts.
 type Client struct {
 	service *Service
 	process *fault.Process
 	options []func(*sqs.Options)
 }
 
-// Client returns a handle whose requests share the fate of p. The options apply
-// to every call, before the call's own.
+// Client returns a handle whose requests meet p's faults and fail once p is dead. The
+// options apply to every call, before the call's own.
 func (s *Service) Client(p *fault.Process, options ...func(*sqs.Options)) *Client {
 	return &Client{service: s, process: p, options: options}
 }
@@ -62,8 +66,8 @@ type request struct {
 	options []func(*sqs.Options)
 }
 
-// visit is one attempt at a request, while it has its queue locked.
-type visit struct {
+// An attempt is one try of a request, while it has its queue locked.
+type attempt struct {
 	*Queue
 	client *Client
 	op     string
@@ -72,58 +76,69 @@ type visit struct {
 	fair   bool
 }
 
-// carry notes for the bill that the request carries a message.
-func (v *visit) carry(c content) {
-	v.bytes += c.size
-	v.fair = v.fair || c.group != ""
+// meter adds a message that the request carries to what it will be billed for.
+func (a *attempt) meter(c content) {
+	a.bytes += c.size
+	a.fair = a.fair || c.group != ""
 }
 
 // refuse lists err as an invalid request, and returns it.
-func (v *visit) refuse(err error) error {
-	s := v.client.service
-	s.invalid = append(s.invalid, fault.Invalid{At: time.Now(), Process: v.client.process.Name(), Op: v.op, Err: err})
+func (a *attempt) refuse(err error) error {
+	s := a.client.service
+	s.invalid = append(s.invalid, fault.Invalid{
+		At:      time.Now(),
+		Process: a.client.process.Name(),
+		Op:      a.op,
+		Err:     err,
+	})
 	return err
 }
 
-func (v *visit) bill() {
-	chunks := max(1, (v.bytes+billedBytes-1)/billedBytes)
-	v.stats.Requests[v.op]++
-	v.stats.Billed += chunks
-	if v.fair {
-		v.stats.BilledFair += chunks
+func (a *attempt) bill() {
+	chunks := max(1, (a.bytes+billedBytes-1)/billedBytes)
+	a.stats.Requests[a.op]++
+	a.stats.Billed += chunks
+	if a.fair {
+		a.stats.BilledFair += chunks
 	}
 }
 
-func (v *visit) open(url string) error {
-	s := v.client.service
+func (a *attempt) findQueue(url string) error {
+	s := a.client.service
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v.Queue = s.queues[url]
-	if v.Queue == nil {
-		return v.refuse(&types.QueueDoesNotExist{Message: new("no queue has the URL " + url)})
+	a.Queue = s.queues[url]
+	if a.Queue == nil {
+		return a.refuse(&types.QueueDoesNotExist{Message: new("no queue has the URL " + url)})
 	}
 	return nil
 }
 
 // send runs apply for each attempt that reaches the queue.
-func send[T any](ctx context.Context, c *Client, r request, apply func(*visit) (*T, error)) (*T, error) {
+func send[T any](ctx context.Context, c *Client, r request, apply func(*attempt) (*T, error)) (*T, error) {
 	var o sqs.Options
-	for _, set := range slices.Concat(c.options, r.options) {
-		set(&o)
+	for _, option := range slices.Concat(c.options, r.options) {
+		option(&o)
 	}
 	url := aws.ToString(r.url)
-	carried := fault.Request{To: endpoint, Op: r.op, Key: url + r.key, Write: r.write, Attempts: fault.Attempts(o.Retryer, o.RetryMaxAttempts)}
-	return fault.Do(ctx, c.process, carried, func(d fault.Dice) (*T, error) {
-		v := &visit{client: c, op: r.op, dice: d}
-		if err := v.open(url); err != nil {
+	call := fault.Request{
+		To:       endpoint,
+		Op:       r.op,
+		Key:      url + r.key,
+		Write:    r.write,
+		Attempts: fault.Attempts(o.Retryer, o.RetryMaxAttempts),
+	}
+	return fault.Do(ctx, c.process, call, func(d fault.Dice) (*T, error) {
+		a := &attempt{client: c, op: r.op, dice: d}
+		if err := a.findQueue(url); err != nil {
 			return nil, err
 		}
-		v.lock()
-		defer v.unlock()
-		defer v.bill()
+		a.lock()
+		defer a.unlock()
+		defer a.bill()
 		if r.invalid != nil {
-			return nil, v.refuse(r.invalid)
+			return nil, a.refuse(r.invalid)
 		}
-		return apply(v)
+		return apply(a)
 	})
 }

@@ -35,13 +35,19 @@ type content struct {
 	size       int
 }
 
-// admit checks an entry and copies its content.
-func admit(e *types.SendMessageBatchRequestEntry) (content, error) {
-	body := aws.ToString(e.MessageBody)
+// newContent checks an entry and copies its content.
+func newContent(entry *types.SendMessageBatchRequestEntry) (content, error) {
+	body := aws.ToString(entry.MessageBody)
 	sum := md5.Sum([]byte(body))
-	c := content{body: body, md5: hex.EncodeToString(sum[:]), group: aws.ToString(e.MessageGroupId), size: len(body)}
-	c.trace = aws.ToString(e.MessageSystemAttributes[string(types.MessageSystemAttributeNameAWSTraceHeader)].StringValue)
-	err := c.admitAttributes(e.MessageAttributes)
+	trace := entry.MessageSystemAttributes[string(types.MessageSystemAttributeNameAWSTraceHeader)]
+	c := content{
+		body:  body,
+		md5:   hex.EncodeToString(sum[:]),
+		group: aws.ToString(entry.MessageGroupId),
+		trace: aws.ToString(trace.StringValue),
+		size:  len(body),
+	}
+	err := c.copyAttributes(entry.MessageAttributes)
 	switch {
 	case body == "":
 		err = invalidf("the message has no body")
@@ -49,9 +55,10 @@ func admit(e *types.SendMessageBatchRequestEntry) (content, error) {
 		err = invalidf("the message has %d bytes, over %d", c.size, maxMessageBytes)
 	case strings.ContainsFunc(body, forbidden):
 		err = &types.InvalidMessageContents{Message: new("the body holds a character that SQS does not allow")}
-	case e.MessageGroupId != nil && !validGroup(c.group):
-		err = invalidf("MessageGroupId %q is not 1 to %d ASCII letters, digits and punctuation marks", c.group, maxGroupBytes)
-	case e.MessageDeduplicationId != nil:
+	case entry.MessageGroupId != nil && !validGroup(c.group):
+		err = invalidf("MessageGroupId %q is not 1 to %d ASCII letters, digits and punctuation marks",
+			c.group, maxGroupBytes)
+	case entry.MessageDeduplicationId != nil:
 		err = invalidf("MessageDeduplicationId is only for FIFO queues")
 	}
 	if !utf8.ValidString(body) { // the SDK's JSON encoder replaces each bad byte
@@ -61,14 +68,16 @@ func admit(e *types.SendMessageBatchRequestEntry) (content, error) {
 }
 
 func forbidden(r rune) bool {
-	return r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF
+	isControl := r < ' ' && r != '\t' && r != '\n' && r != '\r'
+	return isControl || r == 0xFFFE || r == 0xFFFF
 }
 
 func validGroup(id string) bool {
-	return id != "" && len(id) <= maxGroupBytes && !strings.ContainsFunc(id, func(r rune) bool { return r <= ' ' || r > '~' })
+	notPrintable := func(r rune) bool { return r <= ' ' || r > '~' }
+	return id != "" && len(id) <= maxGroupBytes && !strings.ContainsFunc(id, notPrintable)
 }
 
-func (c *content) admitAttributes(attributes map[string]types.MessageAttributeValue) error {
+func (c *content) copyAttributes(attributes map[string]types.MessageAttributeValue) error {
 	if len(attributes) == 0 {
 		return nil
 	}
@@ -77,18 +86,18 @@ func (c *content) admitAttributes(attributes map[string]types.MessageAttributeVa
 	}
 	c.attributes = make(map[string]types.MessageAttributeValue, len(attributes))
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
-		a := attributes[name]
-		kind := aws.ToString(a.DataType)
-		text := aws.ToString(a.StringValue)
-		if !validAttributeName(name) || !validAttribute(kind, text, a.BinaryValue) {
+		attribute := attributes[name]
+		kind := aws.ToString(attribute.DataType)
+		text := aws.ToString(attribute.StringValue)
+		if !validAttributeName(name) || !validAttribute(kind, text, attribute.BinaryValue) {
 			return invalidf("the message attribute %q has an invalid name, type or value", name)
 		}
-		kept := types.MessageAttributeValue{DataType: &kind, BinaryValue: bytes.Clone(a.BinaryValue)}
+		kept := types.MessageAttributeValue{DataType: &kind, BinaryValue: bytes.Clone(attribute.BinaryValue)}
 		if text != "" {
 			kept.StringValue = &text
 		}
 		c.attributes[name] = kept
-		c.size += len(name) + len(kind) + len(text) + len(a.BinaryValue)
+		c.size += len(name) + len(kind) + len(text) + len(attribute.BinaryValue)
 	}
 	return nil
 }

@@ -14,37 +14,37 @@ type front struct {
 	first *message
 }
 
-// line decides which visible message is received next.
-type line struct {
+// fairOrder decides which visible message is received next.
+type fairOrder struct {
 	noisyAt int
 	groups  map[string]*group
 	fronts  *btree.BTreeG[front]
 }
 
-func newLine(noisyAt int) line {
+func newFairOrder(noisyAt int) fairOrder {
 	ahead := func(a, b front) bool {
-		return a.noise < b.noise || a.noise == b.noise && visibleSooner(a.first, b.first)
+		return a.noise < b.noise || (a.noise == b.noise && visibleSooner(a.first, b.first))
 	}
-	return line{noisyAt: noisyAt, groups: map[string]*group{}, fronts: btree.NewG(treeDegree, ahead)}
+	return fairOrder{noisyAt: noisyAt, groups: map[string]*group{}, fronts: btree.NewG(treeDegree, ahead)}
 }
 
-func (l *line) next() *message {
-	f, _ := l.fronts.Min()
+func (o *fairOrder) next() *message {
+	f, _ := o.fronts.Min()
 	return f.first
 }
 
-// note records that m has entered (+1) or is leaving (-1) its state.
-func (l *line) note(m *message, change int) {
-	if m.state == delayed || m.state == inFlight && m.group == "" {
+// track records that m has entered (+1) or is leaving (-1) its state.
+func (o *fairOrder) track(m *message, change int) {
+	if m.state == delayed || (m.state == inFlight && m.group == "") {
 		return
 	}
-	g := l.groups[m.group]
+	g := o.groups[m.group]
 	if g == nil {
 		g = &group{visible: btree.NewG(treeDegree, visibleSooner)}
-		l.groups[m.group] = g
+		o.groups[m.group] = g
 	}
-	if f, ok := l.front(g); ok {
-		l.fronts.Delete(f)
+	if f, ok := o.front(g); ok {
+		o.fronts.Delete(f)
 	}
 	switch {
 	case m.state == inFlight:
@@ -54,15 +54,15 @@ func (l *line) note(m *message, change int) {
 	default:
 		g.visible.Delete(m)
 	}
-	if f, ok := l.front(g); ok {
-		l.fronts.ReplaceOrInsert(f)
+	if f, ok := o.front(g); ok {
+		o.fronts.ReplaceOrInsert(f)
 	} else if g.inFlight == 0 && m.group != "" {
-		delete(l.groups, m.group)
+		delete(o.groups, m.group)
 	}
 }
 
-func (l *line) front(g *group) (f front, ok bool) {
-	if g.inFlight >= l.noisyAt {
+func (o *fairOrder) front(g *group) (f front, ok bool) {
+	if g.inFlight >= o.noisyAt {
 		f.noise = g.inFlight
 	}
 	f.first, ok = g.visible.Min()

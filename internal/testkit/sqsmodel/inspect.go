@@ -13,16 +13,18 @@ import (
 )
 
 // GetQueueAttributes models the SDK's method of that name. Its counts are exact,
-// where SQS's lag.
-func (c *Client) GetQueueAttributes(ctx context.Context, in *sqs.GetQueueAttributesInput, options ...func(*sqs.Options)) (*sqs.GetQueueAttributesOutput, error) {
+// whereas SQS's are approximate.
+func (c *Client) GetQueueAttributes(
+	ctx context.Context, in *sqs.GetQueueAttributesInput, options ...func(*sqs.Options),
+) (*sqs.GetQueueAttributesOutput, error) {
 	r := request{op: "GetQueueAttributes", url: in.QueueUrl, options: options}
 	for _, name := range in.AttributeNames {
 		if !slices.Contains(name.Values(), name) {
 			r.invalid = &types.InvalidAttributeName{Message: new("unknown attribute " + string(name))}
 		}
 	}
-	return send(ctx, c, r, func(v *visit) (*sqs.GetQueueAttributesOutput, error) {
-		return &sqs.GetQueueAttributesOutput{Attributes: only(v.attributes(), in.AttributeNames)}, nil
+	return send(ctx, c, r, func(a *attempt) (*sqs.GetQueueAttributesOutput, error) {
+		return &sqs.GetQueueAttributesOutput{Attributes: selectAttributes(a.attributes(), in.AttributeNames)}, nil
 	})
 }
 
@@ -40,12 +42,13 @@ func (q *Queue) attributes() map[string]string {
 	}
 	dead := q.cfg.DeadLetters
 	if dead != nil {
-		all["RedrivePolicy"] = fmt.Sprintf(`{"deadLetterTargetArn":%q,"maxReceiveCount":%d}`, dead.ARN(), q.cfg.MaxReceiveCount)
+		all["RedrivePolicy"] = fmt.Sprintf(`{"deadLetterTargetArn":%q,"maxReceiveCount":%d}`,
+			dead.ARN(), q.cfg.MaxReceiveCount)
 	}
 	return all
 }
 
-// Message is a stored message, as a judge sees it.
+// Message is a stored message, as a test sees it.
 type Message struct {
 	ID, Body, Group string
 	Attributes      map[string]types.MessageAttributeValue
@@ -61,8 +64,13 @@ func (q *Queue) Messages() (all []Message) {
 	defer q.unlock()
 	q.byAge.Ascend(func(m *message) bool {
 		all = append(all, Message{
-			ID: m.id, Body: m.body, Group: m.group, Attributes: maps.Clone(m.attributes),
-			Sent: m.sent, Receives: m.receives, DeadLettered: m.source != nil,
+			ID:           m.id,
+			Body:         m.body,
+			Group:        m.group,
+			Attributes:   maps.Clone(m.attributes),
+			Sent:         m.sent,
+			Receives:     m.receives,
+			DeadLettered: m.source != nil,
 		})
 		return true
 	})

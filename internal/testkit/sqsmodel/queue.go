@@ -15,7 +15,7 @@ const (
 	delayed state = iota
 	visible
 	inFlight
-	states
+	stateCount
 )
 
 // message is one stored copy of a message. A duplicate is a second copy.
@@ -32,11 +32,11 @@ type message struct {
 }
 
 func visibleSooner(a, b *message) bool {
-	return a.visibleAt.Before(b.visibleAt) || a.visibleAt.Equal(b.visibleAt) && a.serial < b.serial
+	return a.visibleAt.Before(b.visibleAt) || (a.visibleAt.Equal(b.visibleAt) && a.serial < b.serial)
 }
 
 func sentSooner(a, b *message) bool {
-	return a.sent.Before(b.sent) || a.sent.Equal(b.sent) && a.serial < b.serial
+	return a.sent.Before(b.sent) || (a.sent.Equal(b.sent) && a.serial < b.serial)
 }
 
 // Queue is one queue, as the simulation sees it.
@@ -49,8 +49,8 @@ type Queue struct {
 	copies  map[uint64]*message
 	byAge   *btree.BTreeG[*message]
 	hidden  *btree.BTreeG[*message] // delayed or in flight
-	line    line
-	count   [states]int
+	order   fairOrder
+	count   [stateCount]int
 	changed chan struct{} // closed at the next change; nil while nobody waits
 	stats   Stats
 }
@@ -62,21 +62,29 @@ func newQueue(s *Service, cfg QueueConfig) *Queue {
 		copies:  map[uint64]*message{},
 		byAge:   btree.NewG(treeDegree, sentSooner),
 		hidden:  btree.NewG(treeDegree, visibleSooner),
-		line:    newLine(cfg.NoisyAt),
+		order:   newFairOrder(cfg.NoisyAt),
 		stats:   Stats{Requests: map[string]int{}},
 	}
 }
 
-// lock takes the service's mutex and brings the queue up to the present.
+// lock acquires the service's mutex and brings the queue up to the present.
 func (q *Queue) lock() {
 	q.service.mu.Lock()
 	q.now = time.Now()
-	for m, ok := q.byAge.Min(); ok && q.now.Sub(m.sent) >= q.cfg.Retention; m, ok = q.byAge.Min() {
-		q.remove(m)
+	for {
+		oldest, ok := q.byAge.Min()
+		if !ok || q.now.Sub(oldest.sent) < q.cfg.Retention {
+			break
+		}
+		q.remove(oldest)
 		q.stats.Expired++
 	}
-	for m, ok := q.hidden.Min(); ok && !m.visibleAt.After(q.now); m, ok = q.hidden.Min() {
-		q.move(m, visible, m.visibleAt)
+	for {
+		next, ok := q.hidden.Min()
+		if !ok || next.visibleAt.After(q.now) {
+			break
+		}
+		q.move(next, visible, next.visibleAt)
 	}
 }
 
@@ -110,7 +118,7 @@ func (q *Queue) enter(m *message, s state, visibleAt time.Time) {
 	if s != visible {
 		q.hidden.ReplaceOrInsert(m)
 	}
-	q.line.note(m, +1)
+	q.order.track(m, +1)
 	q.signal()
 }
 
@@ -119,7 +127,7 @@ func (q *Queue) leave(m *message) {
 	if m.state != visible {
 		q.hidden.Delete(m)
 	}
-	q.line.note(m, -1)
+	q.order.track(m, -1)
 	if q.count[visible] > 0 { // there may be room in flight again
 		q.signal()
 	}
@@ -132,12 +140,14 @@ func (q *Queue) signal() {
 	}
 }
 
-func (q *Queue) receivable() bool { return q.count[visible] > 0 && q.count[inFlight] < maxInFlight }
+func (q *Queue) receivable() bool {
+	return q.count[visible] > 0 && q.count[inFlight] < maxInFlight
+}
 
-// take puts the next message in flight until the given time, or returns nil.
-func (q *Queue) take(until time.Time) *message {
+// receiveNext puts the next message in flight until the given time, or returns nil.
+func (q *Queue) receiveNext(until time.Time) *message {
 	for q.receivable() {
-		m := q.line.next()
+		m := q.order.next()
 		if q.cfg.DeadLetters != nil && m.receives >= q.cfg.MaxReceiveCount {
 			q.remove(m)
 			m.source = q
@@ -159,7 +169,7 @@ func (q *Queue) take(until time.Time) *message {
 
 // Await blocks until a message can be received, and reports false if ctx ends
 // first. It costs no requests, and no CPU while it waits.
-func (q *Queue) Await(ctx context.Context) bool {
+func (q *Queue) Await(ctx context.Context) (receivable bool) {
 	for ctx.Err() == nil {
 		changed, due := q.watch()
 		if changed == nil {
@@ -186,7 +196,8 @@ func (q *Queue) watch() (changed <-chan struct{}, due <-chan time.Time) {
 	}
 	if m, ok := q.hidden.Min(); ok {
 		oldest, _ := q.byAge.Min()
-		due = time.After(min(m.visibleAt.Sub(q.now), q.cfg.Retention-q.now.Sub(oldest.sent)))
+		untilExpiry := q.cfg.Retention - q.now.Sub(oldest.sent)
+		due = time.After(min(m.visibleAt.Sub(q.now), untilExpiry))
 	}
 	return q.changed, due
 }

@@ -16,61 +16,75 @@ import (
 // ReceiveMessage models the SDK's method of that name. It returns as many
 // messages as it can, where SQS may return fewer. With 120,000 messages in
 // flight, a short poll fails with OverLimit and a long poll finds nothing.
-func (c *Client) ReceiveMessage(ctx context.Context, in *sqs.ReceiveMessageInput, options ...func(*sqs.Options)) (*sqs.ReceiveMessageOutput, error) {
-	most := int(cmp.Or(in.MaxNumberOfMessages, 1))
+func (c *Client) ReceiveMessage(
+	ctx context.Context, in *sqs.ReceiveMessageInput, options ...func(*sqs.Options),
+) (*sqs.ReceiveMessageOutput, error) {
+	maxMessages := int(cmp.Or(in.MaxNumberOfMessages, 1))
 	wait := seconds(in.WaitTimeSeconds)
-	hide := seconds(in.VisibilityTimeout)
+	visibility := seconds(in.VisibilityTimeout)
 	system := slices.Clone(in.MessageSystemAttributeNames)
 	for _, name := range in.AttributeNames { //nolint:staticcheck // deprecated, but SQS still honours it
 		system = append(system, types.MessageSystemAttributeName(name))
 	}
 	custom := slices.Clone(in.MessageAttributeNames)
+	invalid := cmp.Or(
+		checkRange("MaxNumberOfMessages", maxMessages, 1, maxBatchEntries),
+		checkRange("WaitTimeSeconds", wait, 0, maxWait),
+		checkRange("VisibilityTimeout", visibility, 0, maxVisibility),
+	)
 	// A receive is a write: it hides messages even if the answer is lost.
-	r := request{op: "ReceiveMessage", url: in.QueueUrl, write: true, options: options, invalid: cmp.Or(
-		within("MaxNumberOfMessages", most, 1, maxBatchEntries),
-		within("WaitTimeSeconds", wait, 0, maxWait),
-		within("VisibilityTimeout", hide, 0, maxVisibility),
-	)}
-	return send(ctx, c, r, func(v *visit) (*sqs.ReceiveMessageOutput, error) {
-		if wait == 0 && v.count[inFlight] >= maxInFlight {
+	r := request{
+		op:      "ReceiveMessage",
+		url:     in.QueueUrl,
+		write:   true,
+		invalid: invalid,
+		options: options,
+	}
+	return send(ctx, c, r, func(a *attempt) (*sqs.ReceiveMessageOutput, error) {
+		if wait == 0 && a.count[inFlight] >= maxInFlight {
 			return nil, &types.OverLimit{Message: new("too many messages are in flight")}
 		}
-		if err := v.longPoll(ctx, wait); err != nil {
+		if err := a.longPoll(ctx, wait); err != nil {
 			return nil, err
 		}
 		out := &sqs.ReceiveMessageOutput{}
-		until := v.now.Add(cmp.Or(hide, v.cfg.Visibility) + jitter(v.dice))
-		for range most {
-			m := v.take(until)
+		until := a.now.Add(cmp.Or(visibility, a.cfg.Visibility) + jitter(a.dice))
+		for range maxMessages {
+			m := a.receiveNext(until)
 			if m == nil {
 				break
 			}
-			v.carry(m.content)
+			a.meter(m.content)
 			out.Messages = append(out.Messages, types.Message{
-				MessageId: new(m.id), ReceiptHandle: new(v.handle(m)), Body: new(m.body), MD5OfBody: new(m.md5),
-				Attributes: m.systemAttributes(system), MessageAttributes: m.customAttributes(custom),
+				MessageId:         new(m.id),
+				ReceiptHandle:     new(a.receiptHandle(m)),
+				Body:              new(m.body),
+				MD5OfBody:         new(m.md5),
+				Attributes:        m.systemAttributes(system),
+				MessageAttributes: m.customAttributes(custom),
 			})
 		}
 		return out, nil
 	})
 }
 
-// longPoll lets go of the queue until a message can be received or wait is over.
-func (v *visit) longPoll(ctx context.Context, wait time.Duration) error {
-	if wait == 0 || v.receivable() {
+// longPoll unlocks the queue until a message can be received or wait is over.
+func (a *attempt) longPoll(ctx context.Context, wait time.Duration) error {
+	if wait == 0 || a.receivable() {
 		return nil
 	}
-	p := v.client.process
-	poll, cancel := context.WithTimeout(ctx, wait)
+	p := a.client.process
+	pollCtx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	defer context.AfterFunc(p.Context(), cancel)()
-	for !v.receivable() && poll.Err() == nil {
-		v.unlock()
-		if v.Await(poll) {
+	stopWatching := context.AfterFunc(p.Context(), cancel)
+	defer stopWatching()
+	for !a.receivable() && pollCtx.Err() == nil {
+		a.unlock()
+		if a.Await(pollCtx) {
 			// Pollers wake together: the seed, not the scheduler, picks the winner.
-			_ = p.Sleep(poll, 1+jitter(v.dice.With("wake")))
+			_ = p.Sleep(pollCtx, 1+jitter(a.dice.With("wake")))
 		}
-		v.lock()
+		a.lock()
 	}
 	return p.Err(ctx)
 }
@@ -89,13 +103,16 @@ func (m *message) systemAttributes(wanted []types.MessageSystemAttributeName) ma
 	if m.source != nil {
 		all["DeadLetterQueueSourceArn"] = m.source.ARN()
 	}
-	return only(all, wanted)
+	return selectAttributes(all, wanted)
 }
 
-// only keeps the attributes that are set and were asked for, by name or as "All".
-func only[Name ~string](attributes map[string]string, wanted []Name) map[string]string {
+// selectAttributes keeps the attributes that are set and were requested, by name or as "All".
+func selectAttributes[Name ~string](attributes map[string]string, wanted []Name) map[string]string {
 	all := slices.Contains(wanted, "All")
-	maps.DeleteFunc(attributes, func(name, v string) bool { return v == "" || !all && !slices.Contains(wanted, Name(name)) })
+	maps.DeleteFunc(attributes, func(name, value string) bool {
+		requested := all || slices.Contains(wanted, Name(name))
+		return value == "" || !requested
+	})
 	return attributes
 }
 
@@ -104,7 +121,7 @@ func (m *message) customAttributes(patterns []string) map[string]types.MessageAt
 	maps.DeleteFunc(picked, func(name string, _ types.MessageAttributeValue) bool {
 		return !slices.ContainsFunc(patterns, func(pattern string) bool {
 			prefix, wild := strings.CutSuffix(pattern, ".*")
-			return pattern == "All" || pattern == name || wild && strings.HasPrefix(name, prefix)
+			return pattern == "All" || pattern == name || (wild && strings.HasPrefix(name, prefix))
 		})
 	})
 	return picked

@@ -4,13 +4,15 @@
 // documentation and has not been compared with AWS.
 //
 // Messages are received in the order in which they became visible, give or take
-// a millisecond, unless [fault.Late] or [fault.Duplicate] strikes one as it is
+// a millisecond, unless [fault.Late] or [fault.Duplicate] happens to one as it is
 // sent, or fair queueing steps in.
 //
 // The model of fair queueing: a message group is noisy while it has NoisyAt
 // messages in flight. Quiet groups and messages without a group are served
 // first, oldest first; then the noisy group with the fewest in flight. AWS also
 // weighs processing time, which the model does not.
+//
+// Start with queue.go, which moves a message from state to state.
 package sqsmodel
 
 import (
@@ -45,7 +47,7 @@ type QueueConfig struct {
 	Visibility time.Duration // 30 s by default
 	Retention  time.Duration // 4 days by default
 	Delay      time.Duration
-	// DeadLetters takes a message that has been received MaxReceiveCount times,
+	// DeadLetters gets a message that has been received MaxReceiveCount times,
 	// when it would be received again. It keeps its id and its enqueue time.
 	DeadLetters     *Queue
 	MaxReceiveCount int
@@ -63,7 +65,9 @@ type Service struct {
 }
 
 // New returns a service without queues.
-func New(w *fault.World) *Service { return &Service{world: w, queues: map[string]*Queue{}} }
+func New(w *fault.World) *Service {
+	return &Service{world: w, queues: map[string]*Queue{}}
+}
 
 // CreateQueue adds a queue, or says which setting SQS would refuse.
 func (s *Service) CreateQueue(cfg QueueConfig) (*Queue, error) {
@@ -73,12 +77,12 @@ func (s *Service) CreateQueue(cfg QueueConfig) (*Queue, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := cmp.Or(
-		within("Visibility", cfg.Visibility, 0, maxVisibility),
-		within("Retention", cfg.Retention, minRetention, maxRetention),
-		within("Delay", cfg.Delay, 0, maxDelay),
+		checkRange("Visibility", cfg.Visibility, 0, maxVisibility),
+		checkRange("Retention", cfg.Retention, minRetention, maxRetention),
+		checkRange("Delay", cfg.Delay, 0, maxDelay),
 	)
 	if cfg.DeadLetters != nil || cfg.MaxReceiveCount != 0 {
-		err = cmp.Or(err, within("MaxReceiveCount", cfg.MaxReceiveCount, 1, maxReceiveCount))
+		err = cmp.Or(err, checkRange("MaxReceiveCount", cfg.MaxReceiveCount, 1, maxReceiveCount))
 		if cfg.DeadLetters == nil || cfg.DeadLetters.service != s {
 			err = invalidf("a redrive policy needs DeadLetters, a queue of the same service")
 		}
@@ -135,7 +139,9 @@ func (q *Queue) Stats() Stats {
 func (q *Queue) Config() QueueConfig { return q.cfg }
 
 // ARN returns the queue's name as events and attributes give it.
-func (q *Queue) ARN() string { return "arn:aws:sqs:us-east-1:000000000000:" + path.Base(q.cfg.URL) }
+func (q *Queue) ARN() string {
+	return "arn:aws:sqs:us-east-1:000000000000:" + path.Base(q.cfg.URL)
+}
 
 // Client returns a handle on the queue's service, as [Service.Client] does.
 func (q *Queue) Client(p *fault.Process) *Client { return q.service.Client(p) }

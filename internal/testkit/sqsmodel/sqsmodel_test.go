@@ -71,10 +71,10 @@ func (r rig) sendBatch(bodies ...string) (*sqs.SendMessageBatchOutput, error) {
 	return r.SendMessageBatch(r.Context(), in)
 }
 
-func (r rig) receive(most, wait int32) []types.Message {
+func (r rig) receive(maxMessages, wait int32) []types.Message {
 	r.Helper()
 	out, err := r.ReceiveMessage(r.Context(), &sqs.ReceiveMessageInput{
-		QueueUrl: queueURL, MaxNumberOfMessages: most, WaitTimeSeconds: wait,
+		QueueUrl: queueURL, MaxNumberOfMessages: maxMessages, WaitTimeSeconds: wait,
 		MessageSystemAttributeNames: []types.MessageSystemAttributeName{"ApproximateReceiveCount"},
 	})
 	r.must(err)
@@ -116,7 +116,7 @@ func TestDelayVisibilityAndStaleHandles(t *testing.T) {
 		r.want("after a stale delete", out.Attributes, "map[ApproximateNumberOfMessagesNotVisible:1]")
 		r.delete(second)
 		stats := r.jobs.Stats()
-		r.want("held, stale, billed, invalid", []int{stats.Total(), stats.StaleHandles, stats.Billed, len(r.service.Invalid())}, "[0 2 8 0]")
+		r.want("stored, stale, billed, invalid", []int{stats.Total(), stats.StaleHandles, stats.Billed, len(r.service.Invalid())}, "[0 2 8 0]")
 	})
 }
 
@@ -166,7 +166,7 @@ func TestBounds(t *testing.T) {
 			r.want("batch", code(err), want)
 		}
 		r.want("bad handle", code(r.hide(types.Message{ReceiptHandle: body}, 1)), "ReceiptHandleIsInvalid")
-		r.want("invalid, held", []int{len(r.service.Invalid()), r.jobs.Stats().Total()}, "[13 1]")
+		r.want("invalid, stored", []int{len(r.service.Invalid()), r.jobs.Stats().Total()}, "[13 1]")
 	})
 }
 
@@ -179,7 +179,7 @@ func TestRedriveKeepsTheEnqueueTime(t *testing.T) {
 		}
 		r.want("dead letter", []any{r.dead.Messages()[0].Body, r.jobs.Stats().Total()}, "[a 0]")
 		time.Sleep(3 * time.Minute)
-		r.want("held, expired", []int{r.dead.Stats().Total(), r.dead.Stats().Expired}, "[0 1]")
+		r.want("stored, expired", []int{r.dead.Stats().Total(), r.dead.Stats().Expired}, "[0 1]")
 	})
 }
 
@@ -192,7 +192,7 @@ func TestInFlightBound(t *testing.T) {
 		r.jobs.unlock()
 		r.jobs.lock()
 		for range maxInFlight - 1 {
-			r.jobs.take(r.jobs.now.Add(time.Hour))
+			r.jobs.receiveNext(r.jobs.now.Add(time.Hour))
 		}
 		r.jobs.unlock()
 		_, err := r.sendBatch("a", "b")
