@@ -26,7 +26,8 @@ type decoder struct {
 func (d *decoder) int() int64 {
 	n, size := binary.Varint(d.rest)
 	if size <= 0 {
-		d.rest, d.err = nil, errDamaged
+		d.rest = nil
+		d.err = errDamaged
 		return 0
 	}
 	d.rest = d.rest[size:]
@@ -37,7 +38,8 @@ func (d *decoder) int() int64 {
 func (d *decoder) count() int {
 	n := d.int()
 	if n < 0 || n > int64(len(d.rest)) {
-		d.rest, d.err = nil, errDamaged
+		d.rest = nil
+		d.err = errDamaged
 		return 0
 	}
 	return int(n)

@@ -133,7 +133,8 @@ func (s *Store) flush() error {
 		return err
 	}
 	tx := s.tx
-	s.tx, s.writes = nil, 0
+	s.tx = nil
+	s.writes = 0
 	if err := tx.Commit(); err != nil {
 		return err
 	}

@@ -29,7 +29,8 @@ func openFile(ctx context.Context, path string, waiting func()) (*bbolt.DB, erro
 		err := inspect(path)
 		if err == nil {
 			var db *bbolt.DB
-			if db, err = bbolt.Open(path, 0o600, options); err == nil {
+			db, err = bbolt.Open(path, 0o600, options)
+			if err == nil {
 				return db, nil
 			}
 		}
@@ -61,13 +62,15 @@ func inspect(path string) (err error) {
 	defer db.Close()
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
-		if cause := recover(); cause != nil {
+		cause := recover()
+		if cause != nil {
 			err = fmt.Errorf("%w (%v)", errDamagedFile, cause)
 		}
 	}()
 	return db.View(func(tx *bbolt.Tx) error {
 		// Whoever had the lock may have made the file longer meanwhile.
-		if info, err := os.Stat(path); err == nil && info.Size() < tx.Size() {
+		info, err := os.Stat(path)
+		if err == nil && info.Size() < tx.Size() {
 			return errDamagedFile
 		}
 		return tx.ForEach(func(_ []byte, b *bbolt.Bucket) error { return inOrder(b) })

@@ -31,7 +31,8 @@ func TestADamagedFileIsRefusedWithoutAPanic(t *testing.T) {
 	}))
 	check(t, s.Close())
 	path := filepath.Join(dir, fileName)
-	good, header := must(os.ReadFile(path)), 2*os.Getpagesize()
+	good := must(os.ReadFile(path))
+	header := 2 * os.Getpagesize()
 
 	for name, damaged := range map[string][]byte{
 		"another kind of file":   bytes.Repeat([]byte("text"), 20_000),
@@ -55,7 +56,8 @@ func TestADamagedFileIsRefusedWithoutAPanic(t *testing.T) {
 }
 
 func TestAFailedCommitIsTold(t *testing.T) {
-	s, told := open(t, t.TempDir()), false
+	s := open(t, t.TempDir())
+	told := false
 	s.OnFailure(func() { told = true })
 	check(t, s.write(1, func(tx *bbolt.Tx) error {
 		s.db.MaxSize = 1 << 20 // as a full disk would

@@ -46,10 +46,12 @@ func loadGates(s *Store) (*Gates, error) {
 func (g *Gates) save(tx *bbolt.Tx) (int, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	bucket, n := tx.Bucket(gatesBucket), len(g.changed)
+	bucket := tx.Bucket(gatesBucket)
+	n := len(g.changed)
 	for key := range g.changed {
 		var err error
-		if state := g.states[key]; state == nil {
+		state := g.states[key]
+		if state == nil {
 			err = bucket.Delete([]byte(key))
 		} else {
 			err = bucket.Put([]byte(key), encodeState(state))
@@ -96,8 +98,10 @@ func (g *Gates) with(key string, use func(*gate.State)) {
 		state = new(gate.State)
 	}
 	before := state.Writes
-	if use(state); state.Writes != before {
-		g.states[key], g.changed[key] = state, struct{}{}
+	use(state)
+	if state.Writes != before {
+		g.states[key] = state
+		g.changed[key] = struct{}{}
 		g.store.touch()
 	}
 }
@@ -136,7 +140,8 @@ func (g *Gates) Amend(ctx context.Context, key string, a gate.Amendment, _ gate.
 // Replace implements [gate.Store].
 func (g *Gates) Replace(ctx context.Context, key string, next gate.State, _ gate.Instant) (replaced bool, _ error) {
 	g.with(key, func(s *gate.State) {
-		if replaced = s.Writes == next.Writes; replaced {
+		replaced = s.Writes == next.Writes
+		if replaced {
 			*s = *next.Clone()
 			s.Writes++
 		}

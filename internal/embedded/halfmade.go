@@ -33,7 +33,8 @@ func emptyIfHalfMade(ctx context.Context, path string) error {
 	}
 	defer lock.Close()
 	// A process that is making the file now has it locked, which inspect finds.
-	if err := inspect(path); !errors.Is(err, errDamagedFile) || !halfMade(path) {
+	err := inspect(path)
+	if !errors.Is(err, errDamagedFile) || !halfMade(path) {
 		return nil
 	}
 	return os.Truncate(path, 0)

@@ -40,7 +40,8 @@ func (m hiddenMessages) Less(i, j int) bool {
 
 func (m hiddenMessages) Swap(i, j int) {
 	m[i], m[j] = m[j], m[i]
-	m[i].index, m[j].index = i, j
+	m[i].index = i
+	m[j].index = j
 }
 
 func (m *hiddenMessages) Push(x any) {

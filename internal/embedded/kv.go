@@ -118,11 +118,13 @@ func (s *KV) CompareAndSwap(_ context.Context, next kv.Item, rev int64) (current
 	err = s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, next.Key)
 		if err != nil || old.Rev != rev {
-			current, swapped = old, old.Rev == next.Rev && bytes.Equal(old.Value, next.Value)
+			current = old
+			swapped = old.Rev == next.Rev && bytes.Equal(old.Value, next.Value)
 			current.Value = bytes.Clone(old.Value)
 			return err
 		}
-		current, swapped = next, true
+		current = next
+		swapped = true
 		return s.replace(tx, &old, &next)
 	})
 	return current, swapped && err == nil, err
@@ -148,7 +150,8 @@ func (s *KV) Put(_ context.Context, items []kv.Item) error {
 func (s *KV) Delete(_ context.Context, key kv.Key, rev int64) (deleted bool, err error) {
 	err = s.store.write(1, func(tx *bbolt.Tx) error {
 		old, err := s.get(tx, key)
-		if deleted = old.Value != nil && (rev == kv.AnyRev || rev == old.Rev); err != nil || !deleted {
+		deleted = old.Value != nil && (rev == kv.AnyRev || rev == old.Rev)
+		if err != nil || !deleted {
 			return err
 		}
 		return s.replace(tx, &old, nil)

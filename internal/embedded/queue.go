@@ -64,7 +64,8 @@ func (q *Queue) Send(_ context.Context, messages []queue.Outgoing) error {
 			if err != nil {
 				return err
 			}
-			if q.size++; m.Delay > 0 {
+			q.size++
+			if m.Delay > 0 {
 				q.hide(seq, time.Now().Add(m.Delay))
 			}
 		}
@@ -98,14 +99,16 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 
 // take delivers the messages that have come out of hiding, and then new ones.
 func (q *Queue) take(bucket *bbolt.Bucket, limit int, hide time.Duration) (messages []queue.Message, err error) {
-	now, size := time.Now(), 0
+	now := time.Now()
+	size := 0
 	more := func() bool { return err == nil && len(messages) < limit && size < maxReceiveBytes }
 	deliver := func(seq uint64, raw []byte) {
 		h := q.hide(seq, now.Add(max(hide, 1)))
 		h.receives++
 		m := queue.Message{ID: strconv.FormatUint(seq, 10), Receives: h.receives}
 		m.Receipt, err = m.ID+"/"+strconv.Itoa(h.receives), decodeMessage(raw, &m)
-		messages, size = append(messages, m), size+len(raw)
+		messages = append(messages, m)
+		size = size + len(raw)
 	}
 	for more() && len(q.hidden) > 0 && !q.hidden[0].until.After(now) {
 		deliver(q.hidden[0].seq, bucket.Get(ordinal(q.hidden[0].seq)))
@@ -114,7 +117,8 @@ func (q *Queue) take(bucket *bbolt.Bucket, limit int, hide time.Duration) (messa
 		if !more() {
 			break
 		}
-		if q.seen = binary.BigEndian.Uint64(key); q.bySeq[q.seen] == nil {
+		q.seen = binary.BigEndian.Uint64(key)
+		if q.bySeq[q.seen] == nil {
 			deliver(q.seen, raw)
 		}
 	}
@@ -126,7 +130,8 @@ func (q *Queue) Hide(_ context.Context, hidings []queue.Hiding) error {
 	defer signal(q.news)
 	return q.store.read(func(*bbolt.Tx) error {
 		for _, hiding := range hidings {
-			if h := q.delivered(hiding.Receipt); h != nil {
+			h := q.delivered(hiding.Receipt)
+			if h != nil {
 				q.hide(h.seq, time.Now().Add(hiding.For))
 			}
 		}
@@ -138,7 +143,8 @@ func (q *Queue) Hide(_ context.Context, hidings []queue.Hiding) error {
 func (q *Queue) Delete(_ context.Context, receipts []string) error {
 	return q.store.write(len(receipts), func(tx *bbolt.Tx) error {
 		for _, receipt := range receipts {
-			if h := q.delivered(receipt); h != nil {
+			h := q.delivered(receipt)
+			if h != nil {
 				if err := tx.Bucket(q.bucket).Delete(ordinal(h.seq)); err != nil {
 					return err
 				}
@@ -170,7 +176,8 @@ func (q *Queue) Depth(context.Context) (depth queue.Depth, err error) {
 func (q *Queue) delivered(receipt string) *hiddenMessage {
 	id, receives, _ := strings.Cut(receipt, "/")
 	seq, _ := strconv.ParseUint(id, 10, 64)
-	if h := q.bySeq[seq]; h != nil && strconv.Itoa(h.receives) == receives {
+	h := q.bySeq[seq]
+	if h != nil && strconv.Itoa(h.receives) == receives {
 		return h
 	}
 	return nil

@@ -77,7 +77,8 @@ func (r Results) sweep(now time.Time) {
 		if m == nil {
 			continue
 		}
-		if expires, err := strconv.ParseInt(m[1], 10, 64); err == nil && expires <= now.Unix() {
+		expires, err := strconv.ParseInt(m[1], 10, 64)
+		if err == nil && expires <= now.Unix() {
 			_ = os.Remove(filepath.Join(r.dir, file.Name()))
 		}
 	}

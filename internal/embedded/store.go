@@ -82,14 +82,16 @@ func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
 }
 
 func (s *Store) begin() (err error) {
-	if s.tx, err = s.db.Begin(true); err != nil {
+	s.tx, err = s.db.Begin(true)
+	if err != nil {
 		return err
 	}
 	meta, err := s.tx.CreateBucketIfNotExists(metaBucket)
 	if err != nil {
 		return err
 	}
-	if stored, _ := strconv.Atoi(string(meta.Get(formatKey))); stored > format {
+	stored, _ := strconv.Atoi(string(meta.Get(formatKey)))
+	if stored > format {
 		return fmt.Errorf("it has format %d, and this release reads up to %d: upgrade", stored, format)
 	}
 	if err := meta.Put(formatKey, []byte(strconv.Itoa(format))); err != nil {
@@ -104,7 +106,8 @@ func (s *Store) begin() (err error) {
 func (s *Store) OnFailure(stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.onFailure = stop; s.failure != nil {
+	s.onFailure = stop
+	if s.failure != nil {
 		stop()
 	}
 }
@@ -117,7 +120,8 @@ func (s *Store) Close() error {
 	err := s.commit()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failure = errClosed; s.tx != nil {
+	s.failure = errClosed
+	if s.tx != nil {
 		err = errors.Join(err, s.tx.Rollback())
 		s.tx = nil
 	}
@@ -162,7 +166,8 @@ func (s *Store) Drop(names ...string) error {
 	return s.write(1, func(tx *bbolt.Tx) error {
 		for _, name := range names {
 			for _, bucket := range [][]byte{itemsBucket(name), wakesBucket(name), queueBucket(name)} {
-				if err := tx.DeleteBucket(bucket); err != nil && !errors.Is(err, bolterrors.ErrBucketNotFound) {
+				err := tx.DeleteBucket(bucket)
+				if err != nil && !errors.Is(err, bolterrors.ErrBucketNotFound) {
 					return err
 				}
 			}

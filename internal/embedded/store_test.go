@@ -178,10 +178,13 @@ func TestASecondOpenSaysSoAndWaits(t *testing.T) {
 
 func TestWhatHasExpiredIsSwept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, now := open(t, t.TempDir()), gate.At(time.Now())
+		s := open(t, t.TempDir())
+		now := gate.At(time.Now())
 		sh := must(s.KV("test"))
-		short, long := sampleItem, sampleItem
-		short.Sort, short.Expires = "short", now.Add(time.Minute)
+		short := sampleItem
+		long := sampleItem
+		short.Sort = "short"
+		short.Expires = now.Add(time.Minute)
 		check(t, sh.Put(t.Context(), []kv.Item{short, long}))
 		must(s.Gates().Acquire(t.Context(), "key", sampleRequest, now))
 
@@ -197,10 +200,13 @@ func TestWhatHasExpiredIsSwept(t *testing.T) {
 
 func TestQueueDeliversInOrderAndHides(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, q, start := t.Context(), must(open(t, t.TempDir()).Queue("test")), time.Now()
+		ctx := t.Context()
+		q := must(open(t, t.TempDir()).Queue("test"))
+		start := time.Now()
 		receive := func(at time.Duration, want string) []queue.Message {
 			t.Helper()
-			messages, got := must(q.Receive(ctx, 10, time.Minute, time.Hour)), ""
+			messages := must(q.Receive(ctx, 10, time.Minute, time.Hour))
+			got := ""
 			for _, m := range messages {
 				got += string(m.Body) + strings.Repeat("'", m.Receives-1)
 			}

@@ -82,7 +82,8 @@ func (s *KV) sweepPage(after []byte, now gate.Instant) (last []byte, err error) 
 		var expired []kv.Item
 		seen := 0
 		for key, raw := range walk(bucket, after) {
-			if it, err := decodeItem(kv.Key{}, raw); err == nil && it.Expires != 0 && it.Expires <= now {
+			it, err := decodeItem(kv.Key{}, raw)
+			if err == nil && it.Expires != 0 && it.Expires <= now {
 				it.Key = keyOf(key)
 				expired = append(expired, it)
 			}

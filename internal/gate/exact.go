@@ -23,7 +23,8 @@ func MakeExact(limits []Limit) {
 func mulDiv(a, b, extra, c, most int64) (quotient, remainder int64) {
 	high, low := bits.Mul64(uint64(a), uint64(b))
 	low, carry := bits.Add64(low, uint64(extra), 0)
-	if high += carry; high >= uint64(c) {
+	high += carry
+	if high >= uint64(c) {
 		return most, 0
 	}
 	q, r := bits.Div64(high, low, uint64(c))
@@ -57,7 +58,8 @@ func (m *Meter) exactWait(l *Limit, used int64, margin time.Duration, now Instan
 
 func (m *Meter) exactCharge(l *Limit, cost int64, now Instant) {
 	if m.Full <= now {
-		m.Full, m.Total = now, 0
+		m.Full = now
+		m.Total = 0
 	}
 	whole, parts := l.exactRefill(cost)
 	m.shift(l, whole, parts)
@@ -65,7 +67,8 @@ func (m *Meter) exactCharge(l *Limit, cost int64, now Instant) {
 
 // exactCredit gives back cost, less what has flowed back over lost anyway.
 func (m *Meter) exactCredit(l *Limit, cost int64, lost time.Duration) {
-	if whole, parts := l.exactRefill(cost); whole >= lost {
+	whole, parts := l.exactRefill(cost)
+	if whole >= lost {
 		m.shift(l, lost-whole, -parts)
 	}
 }
@@ -74,8 +77,10 @@ func (m *Meter) exactCredit(l *Limit, cost int64, lost time.Duration) {
 func (m *Meter) shift(l *Limit, whole time.Duration, parts int64) {
 	m.Full, m.Total = m.Full.Add(whole), m.early(l)-parts
 	if m.Total < 0 {
-		m.Full, m.Total = m.Full+1, m.Total+l.Amount
+		m.Full = m.Full + 1
+		m.Total = m.Total + l.Amount
 	} else if m.Total >= l.Amount {
-		m.Full, m.Total = m.Full-1, m.Total-l.Amount
+		m.Full = m.Full - 1
+		m.Total = m.Total - l.Amount
 	}
 }

@@ -21,13 +21,17 @@ func TestAnExactBucketIsTheTextbookOne(t *testing.T) {
 		amount := rapid.SampledFrom([]int64{1, 7, 30_000, 300_000, 5_000_000, 999_999_937}).Draw(t, "amount")
 		burst := rapid.Int64Range(1, 50).Draw(t, "burst")
 		const token = 1_000_000 // and each microsecond brings amount parts
-		r, now, level := exactBucket(t, amount, time.Second, burst), start, burst*token
+		r := exactBucket(t, amount, time.Second, burst)
+		now := start
+		level := burst * token
 		var state gate.State
 		for range 60 {
 			step := rapid.Int64Range(0, 2*token/amount+1).Draw(t, "step")
-			now, level = now+gate.Instant(step), min(burst*token, level+step*amount)
+			now = now + gate.Instant(step)
+			level = min(burst*token, level+step*amount)
 			r.Cost = rapid.Int64Range(1, burst).Draw(t, "cost")
-			d, wait := state.Acquire(&r, now), max(0, r.Cost*token-level+amount-1)/amount
+			d := state.Acquire(&r, now)
+			wait := max(0, r.Cost*token-level+amount-1) / amount
 			if wait == 0 {
 				level -= r.Cost * token
 			}
@@ -56,7 +60,8 @@ func TestAnExactBucketSurvivesTheLargestNumbers(t *testing.T) {
 func TestALateRefundDoesNotOverfillAnExactBucket(t *testing.T) {
 	r := exactBucket(t, 3, time.Second, 1)
 	var state gate.State
-	first, later := state.Acquire(&r, start), start.Add(400*time.Millisecond)
+	first := state.Acquire(&r, start)
+	later := start.Add(400 * time.Millisecond)
 	state.Acquire(&r, later)
 	state.Settle(&gate.Settlement{Grant: r, At: first.At, Unsent: true}, later)
 	if d := state.Acquire(&r, later); d.Wait != 333_334*time.Microsecond {

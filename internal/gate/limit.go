@@ -38,7 +38,8 @@ func (a Algorithm) Refills() bool { return a == TokenBucket || a == LeakyBucket 
 // ParseAlgorithm reads an algorithm's name, in any letter case.
 func ParseAlgorithm(name string) (Algorithm, error) {
 	plain := strings.NewReplacer("_", "-", " ", "-").Replace(strings.ToLower(strings.TrimSpace(name)))
-	if i := slices.Index(algorithmNames, plain); i >= 0 {
+	i := slices.Index(algorithmNames, plain)
+	if i >= 0 {
 		return Algorithm(i), nil
 	}
 	return 0, fmt.Errorf("unknown algorithm %q: use one of %s", name, strings.Join(algorithmNames, ", "))

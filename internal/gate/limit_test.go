@@ -43,7 +43,8 @@ func TestPrepareNamesTheMistake(t *testing.T) {
 		"must leave some":       {Reserve: 10},
 		"leave some of the lim": {Algorithm: gate.TokenBucket, Burst: 3, Reserve: 3},
 	} {
-		l.Amount, l.Period = 10, 7*time.Minute
+		l.Amount = 10
+		l.Period = 7 * time.Minute
 		if _, err := gate.Prepare(l); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "10/7m: ") {
 			t.Errorf("got %v, want the limit's name and %q", err, want)
 		}

@@ -31,7 +31,8 @@ type Bucket struct {
 
 // live returns the buckets that still count, and their sum.
 func (m *Meter) live(now Instant) ([]Bucket, int64) {
-	buckets, held := m.Buckets, m.Total
+	buckets := m.Buckets
+	held := m.Total
 	for len(buckets) > 0 && buckets[0].Until <= now {
 		buckets, held = buckets[1:], held-buckets[0].Amount
 	}
@@ -72,7 +73,8 @@ func (m *Meter) wait(l *Limit, r *Request, cost int64, now Instant) time.Duratio
 		if held+cost <= l.Quota(r.Urgent) {
 			break
 		}
-		room, held = b.Until, held-b.Amount
+		room = b.Until
+		held = held - b.Amount
 	}
 	return room.Sub(now)
 }
@@ -80,7 +82,8 @@ func (m *Meter) wait(l *Limit, r *Request, cost int64, now Instant) time.Duratio
 // standing is what l has left, and the time until it has more.
 func (m *Meter) standing(l *Limit, urgent bool, now Instant) (int64, time.Duration) {
 	used := m.Used(l, now)
-	switch buckets, _ := m.live(now); {
+	buckets, _ := m.live(now)
+	switch {
 	case l.Algorithm == LeakyBucket && m.Full > now:
 		return 0, m.Full.Sub(now)
 	case l.Algorithm == LeakyBucket:
@@ -107,10 +110,13 @@ func (m *Meter) charge(l *Limit, r *Request, cost int64, now Instant) Instant {
 		m.Full = max(m.Full, now).Add(l.Refill(cost))
 		return m.Full
 	}
-	if live, held := m.live(now); len(live) > 0 {
-		m.Buckets, m.Total = live, held
+	live, held := m.live(now)
+	if len(live) > 0 {
+		m.Buckets = live
+		m.Total = held
 	} else {
-		m.Buckets, m.Total = m.Buckets[:0], 0 // reuse the array
+		m.Buckets = m.Buckets[:0]
+		m.Total = 0 // reuse the array
 	}
 	until := r.expiry(l, now)
 	m.Add(until, cost)
@@ -149,7 +155,8 @@ func (m *Meter) credit(s *Settlement, i int, now Instant) {
 }
 
 func (m *Meter) find(until Instant) (int, bool) {
-	if last := len(m.Buckets) - 1; last >= 0 && m.Buckets[last].Until == until {
+	last := len(m.Buckets) - 1
+	if last >= 0 && m.Buckets[last].Until == until {
 		return last, true
 	}
 	return slices.BinarySearchFunc(m.Buckets, until, func(b Bucket, t Instant) int { return cmp.Compare(b.Until, t) })

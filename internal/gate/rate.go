@@ -72,10 +72,12 @@ func ParseSpan(text string) (time.Duration, error) {
 		if m[1] != "" {
 			count, _ = strconv.ParseFloat(m[1], 64) // out of range gives +Inf, refused below
 		}
-		if total += count * float64(unitLength(m[2])); total > float64(MaxPeriod) {
+		total += count * float64(unitLength(m[2]))
+		if total > float64(MaxPeriod) {
 			return 0, fmt.Errorf("%q is longer than 10 years", text)
 		}
-		if rest = rest[len(m[0]):]; rest == "" {
+		rest = rest[len(m[0]):]
+		if rest == "" {
 			return time.Duration(total).Round(time.Microsecond), nil
 		}
 	}

@@ -41,7 +41,8 @@ func (s *State) Meter(id MeterID) *Meter {
 }
 
 func (s *State) ensure(id MeterID) *Meter {
-	if m := s.Meter(id); m != &unused {
+	m := s.Meter(id)
+	if m != &unused {
 		return m
 	}
 	s.Meters = append(s.Meters, Meter{ID: id})
@@ -57,7 +58,8 @@ func (s *State) Holds(lease string) bool {
 func (s *State) InFlight(now Instant) (n int, first Instant) {
 	for _, l := range s.Leases {
 		if l.Until > now {
-			if n++; n == 1 || l.Until < first {
+			n++
+			if n == 1 || l.Until < first {
 				first = l.Until
 			}
 		}
@@ -75,43 +77,57 @@ func (s *State) Decide(r *Request, now Instant) (d Decision) {
 // decide fills in d, which must be zero. A Decision is large enough that
 // returning one shows in the memory store's speed.
 func (s *State) decide(d *Decision, r *Request, now Instant) {
-	d.Verdict, d.At = Granted, now
+	d.Verdict = Granted
+	d.At = now
 	if s.Holds(r.Lease) {
 		return
 	}
 	if s.Writes != 0 && s.Control != r.Control {
-		d.Verdict, d.Control = Stale, s.Control
+		d.Verdict = Stale
+		d.Control = s.Control
 		return
 	}
 	for i := range r.Limits {
-		l, cost := &r.Limits[i], r.CostOf(i)
+		l := &r.Limits[i]
+		cost := r.CostOf(i)
 		if cost == 0 {
 			continue
 		}
 		m := s.Meter(l.Meter)
-		if wait := m.wait(l, r, cost, now); wait > d.Wait {
-			d.Verdict, d.Wait, d.Limit = Full, wait, i
+		wait := m.wait(l, r, cost, now)
+		if wait > d.Wait {
+			d.Verdict = Full
+			d.Wait = wait
+			d.Limit = i
 		} else if d.Verdict == Granted && r.Ceilings != nil && r.Ceilings[i] != 0 && m.Spent+cost > r.Ceilings[i] {
-			d.Verdict, d.Limit = Capped, i
+			d.Verdict = Capped
+			d.Limit = i
 		}
 	}
 	if d.Verdict == Granted && r.Concurrency > 0 {
-		if n, first := s.InFlight(now); n >= r.Concurrency {
-			d.Verdict, d.Wait = Busy, first.Sub(now)
+		n, first := s.InFlight(now)
+		if n >= r.Concurrency {
+			d.Verdict = Busy
+			d.Wait = first.Sub(now)
 		}
 	}
 }
 
 // Describe completes d from the state that d left behind.
 func (s *State) Describe(d *Decision, r *Request) {
-	refused, found := d.Verdict == Full || d.Verdict == Capped, false
+	refused := d.Verdict == Full || d.Verdict == Capped
+	found := false
 	for i := range r.Limits {
 		if (r.CostOf(i) == 0 && !r.DescribeAll) || (refused && i != d.Limit) {
 			continue
 		}
 		l := &r.Limits[i]
-		if left, reset := s.Meter(l.Meter).standing(l, r.Urgent, d.At); !found || left < d.Remaining {
-			d.Limit, d.Remaining, d.Reset, found = i, left, reset, true
+		left, reset := s.Meter(l.Meter).standing(l, r.Urgent, d.At)
+		if !found || left < d.Remaining {
+			d.Limit = i
+			d.Remaining = left
+			d.Reset = reset
+			found = true
 		}
 	}
 	if r.Report {
@@ -136,7 +152,9 @@ func (s *State) Spend(r *Request, now Instant) {
 	}
 	s.Writes++
 	for i := range r.Limits {
-		if l, cost := &r.Limits[i], r.CostOf(i); cost > 0 {
+		l := &r.Limits[i]
+		cost := r.CostOf(i)
+		if cost > 0 {
 			s.Until = max(s.Until, s.ensure(l.Meter).charge(l, r, cost, now))
 		}
 	}
@@ -159,7 +177,9 @@ func (s *State) Settle(end *Settlement, now Instant) bool {
 		s.Latency = end.Latency
 	}
 	for i := range r.Limits {
-		switch l, change := &r.Limits[i], end.Correction(i); {
+		l := &r.Limits[i]
+		change := end.Correction(i)
+		switch {
 		case change > 0:
 			s.Until = max(s.Until, s.ensure(l.Meter).charge(l, r, change, now))
 		case change < 0:
@@ -178,14 +198,16 @@ func (s *State) Amend(a Amendment) bool {
 		return false
 	}
 	s.Writes++
-	s.Control, s.Until = a.To, max(s.Until, a.Until)
+	s.Control = a.To
+	s.Until = max(s.Until, a.Until)
 	return true
 }
 
 // Clone returns a copy that shares no memory with s.
 func (s *State) Clone() *State {
 	c := *s
-	c.Meters, c.Leases = slices.Clone(s.Meters), slices.Clone(s.Leases)
+	c.Meters = slices.Clone(s.Meters)
+	c.Leases = slices.Clone(s.Leases)
 	for i := range c.Meters {
 		c.Meters[i].Buckets = slices.Clone(c.Meters[i].Buckets)
 	}

@@ -83,7 +83,8 @@ func TestWaitIsExactAndARefusalChangesNothing(t *testing.T) {
 		var state gate.State
 		now := start
 		for range 30 {
-			r.Cost, now = rapid.Int64Range(1, l.Capacity()).Draw(t, "cost"), now.Add(upTo(t, l.Period/8, "pause"))
+			r.Cost = rapid.Int64Range(1, l.Capacity()).Draw(t, "cost")
+			now = now.Add(upTo(t, l.Period/8, "pause"))
 			before := state.Clone()
 			d := state.Acquire(&r, now)
 			if d.Verdict == gate.Granted {
@@ -128,7 +129,8 @@ func TestBacklogUsesTheWholeQuota(t *testing.T) {
 		granted := 0
 		for now := start; now < start.Add(windows*(time.Minute+margin)); {
 			d := state.Acquire(&r, now)
-			if now = now.Add(d.Wait); d.Verdict == gate.Granted {
+			now = now.Add(d.Wait)
+			if d.Verdict == gate.Granted {
 				granted++
 			}
 		}

@@ -94,7 +94,8 @@ func (l *Limit) Tolerance(cost int64, urgent bool, margin time.Duration) time.Du
 	if l.Algorithm == LeakyBucket {
 		return 0
 	}
-	spare, interval := float64(l.Quota(urgent)-cost), l.interval()
+	spare := float64(l.Quota(urgent) - cost)
+	interval := l.interval()
 	// Refill rounds up; give that back, or the last unit of a burst would wait.
 	rounding := min(spare*(math.Ceil(interval)-interval), interval/2)
 	return max(0, time.Duration(math.Ceil(spare*interval+rounding))*time.Microsecond-margin)

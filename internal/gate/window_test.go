@@ -34,7 +34,8 @@ func fixed(t fataler, rate, zoneName string) gate.Limit {
 	if err != nil {
 		t.Fatal(err)
 	}
-	l.Algorithm, l.Zone = gate.FixedWindow, zone(t, zoneName)
+	l.Algorithm = gate.FixedWindow
+	l.Zone = zone(t, zoneName)
 	return prepare(t, l)[0]
 }
 
@@ -57,7 +58,9 @@ func TestFixedWindows(t *testing.T) {
 		{"December", "1/month", "Pacific/Auckland", "2025-12-01T00:00:00+13:00", "2026-01-01T00:00:00+13:00"},
 		{"a month that changes its clocks", "1/month", "Europe/London", "2025-03-01T00:00:00Z", "2025-04-01T00:00:00+01:00"},
 	} {
-		l, from, to := fixed(t, c.rate, c.zone), instant(t, c.from), instant(t, c.to)
+		l := fixed(t, c.rate, c.zone)
+		from := instant(t, c.from)
+		to := instant(t, c.to)
 		for at, want := range map[gate.Instant]gate.Instant{from - 1: from, from: to, (from + to) / 2: to, to - 1: to} {
 			if got := l.WindowEnd(at); got != want {
 				t.Errorf("%s: the window of %v ends at %v, want %v", c.name, at.Time(), got.Time(), want.Time())

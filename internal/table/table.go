@@ -62,7 +62,8 @@ func (t Table) Get(ctx context.Context, key Item) (Item, error) {
 // now stands.
 func (t Table) Update(ctx context.Context, key Item, u *Update) (item Item, applied bool, err error) {
 	in := u.input()
-	in.TableName, in.Key = &t.Name, key
+	in.TableName = &t.Name
+	in.Key = key
 	var options []func(*dynamodb.Options)
 	if u.Once {
 		options = append(options, func(o *dynamodb.Options) { o.RetryMaxAttempts = 1 })
@@ -88,7 +89,8 @@ func (t Table) Wrap(err error) error { return fmt.Errorf("table %s: %w", t.Name,
 
 // CheckFormat refuses an item that a later release wrote in a layout of its own.
 func CheckFormat(item Item, known int64) error {
-	if f := Int(item[Format]); f > known {
+	f := Int(item[Format])
+	if f > known {
 		return fmt.Errorf("item %s has format %d, and this release reads up to %d: upgrade", Text(item[PartitionKey]), f, known)
 	}
 	return nil
@@ -123,7 +125,8 @@ func Int(v types.AttributeValue) int64 {
 	if !ok {
 		return 0
 	}
-	if i, err := strconv.ParseInt(n.Value, 10, 64); err == nil {
+	i, err := strconv.ParseInt(n.Value, 10, 64)
+	if err == nil {
 		return i
 	}
 	f, _ := strconv.ParseFloat(n.Value, 64) // some emulators answer with exponents

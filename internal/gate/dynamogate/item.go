@@ -57,7 +57,8 @@ func meterName(id gate.MeterID) string { return meterPrefix + strconv.FormatUint
 
 func markName(until gate.Instant) string {
 	name := strconv.FormatInt(int64(until/second), 36)
-	if micros := until % second; micros != 0 {
+	micros := until % second
+	if micros != 0 {
 		name += "_" + strconv.FormatInt(int64(micros), 36)
 	}
 	return name
@@ -106,7 +107,8 @@ func decode(raw table.Item, now gate.Instant) (*item, error) {
 		if digits, ok := strings.CutPrefix(name, meterPrefix); ok {
 			id, _ := strconv.ParseUint(digits, 36, 32)
 			meter, entries := decodeMeter(gate.MeterID(id), table.Map(value))
-			it.state.Meters, it.entries[meter.ID] = append(it.state.Meters, meter), entries
+			it.state.Meters = append(it.state.Meters, meter)
+			it.entries[meter.ID] = entries
 			it.charged[meter.ID] = gate.Instant(table.Int(table.Map(value)[attrCharged]))
 		}
 	}

@@ -53,7 +53,8 @@ func TestTheItemKeepsItsFormat(t *testing.T) {
 		t.Fatal(err)
 	}
 	world, model := newModel(t)
-	store, now := New(model.Client(world.Steady("worker")), "sluice"), gate.At(time.Date(2040, 1, 2, 0, 0, 0, 0, time.UTC))
+	store := New(model.Client(world.Steady("worker")), "sluice")
+	now := gate.At(time.Date(2040, 1, 2, 0, 0, 0, 0, time.UTC))
 	r := gate.Request{Limits: limits, Costs: []int64{1, 100}, Control: "text", LeaseFor: 10 * time.Second}
 	for _, r.Lease = range []string{"open", "refunded"} {
 		now = now.Add(time.Second)
@@ -75,7 +76,8 @@ func TestTheItemKeepsItsFormat(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		calls, tokens := it.state.Meter(limits[0].Meter).Used(&limits[0], now), it.state.Meter(limits[1].Meter).Used(&limits[1], now)
+		calls := it.state.Meter(limits[0].Meter).Used(&limits[0], now)
+		tokens := it.state.Meter(limits[1].Meter).Used(&limits[1], now)
 		if calls != 1 || tokens != 90 || !it.state.Holds("open") || it.state.Control != "text" || it.state.Latency != time.Second {
 			t.Errorf("%s reads as %d calls, %d tokens and %+v", name, calls, tokens, it.state)
 		}

@@ -50,7 +50,8 @@ func New(client Client, name string) *Store {
 
 // Acquire implements [gate.Store].
 func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	it, fresh := s.copyOf(key), false
+	it := s.copyOf(key)
+	fresh := false
 	for range maxRounds {
 		d := it.state.Decide(&r, now)
 		var final bool
@@ -60,7 +61,8 @@ func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gat
 			// Refused writes are billed, so look before trying again. Our own
 			// lease in a refusal means that an SDK retry followed a grant.
 			remembered := (d.Verdict == gate.Full || d.Verdict == gate.Capped) && now.Sub(it.seen) < trustFor
-			if final = fresh || remembered; !final {
+			final = fresh || remembered
+			if !final {
 				it, err = s.read(ctx, key, now)
 			}
 		case r.Lease != "" && len(it.expiredLeases(now)) > maxLeaseRemovals:
@@ -102,7 +104,8 @@ func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now
 			return err
 		}
 		var applied bool
-		if it, applied, err = s.apply(ctx, key, planSettle(it, &end, now), now); applied {
+		it, applied, err = s.apply(ctx, key, planSettle(it, &end, now), now)
+		if applied {
 			return nil
 		}
 	}
@@ -133,7 +136,8 @@ func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gat
 		}
 		var applied bool
 		var err error
-		if it, applied, err = s.apply(ctx, key, w, now); err != nil {
+		it, applied, err = s.apply(ctx, key, w, now)
+		if err != nil {
 			return "", err
 		}
 		if applied || !it.state.Accepts(a) {
@@ -148,7 +152,8 @@ func (s *Store) Replace(ctx context.Context, key string, next gate.State, now ga
 	it := s.copyOf(key)
 	if it.state.Writes != next.Writes {
 		var err error
-		if it, err = s.read(ctx, key, now); err != nil || it.state.Writes != next.Writes {
+		it, err = s.read(ctx, key, now)
+		if err != nil || it.state.Writes != next.Writes {
 			return false, err
 		}
 	}
@@ -194,7 +199,8 @@ func (s *Store) apply(ctx context.Context, key string, w *write, now gate.Instan
 func (s *Store) copyOf(key string) *item {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if it := s.copies[key]; it != nil {
+	it := s.copies[key]
+	if it != nil {
 		return it
 	}
 	return &item{}

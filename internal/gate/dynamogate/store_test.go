@@ -50,12 +50,14 @@ func TestConformsOnMinidyn(t *testing.T) {
 
 func TestARefundThatIsHeldUpDoesNotFreeALaterGrantsSlot(t *testing.T) {
 	world, model := newModel(t)
-	slow, other := New(model.Client(world.Steady("slow")), "sluice"), New(model.Client(world.Steady("other")), "sluice")
+	slow := New(model.Client(world.Steady("slow")), "sluice")
+	other := New(model.Client(world.Steady("other")), "sluice")
 	limits, err := gate.Prepare(gate.Limit{Amount: 1, Period: 2 * time.Second, Algorithm: gate.LeakyBucket})
 	if err != nil {
 		t.Fatal(err)
 	}
-	r, start := gate.Request{Limits: limits, Cost: 1}, gate.At(time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC))
+	r := gate.Request{Limits: limits, Cost: 1}
+	start := gate.At(time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC))
 	take := func(s *Store, after time.Duration, want gate.Verdict) {
 		t.Helper()
 		if d, err := s.Acquire(t.Context(), "key", r, start.Add(after)); err != nil || d.Verdict != want {

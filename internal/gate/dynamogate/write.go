@@ -73,7 +73,9 @@ func planTake(from *item, r *gate.Request, now gate.Instant) *write {
 	w := newWrite(from, now)
 	w.Require(w.Path(attrControl), "=", table.S(r.Control))
 	for i := range r.Limits {
-		if l, cost := &r.Limits[i], r.CostOf(i); cost > 0 {
+		l := &r.Limits[i]
+		cost := r.CostOf(i)
+		if cost > 0 {
 			w.charge(l, r, cost, after)
 			w.requireRoom(r, i)
 		}
@@ -93,7 +95,8 @@ func planSettle(from *item, s *gate.Settlement, now gate.Instant) *write {
 	w := newWrite(from, now)
 	w.release(s)
 	for i := range s.Grant.Limits {
-		switch change := s.Correction(i); {
+		change := s.Correction(i)
+		switch {
 		case change > 0:
 			w.charge(&s.Grant.Limits[i], &s.Grant, change, after)
 		case change < 0:
@@ -153,11 +156,13 @@ func (w *write) charge(l *gate.Limit, r *gate.Request, cost int64, after *gate.S
 // history, so a stale copy gives a lower ceiling, never an unsafe one, and the
 // condition holds however many others wrote in between.
 func (w *write) requireRoom(r *gate.Request, i int) {
-	l, cost := &r.Limits[i], r.CostOf(i)
+	l := &r.Limits[i]
+	cost := r.CostOf(i)
 	if !w.from.hasMeter(l.Meter) {
 		return
 	}
-	meter, m := meterName(l.Meter), w.from.state.Meter(l.Meter)
+	meter := meterName(l.Meter)
+	m := w.from.state.Meter(l.Meter)
 	if l.Algorithm.Refills() {
 		w.Require(w.Path(meter, attrFull), "<=", table.N(w.now.Add(l.Tolerance(cost, r.Urgent, r.Margin+r.Lead))))
 	} else {
@@ -186,7 +191,8 @@ func (w *write) credit(s *gate.Settlement, i int) {
 // write may be held up, so its worth is reckoned as of the bucket's last charge.
 func (w *write) rewind(s *gate.Settlement, i int) {
 	id := s.Grant.Limits[i].Meter
-	meter, charged := meterName(id), w.from.charged[id]
+	meter := meterName(id)
+	charged := w.from.charged[id]
 	now := max(w.now, charged)
 	if s.Unsent && charged == 0 {
 		w.RequireMissing(w.Path(meter, attrCharged))
@@ -203,7 +209,8 @@ func (w *write) lease(r *gate.Request) {
 
 	// The room that expired leases make counts only if this write is the one
 	// that removes them.
-	room, needed := r.Concurrency, r.Concurrency > 0 && len(w.from.state.Leases) >= r.Concurrency
+	room := r.Concurrency
+	needed := r.Concurrency > 0 && len(w.from.state.Leases) >= r.Concurrency
 	for _, l := range w.from.expiredLeases(w.now) {
 		w.Remove(w.Path(attrLeases, l.ID))
 		if needed {

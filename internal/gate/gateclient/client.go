@@ -69,7 +69,8 @@ func NewClient(o Options) *Client {
 // sweepWhileUsed keeps a timer going until the client is garbage.
 func sweepWhileUsed(client weak.Pointer[Client]) {
 	time.AfterFunc(idleSweep, func() {
-		if c := client.Value(); c != nil {
+		c := client.Value()
+		if c != nil {
 			c.memory.Sweep(c.clock.steady())
 			sweepWhileUsed(client)
 		}
@@ -184,7 +185,8 @@ func (c *Client) settleShared(ctx context.Context, key string, s gate.Settlement
 // Amend is [gate.Store.Amend].
 func (c *Client) Amend(ctx context.Context, key string, a gate.Amendment) (control string, err error) {
 	err = c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) (err error) {
-		if control, err = c.options.Store.Amend(ctx, name, a, now); err == nil && c.Shared() {
+		control, err = c.options.Store.Amend(ctx, name, a, now)
+		if err == nil && c.Shared() {
 			c.controls.set(name, control)
 		}
 		return err
@@ -224,7 +226,8 @@ func (c *Client) call(ctx context.Context, key string, do func(context.Context, 
 // ended is ctx.Err, except that a socket's deadline can pass just before the
 // context's own timer fires.
 func ended(ctx context.Context) error {
-	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
+	deadline, ok := ctx.Deadline()
+	if ok && ctx.Err() == nil && !time.Now().Before(deadline) {
 		return context.DeadlineExceeded
 	}
 	return ctx.Err()

@@ -48,6 +48,7 @@ func (h *health) succeeded() {
 func (h *health) failed(cause error, now gate.Instant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.cause, h.probe = cause, now.Add(ProbeEvery)
+	h.cause = cause
+	h.probe = now.Add(ProbeEvery)
 	h.failures.Add(1)
 }

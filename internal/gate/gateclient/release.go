@@ -38,7 +38,8 @@ func (c *Client) releaseLater(key string, s gate.Settlement) {
 		return
 	}
 	expires := c.clock.steady().Add(s.Grant.LeaseFor)
-	if start := c.releases.push(pendingRelease{key: key, settlement: s, expires: expires}); start {
+	start := c.releases.push(pendingRelease{key: key, settlement: s, expires: expires})
+	if start {
 		time.AfterFunc(RetryEvery, c.retryReleases)
 	}
 }

@@ -56,8 +56,10 @@ func (s *Store) lock(key string, create bool, now gate.Instant) *entry {
 	}
 	hash := maphash.String(s.seed, key)
 	sh := &s.shards[hash&uint64(len(s.shards)-1)]
-	if e := sh.busy.get(hash, key); e != nil {
-		if e.Lock(); e.used != gone {
+	e := sh.busy.get(hash, key)
+	if e != nil {
+		e.Lock()
+		if e.used != gone {
 			e.used = now
 			return e
 		}
@@ -110,7 +112,8 @@ func (s *Store) Acquire(_ context.Context, key string, r gate.Request, now gate.
 
 // Peek implements [gate.Peeker].
 func (s *Store) Peek(key string, r gate.Request, now gate.Instant) (d gate.Decision) {
-	if e := s.lock(key, false, now); e != nil {
+	e := s.lock(key, false, now)
+	if e != nil {
 		defer e.Unlock()
 		d = e.Decide(&r, now)
 	}
@@ -119,7 +122,8 @@ func (s *Store) Peek(key string, r gate.Request, now gate.Instant) (d gate.Decis
 
 // Settle implements [gate.Store].
 func (s *Store) Settle(_ context.Context, key string, end gate.Settlement, now gate.Instant) error {
-	if e := s.lock(key, false, now); e != nil {
+	e := s.lock(key, false, now)
+	if e != nil {
 		defer e.Unlock()
 		e.Settle(&end, now)
 	}

@@ -50,7 +50,8 @@ func TestPackingKeepsEveryField(t *testing.T) {
 
 func TestKeysStayExactWhileOthersPackThem(t *testing.T) {
 	const keys, amount = 3 * maxBusy, 3
-	s, r := NewBounded(minShardKeys), request(t, amount, time.Hour) // one shard
+	s := NewBounded(minShardKeys)
+	r := request(t, amount, time.Hour) // one shard
 	var grants [keys]atomic.Int64
 	var wg sync.WaitGroup
 	for range 8 {
@@ -75,7 +76,8 @@ func TestKeysStayExactWhileOthersPackThem(t *testing.T) {
 
 func TestIdleKeysAreDroppedThoughNoNewKeyComes(t *testing.T) {
 	for _, s := range []*Store{New(), NewBounded(minShardKeys)} {
-		short, long := request(t, 1, time.Second), request(t, 1, time.Hour)
+		short := request(t, 1, time.Second)
+		long := request(t, 1, time.Hour)
 		granted(s, "stays", long, start)
 		for i := range 2000 {
 			granted(s, fmt.Sprint(i), short, start)
@@ -93,7 +95,8 @@ func TestIdleKeysAreDroppedThoughNoNewKeyComes(t *testing.T) {
 
 func TestBoundHoldsAndSparesABusyKey(t *testing.T) {
 	for _, bound := range []int{1, 100, 1000, 3 * minShardKeys} {
-		s, r := NewBounded(bound), request(t, 1, time.Hour)
+		s := NewBounded(bound)
+		r := request(t, 1, time.Hour)
 		granted(s, "flooder", r, start)
 		for i := range 3 * bound {
 			now := start.Add(time.Duration(2*i) * time.Microsecond)

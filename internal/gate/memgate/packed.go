@@ -42,12 +42,18 @@ func (p packed) until() gate.Instant { return gate.Instant(p.int()) }
 
 // unpack fills in s, which must be empty.
 func (p packed) unpack(s *gate.State) {
-	s.Until, s.Writes, s.Latency, s.Control = gate.Instant(p.int()), p.int(), time.Duration(p.int()), p.text()
+	s.Until = gate.Instant(p.int())
+	s.Writes = p.int()
+	s.Latency = time.Duration(p.int())
+	s.Control = p.text()
 	meters := int(p.int())
 	s.Meters = slices.Grow(s.Meters, meters)[:meters]
 	for i := range s.Meters {
 		m := &s.Meters[i]
-		m.ID, m.Spent, m.Full, m.Total = gate.MeterID(p.int()), p.int(), gate.Instant(p.int()), p.int()
+		m.ID = gate.MeterID(p.int())
+		m.Spent = p.int()
+		m.Full = gate.Instant(p.int())
+		m.Total = p.int()
 		buckets := int(p.int())
 		m.Buckets = slices.Grow(m.Buckets, buckets)
 		for range buckets {

@@ -82,9 +82,11 @@ func (sh *shard) removeQuiet() (quiet *entry) {
 	seen := 0
 	for e := range sh.busy.from(rand.Uint64()) {
 		if quiet == nil || e.used < used {
-			quiet, used = e, e.used
+			quiet = e
+			used = e.used
 		}
-		if seen++; seen == sampleSize {
+		seen++
+		if seen == sampleSize {
 			break
 		}
 	}
@@ -106,10 +108,13 @@ func (sh *shard) displace() {
 		seen   int
 	)
 	for key, p := range sh.packed {
-		if until := p.until(); seen == 0 || until < first {
-			victim, first = key, until
+		until := p.until()
+		if seen == 0 || until < first {
+			victim = key
+			first = until
 		}
-		if seen++; seen == sampleSize {
+		seen++
+		if seen == sampleSize {
 			break
 		}
 	}

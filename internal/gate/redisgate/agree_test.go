@@ -20,7 +20,8 @@ func TestScriptAgreesWithGoOnMiniredis(t *testing.T) {
 // answer and every state must be the same, to the microsecond.
 func agree(t *testing.T, url string, seeds uint64) {
 	const stepsEach = 60
-	store, verdicts := openVirtual(t, url), map[gate.Verdict]int{}
+	store := openVirtual(t, url)
+	verdicts := map[gate.Verdict]int{}
 	for seed := range seeds {
 		g := newGame(t, store, seed)
 		for step := range stepsEach {
@@ -69,7 +70,8 @@ func newGame(t *testing.T, store *Store, seed uint64) *game {
 			l.Burst = pick(g, 2, l.Amount, 3*l.Amount)
 		}
 		if l.Algorithm == gate.FixedWindow && (day%l.Period == 0 || l.Period%day == 0) {
-			l.Zone, l.Monthly = pick(g, zone, zone, nil), g.IntN(5) == 0
+			l.Zone = pick(g, zone, zone, nil)
+			l.Monthly = g.IntN(5) == 0
 		}
 		g.limits = append(g.limits, l)
 	}
@@ -138,7 +140,8 @@ func (g *game) take(verdicts map[gate.Verdict]int) error {
 	if err == nil && !reflect.DeepEqual(got, want) {
 		err = fmt.Errorf("the script answered %+v and Go %+v to %+v", got, want, r)
 	}
-	if verdicts[want.Verdict]++; want.Verdict == gate.Granted {
+	verdicts[want.Verdict]++
+	if want.Verdict == gate.Granted {
 		g.grants = append(g.grants, gate.Settlement{Grant: r, At: want.At})
 	}
 	return err
@@ -146,7 +149,8 @@ func (g *game) take(verdicts map[gate.Verdict]int) error {
 
 func (g *game) settle() error {
 	end := pick(g, g.grants[max(0, len(g.grants)-4):]...)
-	end.Unsent, end.Latency = g.IntN(3) == 0, pick(g, 0, 1234567*time.Nanosecond)
+	end.Unsent = g.IntN(3) == 0
+	end.Latency = pick(g, 0, 1234567*time.Nanosecond)
 	if g.IntN(2) == 0 {
 		end.Actual = g.amounts(func(l *gate.Limit) int64 { return l.Amount + 1 })
 	}
@@ -169,7 +173,8 @@ func (g *game) replace() error {
 	if err != nil {
 		return err
 	}
-	next.Meters, next.Control = next.Meters[:g.IntN(len(next.Meters)+1)], pick(g, "", "replaced")
+	next.Meters = next.Meters[:g.IntN(len(next.Meters)+1)]
+	next.Control = pick(g, "", "replaced")
 	g.model = *next.Clone()
 	g.model.Writes++
 	replaced, err := g.store.Replace(g.t.Context(), g.key, next, g.now)

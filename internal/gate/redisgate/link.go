@@ -35,7 +35,8 @@ type link struct {
 }
 
 func (l *link) client(ctx context.Context) (*valkey.Client, error) {
-	if client := l.current.Load(); client != nil {
+	client := l.current.Load()
+	if client != nil {
 		return client, nil
 	}
 	select {
@@ -101,7 +102,8 @@ func (l *link) failed(client *valkey.Client, err error) error {
 // describe names the server. It hides the passwords, which some servers and
 // proxies quote when they refuse a command.
 func (l *link) describe(err error) error {
-	place, text := "redis", err.Error()
+	place := "redis"
+	text := err.Error()
 	if l.option != nil {
 		place += " at " + l.option.InitAddress[0]
 		for _, password := range []string{l.option.Password, l.option.Sentinel.Password} {

@@ -60,11 +60,13 @@ const usualLimits = 8
 
 func (p plan) take(r *gate.Request, now gate.Instant) plan {
 	for _, i := range byMeter(make([]int, 0, usualLimits), r.Limits) {
-		l, s := &r.Limits[i], step{cost: r.CostOf(i)}
+		l := &r.Limits[i]
+		s := step{cost: r.CostOf(i)}
 		if s.cost <= 0 {
 			continue
 		}
-		if s.room = l.Quota(r.Urgent) - s.cost; l.Algorithm.Refills() {
+		s.room = l.Quota(r.Urgent) - s.cost
+		if l.Algorithm.Refills() {
 			s.room = micros(l.Tolerance(s.cost, r.Urgent, r.Margin+r.Lead))
 		}
 		if r.Ceilings != nil {
@@ -84,12 +86,14 @@ func (p plan) settle(end *gate.Settlement, now gate.Instant) plan {
 		case s.cost > 0:
 			p = p.charge(s, l, r, now)
 		case s.cost < 0 && l.Algorithm.Refills():
-			if s.shift = micros(end.Rewind(i, end.At)); end.Unsent {
+			s.shift = micros(end.Rewind(i, end.At))
+			if end.Unsent {
 				s.pad = int64(end.At)
 			}
 			p = p.add(s)
 		case s.cost < 0:
-			s.shift, s.grain = int64(l.Expiry(end.At.Add(r.Lead), r.Margin)), 1
+			s.shift = int64(l.Expiry(end.At.Add(r.Lead), r.Margin))
+			s.grain = 1
 			p = p.add(s)
 		}
 	}
@@ -103,9 +107,12 @@ func (p plan) charge(s step, l *gate.Limit, r *gate.Request, now gate.Instant) p
 	case l.Algorithm.Refills():
 		s.shift = micros(l.Refill(s.cost))
 	case l.Algorithm != gate.FixedWindow:
-		s.shift, s.grain = micros(r.Lead)+micros(l.Period+r.Margin)-1, micros(l.BucketWidth())
+		s.shift = micros(r.Lead) + micros(l.Period+r.Margin) - 1
+		s.grain = micros(l.BucketWidth())
 	default:
-		s.shift, s.grain, s.pad = micros(r.Lead)+micros(r.Margin), micros(l.Period), micros(r.Margin/2)
+		s.shift = micros(r.Lead) + micros(r.Margin)
+		s.grain = micros(l.Period)
+		s.pad = micros(r.Margin / 2)
 		if l.Zone != nil || l.Monthly {
 			return p.onCalendar(s, *l, now+gate.Instant(s.shift))
 		}
@@ -118,17 +125,20 @@ func (p plan) charge(s step, l *gate.Limit, r *gate.Request, now gate.Instant) p
 // unless its clock is more than 11 hours from the caller's.
 func (p plan) onCalendar(s step, l gate.Limit, dated gate.Instant) plan {
 	const day = 24 * time.Hour
-	if s.grain = -s.grain; l.Monthly || l.Period >= day {
+	s.grain = -s.grain
+	if l.Monthly || l.Period >= day {
 		s.grain = -micros(2 * gate.MaxPeriod) // only the boundaries end a window
 	}
-	if l.Period = max(l.Period, day); l.Monthly {
+	l.Period = max(l.Period, day)
+	if l.Monthly {
 		l.Period = 31 * day
 	}
 	earliest := dated.Add(-day / 2)
 	from := l.WindowEnd(earliest.Add(-l.Period - day))
 	to := l.WindowEnd(from)
 	for to <= earliest {
-		from, to = to, l.WindowEnd(to)
+		from = to
+		to = l.WindowEnd(to)
 	}
 	return appendNumbers(p.add(s), int64(from), int64(to), int64(l.WindowEnd(to)))
 }

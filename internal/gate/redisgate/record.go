@@ -61,7 +61,8 @@ func decode(record string, s *gate.State) (gate.Instant, error) {
 		return 0, nil
 	}
 	r := reader{rest: record}
-	if version := r.number(); version != recordVersion {
+	version := r.number()
+	if version != recordVersion {
 		const plausible = 1000 // text read as a number is tiny or huge
 		if version > recordVersion && version < plausible {
 			return 0, fmt.Errorf("the record has format %d, and this version of Sluice reads %d: upgrade it", version, recordVersion)
@@ -69,8 +70,11 @@ func decode(record string, s *gate.State) (gate.Instant, error) {
 		return 0, errNotARecord
 	}
 	writtenAt := gate.Instant(r.number())
-	s.Writes, s.Until, s.Latency = r.number(), gate.Instant(r.number()), time.Duration(r.number())
-	controlSize, leasesSize := r.number(), r.number()
+	s.Writes = r.number()
+	s.Until = gate.Instant(r.number())
+	s.Latency = time.Duration(r.number())
+	controlSize := r.number()
+	leasesSize := r.number()
 	s.Control = r.text(controlSize)
 
 	leases := reader{rest: r.text(leasesSize)}
@@ -96,7 +100,8 @@ type reader struct {
 
 func (r *reader) text(size int64) string {
 	if size < 0 || size > int64(len(r.rest)) {
-		r.rest, r.short = "", true
+		r.rest = ""
+		r.short = true
 		return ""
 	}
 	text := r.rest[:size]
@@ -113,7 +118,10 @@ func (r *reader) number() int64 {
 }
 
 func (r *reader) meter(m *gate.Meter) {
-	m.ID, m.Spent, m.Full, m.Total = gate.MeterID(r.number()), r.number(), gate.Instant(r.number()), r.number()
+	m.ID = gate.MeterID(r.number())
+	m.Spent = r.number()
+	m.Full = gate.Instant(r.number())
+	m.Total = r.number()
 	m.Buckets = m.Buckets[:0]
 	for count := r.number(); count > 0 && !r.short; count-- {
 		m.Buckets = append(m.Buckets, gate.Bucket{Until: gate.Instant(r.number()), Amount: r.number()})

@@ -55,7 +55,9 @@ func TestFormat1IsStillRead(t *testing.T) {
 			t.Errorf("%s: read %+v, want %+v", l, got.Meter(l.Meter), want.Meter(l.Meter))
 		}
 	}
-	if got.Meters, want.Meters = nil, nil; !reflect.DeepEqual(got, want) {
+	got.Meters = nil
+	want.Meters = nil
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("read %+v, want %+v", got, want)
 	}
 	if d := take(t, store, "k", r, gate.Full); d.Wait != 20*time.Second {

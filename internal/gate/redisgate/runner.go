@@ -63,7 +63,8 @@ func (r *runner) run(ctx context.Context, key string, args [3]string) (valkey.Va
 		return valkey.ValkeyMessage{}, err
 	}
 	if (*client).Mode() != valkey.ClientModeCluster {
-		if c := r.join(ctx, key, args); c != nil {
+		c := r.join(ctx, key, args)
+		if c != nil {
 			select {
 			case <-c.done:
 				return c.reply, c.err
@@ -94,7 +95,8 @@ func (r *runner) join(ctx context.Context, key string, args [3]string) *call {
 		return nil
 	}
 	c := &call{ctx: ctx, key: key, args: args, done: make(chan struct{})}
-	if r.waiting = append(r.waiting, c); len(r.waiting) == maxBatch {
+	r.waiting = append(r.waiting, c)
+	if len(r.waiting) == maxBatch {
 		r.launch()
 	}
 	return c
@@ -104,7 +106,8 @@ func (r *runner) join(ctx context.Context, key string, args [3]string) *call {
 func (r *runner) land() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.flying--; r.flying < maxAlone && len(r.waiting) > 0 {
+	r.flying--
+	if r.flying < maxAlone && len(r.waiting) > 0 {
 		r.launch()
 	}
 }
@@ -132,8 +135,10 @@ func (r *runner) send(batch []*call) {
 		replies, err = r.evalBatch(ctx, client, batch)
 	}
 	for i, c := range batch {
-		if c.err = err; err == nil {
-			if c.reply = replies[i]; c.reply.Error() != nil {
+		c.err = err
+		if err == nil {
+			c.reply = replies[i]
+			if c.reply.Error() != nil {
 				c.err = r.link.failed(client, c.reply.Error())
 			}
 		}
@@ -146,9 +151,11 @@ func (r *runner) evalBatch(ctx context.Context, client *valkey.Client, batch []*
 	for _, c := range batch {
 		each = max(each, needed(c.args))
 	}
-	keys, args := make([]string, 0, len(batch)), make([]string, 0, each*len(batch))
+	keys := make([]string, 0, len(batch))
+	args := make([]string, 0, each*len(batch))
 	for _, c := range batch {
-		keys, args = append(keys, c.key), append(args, c.args[:each]...)
+		keys = append(keys, c.key)
+		args = append(args, c.args[:each]...)
 	}
 	reply, err := r.eval(ctx, client, keys, args)
 	if err != nil || len(batch) == 1 {
@@ -166,7 +173,8 @@ func (r *runner) eval(ctx context.Context, client *valkey.Client, keys, args []s
 	portable := r.portable.Load()
 	if !portable {
 		reply, err = script.Exec(ctx, *client, keys, args).ToMessage()
-		if portable = err != nil && strings.Contains(err.Error(), "global variable 'struct'"); portable {
+		portable = err != nil && strings.Contains(err.Error(), "global variable 'struct'")
+		if portable {
 			r.portable.Store(true) // the script stopped before it read anything
 		}
 	}

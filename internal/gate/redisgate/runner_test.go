@@ -58,8 +58,10 @@ func batchAnswersEachCall(t *testing.T, store *Store) {
 	for i := range decisions {
 		done.Go(func() {
 			r := r
-			if r.Report = true; i%2 == 0 {
-				r.Lease, r.LeaseFor = strconv.Itoa(i), time.Hour
+			r.Report = true
+			if i%2 == 0 {
+				r.Lease = strconv.Itoa(i)
+				r.LeaseFor = time.Hour
 			}
 			d, err := store.Acquire(t.Context(), "shared", r, 0)
 			if err != nil || (r.Lease != "" && d.State.Holds(r.Lease) != (d.Verdict == gate.Granted)) {

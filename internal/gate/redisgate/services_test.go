@@ -98,7 +98,8 @@ func crowdShares(t *testing.T, nodes ...*valkeytest.Server) {
 	for i, node := range nodes {
 		before[i] = count(node) + 1 // the next count connects too
 	}
-	store, r := open(t, nodes[0].URL+"?timeout=1m"), hourly(t, amount)
+	store := open(t, nodes[0].URL+"?timeout=1m")
+	r := hourly(t, amount)
 	var (
 		done    sync.WaitGroup
 		granted atomic.Int64
@@ -142,9 +143,12 @@ func TestSentinelFailover(t *testing.T) {
 	sentinel := valkeytest.StartSentinel(t)
 	t.Run("Before", func(t *testing.T) { conform(t, sentinel.URL) })
 
-	store, r := open(t, sentinel.URL), hourly(t, 3)
+	store := open(t, sentinel.URL)
+	r := hourly(t, 3)
 	held := r
-	held.Lease, held.LeaseFor, held.Concurrency = "held", time.Hour, 1
+	held.Lease = "held"
+	held.LeaseFor = time.Hour
+	held.Concurrency = 1
 	take(t, store, "k", r, gate.Granted)
 	d := take(t, store, "k", held, gate.Granted)
 
@@ -161,7 +165,8 @@ func TestSentinelFailover(t *testing.T) {
 }
 
 func TestDemotedServerIsDialledAgain(t *testing.T) {
-	server, other := valkeytest.Start(t), valkeytest.New(t)
+	server := valkeytest.Start(t)
+	other := valkeytest.New(t)
 	store := open(t, server.URL)
 	recovers(t, store)
 	server.Do("REPLICAOF", "127.0.0.1", strings.TrimPrefix(other.Addr, "127.0.0.1:"))
@@ -181,7 +186,9 @@ func TestOneCommandADecisionEvenAfterScriptFlush(t *testing.T) {
 		if i == 5 {
 			server.Do("SCRIPT", "FLUSH")
 		}
-		r.Lease, r.LeaseFor, r.Concurrency = strconv.Itoa(i), time.Hour, 20
+		r.Lease = strconv.Itoa(i)
+		r.LeaseFor = time.Hour
+		r.Concurrency = 20
 		take(t, store, "k", r, gate.Granted)
 	}
 	r.Lease = "last"
@@ -195,7 +202,8 @@ func TestOneCommandADecisionEvenAfterScriptFlush(t *testing.T) {
 
 func TestRestartKeepsWhatWasPersisted(t *testing.T) {
 	server := valkeytest.New(t, "appendonly yes", "appendfsync always")
-	store, r := open(t, server.URL), hourly(t, 2)
+	store := open(t, server.URL)
+	r := hourly(t, 2)
 	_ = takeError(t, store, "refused") // not started yet
 	server.Start()
 	take(t, store, "k", r, gate.Granted)
@@ -209,7 +217,8 @@ func TestRestartKeepsWhatWasPersisted(t *testing.T) {
 
 func TestEveryKeyExpiresOnceItStopsMattering(t *testing.T) {
 	server := valkeytest.Start(t)
-	store, now := open(t, server.URL), gate.At(time.Now())
+	store := open(t, server.URL)
+	now := gate.At(time.Now())
 	check := func(key string) {
 		t.Helper()
 		state, err := store.Load(t.Context(), key, now)
@@ -223,7 +232,8 @@ func TestEveryKeyExpiresOnceItStopsMattering(t *testing.T) {
 		}
 	}
 	for a := range gate.LeakyBucket + 1 {
-		key, r := a.String(), request(t, gate.Limit{Amount: 1, Period: 366 * 24 * time.Hour, Algorithm: a})
+		key := a.String()
+		r := request(t, gate.Limit{Amount: 1, Period: 366 * 24 * time.Hour, Algorithm: a})
 		d := take(t, store, key, r, gate.Granted)
 		check(key)
 		must(t, store.Settle(t.Context(), key, gate.Settlement{Grant: r, At: d.At}, now))

@@ -79,7 +79,8 @@ func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gat
 	}
 	d := gate.Decision{Verdict: gate.Granted, At: at}
 	if !written {
-		if d = state.Decide(&r, at); d.Verdict == gate.Granted && !state.Holds(r.Lease) {
+		d = state.Decide(&r, at)
+		if d.Verdict == gate.Granted && !state.Holds(r.Lease) {
 			return gate.Decision{}, fmt.Errorf("redis: key %q: the script refused a request that has room", key)
 		}
 	}

@@ -85,7 +85,8 @@ func TestConformanceOnMiniredis(t *testing.T) {
 
 func TestTheServersClockCounts(t *testing.T) {
 	m, url := startMiniredis(t)
-	store, r := open(t, url), hourly(t, 1)
+	store := open(t, url)
+	r := hourly(t, 1)
 	noon := time.Date(2031, time.May, 5, 12, 0, 0, 0, time.UTC)
 	m.SetTime(noon)
 	if d := take(t, store, "k", r, gate.Granted); d.At != gate.At(noon) {
@@ -150,7 +151,8 @@ func TestSilentServerHoldsNoCallerPastItsContext(t *testing.T) {
 
 func TestLostReplyIsNotSentAgain(t *testing.T) {
 	m, url := startMiniredis(t)
-	store, r := open(t, url), hourly(t, 5)
+	store := open(t, url)
+	r := hourly(t, 5)
 	d := take(t, store, "k", r, gate.Granted)
 	var sent atomic.Int64
 	m.Server().SetPreHook(func(peer *server.Peer, command string, _ ...string) bool {

@@ -65,15 +65,19 @@ func parseURL(text string) (*target, error) {
 		o.InitAddress = append(o.InitAddress, addr)
 	}
 	db := cmp.Or(query.Get("db"), strings.Trim(u.Path, "/"), "0")
-	if o.SelectDB, err = strconv.Atoi(db); err != nil || o.SelectDB < 0 {
+	o.SelectDB, err = strconv.Atoi(db)
+	if err != nil || o.SelectDB < 0 {
 		return nil, errors.New("the database must be a number, as in redis://host:6379/0")
 	}
 	timeout, err := gate.ParseSpan(cmp.Or(query.Get("timeout"), defaultTimeout.String()))
 	if err != nil || timeout <= 0 {
 		return nil, errors.New("the timeout must be a length of time, such as 2s")
 	}
-	o.ConnWriteTimeout, o.Dialer.Timeout, o.Sentinel.Dialer.Timeout = timeout, timeout, timeout
-	if o.TLSConfig, err = tlsConfig(u, query.Get("ca_file")); err != nil {
+	o.ConnWriteTimeout = timeout
+	o.Dialer.Timeout = timeout
+	o.Sentinel.Dialer.Timeout = timeout
+	o.TLSConfig, err = tlsConfig(u, query.Get("ca_file"))
+	if err != nil {
 		return nil, err
 	}
 	o.Sentinel.TLSConfig = o.TLSConfig
@@ -102,12 +106,14 @@ func splitURL(text string) (*url.URL, url.Values, error) {
 }
 
 func address(hostPort string, sentinel bool) (string, error) {
-	u, port := url.URL{Host: hostPort}, "6379"
+	u := url.URL{Host: hostPort}
+	port := "6379"
 	if sentinel {
 		port = "26379"
 	}
 	port = cmp.Or(u.Port(), port)
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || u.Hostname() == "" {
+	n, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || n == 0 || u.Hostname() == "" {
 		return "", errors.New("it needs a host, and a port from 1 to 65535 if it has one")
 	}
 	return net.JoinHostPort(u.Hostname(), port), nil
@@ -129,7 +135,8 @@ func tlsConfig(u *url.URL, caFile string) (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ca_file: %w", err)
 	}
-	if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+	config.RootCAs = x509.NewCertPool()
+	if !config.RootCAs.AppendCertsFromPEM(pem) {
 		return nil, fmt.Errorf("ca_file: %s holds no PEM certificate", caFile)
 	}
 	return config, nil

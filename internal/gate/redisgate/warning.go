@@ -33,7 +33,8 @@ func (s *Store) inspect(ctx context.Context, risks ...func(info string) string) 
 	infos := map[string]string{}
 	for addr, node := range (*client).Nodes() {
 		info, err := node.Do(ctx, node.B().Info().Build()).ToString()
-		if _, refused := valkey.IsValkeyErr(err); err != nil && !refused {
+		_, refused := valkey.IsValkeyErr(err)
+		if err != nil && !refused {
 			return "", s.link.failed(client, err)
 		}
 		infos[addr] = info
@@ -41,7 +42,8 @@ func (s *Store) inspect(ctx context.Context, risks ...func(info string) string) 
 	var warnings []string
 	for _, risk := range risks {
 		for _, addr := range slices.Sorted(maps.Keys(infos)) {
-			if found := risk(infos[addr]); found != "" {
+			found := risk(infos[addr])
+			if found != "" {
 				warnings = append(warnings, fmt.Sprintf("the server at %s %s", addr, found))
 				break
 			}

@@ -39,7 +39,8 @@ func planBlock(r *gate.Request, seen *gate.State, spare int64, at gate.Instant) 
 		return nil
 	}
 	for i, cost := range r.Costs {
-		switch l := &r.Limits[i]; {
+		l := &r.Limits[i]
+		switch {
 		case cost == 0:
 		case l.Algorithm.Refills():
 			return nil // it would refill while the block waits, and then admit both
@@ -53,7 +54,8 @@ func planBlock(r *gate.Request, seen *gate.State, spare int64, at gate.Instant) 
 	// Any request may use a block, so it is never drawn from the reserve.
 	b := &block{grant: gate.Request{Limits: r.Limits, Margin: r.Margin, Lead: r.Lead + blockLife, Control: r.Control}}
 	for _, cost := range r.Costs {
-		b.grant.Costs, b.left = append(b.grant.Costs, (1+spare)*cost), append(b.left, spare*cost)
+		b.grant.Costs = append(b.grant.Costs, (1+spare)*cost)
+		b.left = append(b.left, spare*cost)
 	}
 	return b
 }
@@ -108,7 +110,8 @@ type pace struct {
 }
 
 func (p *pace) advance(at gate.Instant) {
-	switch span := at / gate.Instant(0).Add(blockLife); {
+	span := at / gate.Instant(0).Add(blockLife)
+	switch {
 	case span == p.span+1:
 		*p = pace{span: span, previous: p.current}
 	case span > p.span:
@@ -124,7 +127,8 @@ func (p *pace) count(at gate.Instant) {
 // spare is how many calls are worth drawing ahead.
 func (p *pace) spare(at gate.Instant) int64 {
 	p.advance(at)
-	if recent := max(p.current, p.previous); recent >= busyFrom {
+	recent := max(p.current, p.previous)
+	if recent >= busyFrom {
 		return recent / paceShare
 	}
 	return 0

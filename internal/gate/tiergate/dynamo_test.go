@@ -19,8 +19,11 @@ func newDynamo() func() gate.Store {
 }
 
 func TestMovingFromDynamoDBSpendsTheDayOnce(t *testing.T) {
-	dynamo, front := newDynamo(), memgate.New()
-	old, first, second := dynamo(), tiered(t, front, dynamo()), tiered(t, front, dynamo())
+	dynamo := newDynamo()
+	front := memgate.New()
+	old := dynamo()
+	first := tiered(t, front, dynamo())
+	second := tiered(t, front, dynamo())
 	r := request(t, gate.Limit{Amount: 10_000, Period: time.Minute}, gate.Limit{Amount: 600, Period: day})
 	granted := grants(t, old, r, 0, 20)
 	for range 3 {

@@ -55,7 +55,8 @@ func (p *quotaCache) cover(ctx context.Context, r *gate.Request, at gate.Instant
 	if !p.leases.covers(r.Lease, at) {
 		if !p.block.pay(r, at) {
 			var err error
-			if d, err = p.draw(ctx, r, at); err != nil || d.Verdict != gate.Granted {
+			d, err = p.draw(ctx, r, at)
+			if err != nil || d.Verdict != gate.Granted {
 				return d, err
 			}
 		}
@@ -74,7 +75,8 @@ func (p *quotaCache) draw(ctx context.Context, r *gate.Request, at gate.Instant)
 	if err := p.giveBack(ctx); err != nil {
 		return gate.Decision{}, err
 	}
-	if b := planBlock(r, p.seen.Load(), p.pace.spare(at)+p.waiting.Load(), at); b != nil {
+	b := planBlock(r, p.seen.Load(), p.pace.spare(at)+p.waiting.Load(), at)
+	if b != nil {
 		d, err := p.take(ctx, b.grant, at)
 		if err != nil {
 			return d, err
@@ -90,9 +92,12 @@ func (p *quotaCache) draw(ctx context.Context, r *gate.Request, at gate.Instant)
 
 // take spends r in the back store, under whatever control the key has there.
 func (p *quotaCache) take(ctx context.Context, r gate.Request, at gate.Instant) (gate.Decision, error) {
-	r.Lease, r.Concurrency, r.Report = "", 0, true
+	r.Lease = ""
+	r.Concurrency = 0
+	r.Report = true
 	for range maxRounds {
-		if seen := p.seen.Load(); seen != nil && seen.Writes != 0 {
+		seen := p.seen.Load()
+		if seen != nil && seen.Writes != 0 {
 			r.Control = seen.Control
 		}
 		d, err := p.back.Acquire(ctx, p.key, r, at)
@@ -104,7 +109,8 @@ func (p *quotaCache) take(ctx context.Context, r gate.Request, at gate.Instant) 
 		}
 		p.seen.Store(d.State)
 		if d.Verdict != gate.Stale {
-			d.State, d.Saved = nil, nil
+			d.State = nil
+			d.Saved = nil
 			return d, nil
 		}
 	}
@@ -124,7 +130,8 @@ func (p *quotaCache) correct(ctx context.Context, end *gate.Settlement, changes 
 		return nil
 	}
 	long := gate.Settlement{Grant: end.Grant, At: end.At, Unsent: end.Unsent}
-	long.Grant.Lease, long.Grant.Costs = "", make([]int64, len(changes))
+	long.Grant.Lease = ""
+	long.Grant.Costs = make([]int64, len(changes))
 	for i, change := range changes {
 		long.Grant.Costs[i] = max(0, -change)
 		long.Actual = append(long.Actual, max(0, change))
@@ -136,7 +143,8 @@ func (p *quotaCache) settle(ctx context.Context, end gate.Settlement, now gate.I
 	if err := p.back.Settle(ctx, p.key, end, now); err != nil {
 		return err
 	}
-	if seen := p.seen.Load(); seen != nil {
+	seen := p.seen.Load()
+	if seen != nil {
 		after := seen.Clone()
 		after.Settle(&end, now)
 		after.Writes = seen.Writes // a guess must not pass for the stored state

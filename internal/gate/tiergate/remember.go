@@ -56,7 +56,8 @@ func (m *memory) Acquire(ctx context.Context, key string, r gate.Request, now ga
 	sh := m.shard(key)
 	known, forgotten := sh.recall(key)
 	if known != nil && now.Sub(known.asked).Abs() < rememberFor {
-		if d := known.state.Decide(&r, known.at+now-known.asked); d.Verdict == gate.Full {
+		d := known.state.Decide(&r, known.at+now-known.asked)
+		if d.Verdict == gate.Full {
 			known.state.Describe(&d, &r)
 			d.ClockOffset = known.clockOffset
 			return d, nil
@@ -79,7 +80,8 @@ func (m *memory) Acquire(ctx context.Context, key string, r gate.Request, now ga
 
 // Peek implements [gate.Peeker], by the key's last refusal, however old.
 func (m *memory) Peek(key string, r gate.Request, now gate.Instant) (d gate.Decision) {
-	if known, _ := m.shard(key).recall(key); known != nil {
+	known, _ := m.shard(key).recall(key)
+	if known != nil {
 		d = known.state.Decide(&r, known.at+now-known.asked)
 	}
 	return d
@@ -142,7 +144,8 @@ func (sh *shard) forget(key string) {
 }
 
 func (sh *shard) remove(key string) {
-	if r := sh.refusals[key]; r != nil {
+	r := sh.refusals[key]
+	if r != nil {
 		sh.bytes -= r.bytes
 		delete(sh.refusals, key)
 	}

@@ -18,7 +18,8 @@ func TestRememberConforms(t *testing.T) {
 
 func TestFloodCostsOneRequestASecond(t *testing.T) {
 	shared := newSpy()
-	store, r := Remember(shared), request(t, gate.Limit{Amount: 100, Period: time.Minute})
+	store := Remember(shared)
+	r := request(t, gate.Limit{Amount: 100, Period: time.Minute})
 	r.Cost = 100
 	take(t, store, r, 0)
 	for i := range 10_000 {
@@ -42,7 +43,8 @@ func (a ahead) Acquire(ctx context.Context, key string, r gate.Request, now gate
 
 func TestRememberedRefusalRunsOnTheStoresClock(t *testing.T) {
 	const period = 600 * time.Millisecond
-	store, r := Remember(ahead{memgate.New()}), request(t, gate.Limit{Amount: 1, Period: period})
+	store := Remember(ahead{memgate.New()})
+	r := request(t, gate.Limit{Amount: 1, Period: period})
 	take(t, store, r, 0)
 	take(t, store, r, 0)
 	if d := take(t, store, r, period-time.Millisecond); d.Wait != time.Millisecond {
@@ -55,7 +57,8 @@ func TestRememberedRefusalRunsOnTheStoresClock(t *testing.T) {
 
 func TestRefusalOvertakenByARefundIsNotRemembered(t *testing.T) {
 	shared := newSpy()
-	store, r := Remember(shared), request(t, gate.Limit{Amount: 1, Period: time.Minute})
+	store := Remember(shared)
+	r := request(t, gate.Limit{Amount: 1, Period: time.Minute})
 	d := take(t, store, r, 0)
 	shared.afterTake = func() {
 		shared.afterTake = nil

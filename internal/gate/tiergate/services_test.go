@@ -20,7 +20,8 @@ func openValkey(t *testing.T, url string) *redisgate.Store {
 }
 
 func TestValkeyOverDynamoDBConforms(t *testing.T) {
-	server, dynamo := valkeytest.Start(t), newDynamo()
+	server := valkeytest.Start(t)
+	dynamo := newDynamo()
 	gatetest.Run(t, func(t *testing.T) gate.Store {
 		front := openValkey(t, server.URL)
 		front.UseCallersClock()
@@ -29,7 +30,8 @@ func TestValkeyOverDynamoDBConforms(t *testing.T) {
 }
 
 func TestFlushedValkeyDoesNotResetTheDay(t *testing.T) {
-	server, dynamo := valkeytest.Start(t), newDynamo()
+	server := valkeytest.Start(t)
+	dynamo := newDynamo()
 	store := tiered(t, openValkey(t, server.URL), dynamo())
 	r := request(t, gate.Limit{Amount: 10_000, Period: time.Minute}, gate.Limit{Amount: 1000, Period: day})
 	var granted int64

@@ -13,8 +13,12 @@ import (
 
 func TestASilentBackStoreCostsTheFrontNeitherQuotaNorLeases(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		front, back, r := gateclienttest.New(), gateclienttest.New(), daily(t, 2)
-		r.Lease, r.LeaseFor, r.Concurrency = "first", time.Hour, 1
+		front := gateclienttest.New()
+		back := gateclienttest.New()
+		r := daily(t, 2)
+		r.Lease = "first"
+		r.LeaseFor = time.Hour
+		r.Concurrency = 1
 		store := tiered(t, front, back)
 		timesOut := func(call func(context.Context) error) {
 			t.Helper()

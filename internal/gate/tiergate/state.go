@@ -28,7 +28,8 @@ func (s *Store) Load(ctx context.Context, key string, now gate.Instant) (gate.St
 }
 
 func (s *Store) loadBoth(ctx context.Context, key string, now gate.Instant) (front, back gate.State, err error) {
-	if front, err = s.front.Load(ctx, key, now); err == nil {
+	front, err = s.front.Load(ctx, key, now)
+	if err == nil {
 		back, err = s.back.Load(ctx, key, now)
 	}
 	return front, back, err
@@ -57,12 +58,14 @@ func (s *Store) Replace(ctx context.Context, key string, next gate.State, now ga
 			m := &carried.Meters[i]
 			m.Spent = max(m.Spent, back.Meter(m.ID).Spent)
 		}
-		back.Meters, back.Until = carried.Meters, max(back.Until, next.Until)
+		back.Meters = carried.Meters
+		back.Until = max(back.Until, next.Until)
 		if replaced, err := s.back.Replace(ctx, key, back, now); err != nil || replaced {
 			return replaced, err
 		}
 		// Someone drew quota meanwhile, which must stay spent.
-		if back, err = s.back.Load(ctx, key, now); err != nil {
+		back, err = s.back.Load(ctx, key, now)
+		if err != nil {
 			return false, err
 		}
 		combine(carried, &back, now)
@@ -76,7 +79,8 @@ func combine(front, back *gate.State, now gate.Instant) {
 	if front.Writes == 0 {
 		front.Control = back.Control
 	}
-	front.Writes, front.Until = front.Writes+back.Writes, max(front.Until, back.Until)
+	front.Writes = front.Writes + back.Writes
+	front.Until = max(front.Until, back.Until)
 	for _, theirs := range back.Meters {
 		ours := front.Meter(theirs.ID)
 		if theirs.Full <= max(ours.Full, now) && held(&theirs, now) <= held(ours, now) {

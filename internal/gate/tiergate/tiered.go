@@ -61,7 +61,8 @@ func (s *Store) Close() error {
 	s.mu.Unlock()
 	var first error
 	for _, p := range quotaCaches {
-		if err := p.empty(ctx); first == nil {
+		err := p.empty(ctx)
+		if first == nil {
 			first = err
 		}
 	}
@@ -87,7 +88,8 @@ func (s *Store) isLong(l *gate.Limit) bool {
 func (s *Store) longPart(limits []gate.Limit, amount func(i int) int64) []int64 {
 	var part []int64
 	for i := range limits {
-		if n := amount(i); n != 0 && s.isLong(&limits[i]) {
+		n := amount(i)
+		if n != 0 && s.isLong(&limits[i]) {
 			if part == nil {
 				part = make([]int64, len(limits))
 			}
@@ -111,7 +113,9 @@ func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gat
 	p := s.quotaCache(key)
 	if d.Verdict == gate.Granted {
 		long := r
-		long.Costs, long.Ceilings, long.Report = costs, nil, false
+		long.Costs = costs
+		long.Ceilings = nil
+		long.Report = false
 		cover, err := p.cover(ctx, &long, d.At)
 		if err != nil || cover.Verdict != gate.Granted {
 			refund := gate.Settlement{Grant: r, At: d.At, Unsent: true}
@@ -126,10 +130,13 @@ func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gat
 			cover.State = d.State
 			d = cover
 		} else if cover.Remaining < d.Remaining {
-			d.Limit, d.Remaining, d.Reset = cover.Limit, cover.Remaining, cover.Reset
+			d.Limit = cover.Limit
+			d.Remaining = cover.Remaining
+			d.Reset = cover.Reset
 		}
 	}
-	if seen := p.seen.Load(); d.State != nil && seen != nil {
+	seen := p.seen.Load()
+	if d.State != nil && seen != nil {
 		combine(d.State, seen, d.At)
 	}
 	return d, nil

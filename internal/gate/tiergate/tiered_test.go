@@ -35,7 +35,8 @@ type spy struct {
 func newSpy() *spy { return &spy{Store: memgate.New()} }
 
 func (s *spy) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	if s.takes.Add(1); s.broken != nil {
+	s.takes.Add(1)
+	if s.broken != nil {
 		return gate.Decision{}, s.broken
 	}
 	if s.afterTake != nil {
@@ -115,13 +116,15 @@ func expect(t *testing.T, what string, got, want int64) {
 }
 
 func TestTieredConforms(t *testing.T) {
-	front, back := memgate.New(), memgate.New()
+	front := memgate.New()
+	back := memgate.New()
 	gatetest.Run(t, func(t *testing.T) gate.Store { return Remember(tiered(t, front, back)) })
 }
 
 // Few of the suite's limits are long, so run it again as if all were.
 func TestTieredConformsWithEveryLimitLong(t *testing.T) {
-	front, back := memgate.New(), memgate.New()
+	front := memgate.New()
+	back := memgate.New()
 	gatetest.Run(t, func(t *testing.T) gate.Store {
 		s := tiered(t, front, back)
 		s.longFrom = 0
@@ -135,7 +138,8 @@ func TestTieredConformsWithEveryLimitLong(t *testing.T) {
 
 func TestLosingTheFrontStoreKeepsTheDaysQuota(t *testing.T) {
 	for a := range gate.TokenBucket + 1 {
-		front, r := newSpy(), request(t, gate.Limit{Amount: 1000, Period: day, Algorithm: a})
+		front := newSpy()
+		r := request(t, gate.Limit{Amount: 1000, Period: day, Algorithm: a})
 		store := tiered(t, front, memgate.New())
 		expect(t, a.String()+" before", grants(t, store, r, 0, 600), 600)
 		front.Store = memgate.New()
@@ -148,7 +152,8 @@ func TestLosingTheFrontStoreKeepsTheDaysQuota(t *testing.T) {
 }
 
 func TestWorkersWithOnlyTheBackStoreShareTheQuota(t *testing.T) {
-	front, back := memgate.New(), memgate.New()
+	front := memgate.New()
+	back := memgate.New()
 	r := request(t, gate.Limit{Amount: 100, Period: time.Minute}, gate.Limit{Amount: 50, Period: day})
 	old := r
 	old.Control = "the old stack's"
@@ -157,7 +162,9 @@ func TestWorkersWithOnlyTheBackStoreShareTheQuota(t *testing.T) {
 	expect(t, "tiered", grants(t, store, r, time.Minute, 15), 15)
 	expect(t, "old again", grants(t, back, old, time.Minute, 30), 5)
 
-	r.Report, r.Lease, r.LeaseFor = true, "refused", time.Minute
+	r.Report = true
+	r.Lease = "refused"
+	r.LeaseFor = time.Minute
 	d := take(t, store, r, time.Hour)
 	if d.Verdict != gate.Full || d.Limit != 1 || d.Wait != 23*time.Hour || d.State.Holds("refused") {
 		t.Errorf("with the day spent: %+v", d)
@@ -177,7 +184,9 @@ func TestShortLimitsNeverReachTheBackStore(t *testing.T) {
 }
 
 func TestShortLivedWorkersWasteNothing(t *testing.T) {
-	front, back, r := memgate.New(), memgate.New(), daily(t, 5000)
+	front := memgate.New()
+	back := memgate.New()
+	r := daily(t, 5000)
 	var granted int64
 	for range 300 {
 		granted += grants(t, New(front, back), r, 0, 20) // and is never closed
@@ -188,7 +197,8 @@ func TestShortLivedWorkersWasteNothing(t *testing.T) {
 func TestBusyKeyDrawsBlocksAndGivesBackTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const calls = 20_000
-		back, r := newSpy(), daily(t, 10_000_000)
+		back := newSpy()
+		r := daily(t, 10_000_000)
 		store := tiered(t, memgate.New(), back)
 		for i := range calls { // 5,000 a second, each a token cheaper than declared
 			at := time.Duration(i) * 200 * time.Microsecond
@@ -210,7 +220,8 @@ func TestBusyKeyDrawsBlocksAndGivesBackTheRest(t *testing.T) {
 
 func TestCloseGivesBackTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		back, r := memgate.New(), daily(t, 100_000)
+		back := memgate.New()
+		r := daily(t, 100_000)
 		store := New(memgate.New(), back)
 		grants(t, store, r, 0, 1000)
 		if used(t, back, r, 0) == 1000 {
@@ -223,7 +234,8 @@ func TestCloseGivesBackTheRest(t *testing.T) {
 
 func TestWaitingCallersShareOneDraw(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		back, r := newSpy(), daily(t, 100_000)
+		back := newSpy()
+		r := daily(t, 100_000)
 		back.afterTake = func() { time.Sleep(5 * time.Millisecond) }
 		store := tiered(t, memgate.New(), back)
 		var done sync.WaitGroup
@@ -237,7 +249,8 @@ func TestWaitingCallersShareOneDraw(t *testing.T) {
 }
 
 func TestBlocksLeaveTheReserveAlone(t *testing.T) {
-	front, back := newSpy(), memgate.New()
+	front := newSpy()
+	back := memgate.New()
 	r := request(t, gate.Limit{Amount: 10_000, Period: day, Reserve: 9000})
 	urgent := r
 	urgent.Urgent = true
@@ -248,22 +261,31 @@ func TestBlocksLeaveTheReserveAlone(t *testing.T) {
 }
 
 func TestBrokenBackStoreGrantsNothingAndHoldsNothing(t *testing.T) {
-	front, back, r := memgate.New(), newSpy(), daily(t, 10)
-	r.Lease, r.LeaseFor, r.Concurrency = "a", time.Minute, 1
+	front := memgate.New()
+	back := newSpy()
+	r := daily(t, 10)
+	r.Lease = "a"
+	r.LeaseFor = time.Minute
+	r.Concurrency = 1
 	store := tiered(t, front, back)
 	back.broken = errors.New("throttled")
 	if _, err := store.Acquire(t.Context(), key, r, start); !errors.Is(err, back.broken) {
 		t.Fatalf("got %v, want the back store's error", err)
 	}
-	back.broken, r.Lease = nil, "b"
+	back.broken = nil
+	r.Lease = "b"
 	expect(t, "grants", grants(t, store, r, 0, 3), 3) // the same lease three times
 	expect(t, "used", used(t, store, r, 0), 1)
 }
 
 func TestAnotherProcessCanChargeALeaseButNotCreditIt(t *testing.T) {
-	front, back, r := memgate.New(), memgate.New(), daily(t, 100)
-	store, other := tiered(t, front, back), tiered(t, front, back)
-	r.Cost, r.LeaseFor = 10, time.Minute
+	front := memgate.New()
+	back := memgate.New()
+	r := daily(t, 100)
+	store := tiered(t, front, back)
+	other := tiered(t, front, back)
+	r.Cost = 10
+	r.LeaseFor = time.Minute
 	for _, actual := range []int64{25, 1} {
 		r.Lease = strconv.FormatInt(actual, 10)
 		end := gate.Settlement{Grant: r, At: take(t, store, r, 0).At, Actual: []int64{actual}}
@@ -274,14 +296,17 @@ func TestAnotherProcessCanChargeALeaseButNotCreditIt(t *testing.T) {
 }
 
 func TestReplacedMetersReachTheBackStore(t *testing.T) {
-	front, back, before := newSpy(), newSpy(), daily(t, 100)
+	front := newSpy()
+	back := newSpy()
+	before := daily(t, 100)
 	after := request(t, gate.Limit{Amount: 100, Period: day, Algorithm: gate.FixedWindow})
 	store := tiered(t, front, back)
 	grants(t, store, before, 0, 10)
 
 	state, err := store.Load(t.Context(), key, start)
 	must(t, err)
-	writes, carried := state.Writes, after
+	writes := state.Writes
+	carried := after
 	carried.Cost = 10
 	state.Spend(&carried, start)
 	state.Writes = writes
@@ -305,7 +330,8 @@ func TestBlocksAreNeverOver(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 1))
 			r := request(t, gate.Limit{Amount: amount, Period: period, Algorithm: gate.Algorithm(seed % 3)})
-			front, back := forgetful{}, memgate.New()
+			front := forgetful{}
+			back := memgate.New()
 			workers := []gate.Store{back, tiered(t, front, back), tiered(t, front, back)}
 			var calls []gatetest.Call
 			for hour, attempts := range []int{900, 2500, 900, 2500} {

@@ -28,7 +28,8 @@ func wakeText(at gate.Instant) string { return fmt.Sprintf("%019d", at) }
 
 func encode(it kv.Item) table.Item {
 	raw := keyOf(it.Key)
-	raw[table.Format], raw[attrRev] = table.N(format), table.N(it.Rev)
+	raw[table.Format] = table.N(format)
+	raw[attrRev] = table.N(it.Rev)
 	if utf8.Valid(it.Value) {
 		raw[attrValue] = table.S(string(it.Value)) // legible in the console
 	} else {
@@ -52,10 +53,12 @@ func decode(raw table.Item) (kv.Item, error) {
 		Rev:   table.Int(raw[attrRev]),
 		Value: table.Bytes(raw[attrValue]),
 	}
-	if text := table.Text(raw[attrValue]); text != "" {
+	text := table.Text(raw[attrValue])
+	if text != "" {
 		it.Value = []byte(text)
 	}
-	if ttl := table.Int(raw[table.TTL]); ttl != 0 {
+	ttl := table.Int(raw[table.TTL])
+	if ttl != 0 {
 		it.Expires = gate.Instant((ttl - 1) * 1e6)
 	}
 	wake, _ := strconv.ParseInt(table.Text(raw[table.WakeAt]), 10, 64) // zero if there is none

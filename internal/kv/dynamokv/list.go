@@ -29,7 +29,8 @@ func (s *Store) List(ctx context.Context, part, after string, limit int) ([]kv.I
 		if err != nil {
 			return nil, err
 		}
-		if items = append(items, it); len(items) == limit {
+		items = append(items, it)
+		if len(items) == limit {
 			break
 		}
 	}
@@ -80,7 +81,8 @@ func (s *Store) Scan(ctx context.Context, prefix string) iter.Seq2[kv.Item, erro
 
 func (s *Store) query(ctx context.Context, in dynamodb.QueryInput) iter.Seq2[kv.Item, error] {
 	return s.pages(func(start table.Item) ([]table.Item, table.Item, error) {
-		in.TableName, in.ExclusiveStartKey = &s.table.Name, start
+		in.TableName = &s.table.Name
+		in.ExclusiveStartKey = start
 		out, err := s.client.Query(ctx, &in)
 		if err != nil {
 			return nil, nil, err
@@ -102,7 +104,8 @@ func (s *Store) pages(read func(start table.Item) (items []table.Item, last tabl
 					return
 				}
 			}
-			if start = last; len(start) == 0 {
+			start = last
+			if len(start) == 0 {
 				return
 			}
 		}

@@ -108,7 +108,8 @@ func (s *Store) putBatch(ctx context.Context, writes []types.WriteRequest) error
 		if err != nil {
 			return err
 		}
-		if writes = out.UnprocessedItems[s.table.Name]; len(writes) == 0 {
+		writes = out.UnprocessedItems[s.table.Name]
+		if len(writes) == 0 {
 			return nil
 		}
 		if resends == maxResends {
@@ -129,7 +130,8 @@ func (s *Store) Delete(ctx context.Context, key kv.Key, rev int64) (bool, error)
 		in.ConditionExpression, in.ExpressionAttributeValues = hasRev(rev)
 	}
 	_, err := s.client.DeleteItem(ctx, in)
-	if _, refused := errors.AsType[*types.ConditionalCheckFailedException](err); err != nil && !refused {
+	_, refused := errors.AsType[*types.ConditionalCheckFailedException](err)
+	if err != nil && !refused {
 		return false, s.table.Wrap(err)
 	}
 	return err == nil, nil

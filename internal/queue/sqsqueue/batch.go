@@ -32,8 +32,11 @@ func inBatches[E any](ctx context.Context, entries []E, sizes []int, send func([
 		if sizes != nil {
 			bytes += sizes[i]
 		}
-		if next := i + 1; next == len(entries) || next-start == maxEntries || (sizes != nil && bytes+sizes[next] > maxBytes) {
-			batches, start, bytes = append(batches, entries[start:next]), next, 0
+		next := i + 1
+		if next == len(entries) || next-start == maxEntries || (sizes != nil && bytes+sizes[next] > maxBytes) {
+			batches = append(batches, entries[start:next])
+			start = next
+			bytes = 0
 		}
 	}
 	return parallel.Each(len(batches), func(i int) error {

@@ -43,10 +43,12 @@ type Queue struct {
 
 // Send implements [queue.Queue].
 func (q *Queue) Send(ctx context.Context, messages []queue.Outgoing) error {
-	entries, sizes := make([]types.SendMessageBatchRequestEntry, len(messages)), make([]int, len(messages))
+	entries := make([]types.SendMessageBatchRequestEntry, len(messages))
+	sizes := make([]int, len(messages))
 	for i, m := range messages {
 		entries[i], sizes[i] = entryOf(m)
-		if entries[i].Id = entryID(i); q.Fair && m.Group != "" {
+		entries[i].Id = entryID(i)
+		if q.Fair && m.Group != "" {
 			entries[i].MessageGroupId = &m.Group
 		}
 	}

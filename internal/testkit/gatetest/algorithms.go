@@ -118,7 +118,8 @@ func leadDatesAGrantAhead(w *worker) {
 
 func quotaReturnsThoughNothingIsDeleted(w *worker) {
 	w.forEach(bursting, func(w *worker, l gate.Limit) {
-		l.Amount, l.Period = 5, minute
+		l.Amount = 5
+		l.Period = minute
 		r := w.request(l)
 		w.admits(0, r, 5)
 		w.used(0, r, 5)
@@ -140,7 +141,8 @@ func frozenProcessIsAllowedAtOnce(w *worker) {
 
 func skewedClocksCreditNoIntervalTwice(w *worker) {
 	r := w.request(gate.Limit{Amount: 1, Period: second, Algorithm: gate.TokenBucket, Burst: 5})
-	ahead, behind := w, w.another()
+	ahead := w
+	behind := w.another()
 	ahead.admits(2*second, r, 5)
 	for now := time.Duration(0); now < 5*second; now += second {
 		behind.admits(now, r, 0)

@@ -28,7 +28,8 @@ func (w *worker) crowd() crowd {
 func (c crowd) rush(n int, act func(i int, w *worker) error) {
 	c[0].Helper()
 	var done sync.WaitGroup
-	gun, errs := make(chan struct{}), make([]error, n)
+	gun := make(chan struct{})
+	errs := make([]error, n)
 	for i := range n {
 		done.Go(func() {
 			<-gun
@@ -59,11 +60,13 @@ func (c crowd) grants(n int, at time.Duration, ask func(i int) gate.Request) int
 func crowdAtTheWindowsEndGetsOnlyTheLimit(w *worker) {
 	w.forEach(bursting, func(w *worker, l gate.Limit) {
 		l.Period = minute
-		r, c := w.request(l), w.crowd()
+		r := w.request(l)
+		c := w.crowd()
 		// The first crowd races to create the key, the second to reuse the window.
 		for round, n := range []int{16, 50} {
 			at := time.Duration(round) * minute
-			if got := c.grants(n, at, func(int) gate.Request { return r }); got != 10 {
+			got := c.grants(n, at, func(int) gate.Request { return r })
+			if got != 10 {
 				w.Fatalf("at %v: %d of %d workers were granted, want 10", at, got, n)
 			}
 		}
@@ -80,7 +83,8 @@ func contendedLimitsHoldOnSkewedClocks(w *worker) {
 	skews := [crowdHandles]time.Duration{-90 * ms, 90 * ms, 0, 40 * ms}
 	w.forEach(all, func(w *worker, l gate.Limit) {
 		l.Period = 3 * second
-		r, c := w.request(l, gate.Limit{Amount: 1000, Period: 10 * minute}), w.crowd()
+		r := w.request(l, gate.Limit{Amount: 1000, Period: 10 * minute})
+		c := w.crowd()
 		r.Margin = margin
 		var (
 			mu    sync.Mutex
@@ -95,7 +99,8 @@ func contendedLimitsHoldOnSkewedClocks(w *worker) {
 				if d.Verdict == gate.Granted {
 					mu.Lock()
 					defer mu.Unlock()
-					calls, spent = append(calls, Call{At: start.Add(at), Cost: cost}), spent+cost
+					calls = append(calls, Call{At: start.Add(at), Cost: cost})
+					spent = spent + cost
 				}
 				return err
 			})
@@ -110,11 +115,13 @@ func contendedLimitsHoldOnSkewedClocks(w *worker) {
 
 func contendedLeasesHold(w *worker) {
 	const concurrency, callers = 3, 12
-	r, c := w.request(gate.Limit{Amount: 1000, Period: 10 * minute}), w.crowd()
+	r := w.request(gate.Limit{Amount: 1000, Period: 10 * minute})
+	c := w.crowd()
 	// Nobody releases, so the second crowd races to clear the first one's leases.
 	for round := range 2 {
 		ask := func(i int) gate.Request { return leasing(r, fmt.Sprint("left-", round, "-", i), concurrency) }
-		if got := c.grants(callers, time.Duration(round)*minute, ask); got != concurrency {
+		got := c.grants(callers, time.Duration(round)*minute, ask)
+		if got != concurrency {
 			w.Fatalf("round %d: %d leases were granted, want %d", round, got, concurrency)
 		}
 	}
@@ -147,7 +154,8 @@ func contendedLeasesHold(w *worker) {
 		return nil
 	})
 	w.used(2*minute, r, 2*concurrency+total.Load())
-	if state := w.load(2 * minute); total.Load() < concurrency || len(state.Leases) != 0 {
+	state := w.load(2 * minute)
+	if total.Load() < concurrency || len(state.Leases) != 0 {
 		w.Fatalf("%d calls were made and left the leases %v", total.Load(), state.Leases)
 	}
 }
@@ -172,17 +180,20 @@ func contendedAmendmentsAreNotLost(w *worker) {
 	const marks = "abcdefgh"
 	w.amend(0, "", ">", ">")
 	w.crowd().rush(len(marks), func(i int, w *worker) error {
-		control, mark := ">", marks[i:i+1]
+		control := ">"
+		mark := marks[i : i+1]
 		for range len(marks) + 1 { // each loss is another's win
 			var err error
 			a := gate.Amendment{From: control, To: control + mark, Until: start.Add(time.Hour)}
-			if control, err = w.store.Amend(w.Context(), w.key, a, start); err != nil || strings.Contains(control, mark) {
+			control, err = w.store.Amend(w.Context(), w.key, a, start)
+			if err != nil || strings.Contains(control, mark) {
 				return err
 			}
 		}
 		return fmt.Errorf("%q was never added to %q", mark, control)
 	})
-	if state := w.load(0); len(state.Control) != 1+len(marks) {
+	state := w.load(0)
+	if len(state.Control) != 1+len(marks) {
 		w.Fatalf("the control is %q, want each of %q once", state.Control, marks)
 	}
 }

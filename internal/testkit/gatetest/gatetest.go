@@ -91,7 +91,8 @@ var checks = []struct {
 func Run(t *testing.T, open func(t *testing.T) gate.Store, except ...string) {
 	left := slices.Clone(except)
 	for _, check := range checks {
-		if i := slices.Index(left, check.name); i >= 0 {
+		i := slices.Index(left, check.name)
+		if i >= 0 {
 			left = slices.Delete(left, i, i+1)
 			continue
 		}
@@ -152,7 +153,9 @@ func costing(r gate.Request, cost int64) gate.Request {
 }
 
 func leasing(r gate.Request, id string, concurrency int) gate.Request {
-	r.Lease, r.LeaseFor, r.Concurrency = id, 10*second, concurrency
+	r.Lease = id
+	r.LeaseFor = 10 * second
+	r.Concurrency = concurrency
 	return r
 }
 
@@ -222,7 +225,8 @@ func (w *worker) opensAt(from, opening time.Duration, r gate.Request) gate.Decis
 func (w *worker) admits(at time.Duration, r gate.Request, n int) {
 	w.Helper()
 	for i := range n + 1 {
-		if d := w.take(at, r); (d.Verdict == gate.Granted) != (i < n) {
+		d := w.take(at, r)
+		if (d.Verdict == gate.Granted) != (i < n) {
 			w.Fatalf("at %v: request %d is %s, want %d grants", at, i+1, verdictNames[d.Verdict], n)
 		}
 	}
@@ -253,7 +257,8 @@ func (w *worker) load(at time.Duration) gate.State {
 func (w *worker) used(at time.Duration, r gate.Request, want ...int64) {
 	w.Helper()
 	state := w.load(at)
-	if got := usage(&state, r, at); !slices.Equal(got, want) {
+	got := usage(&state, r, at)
+	if !slices.Equal(got, want) {
 		w.Fatalf("at %v: the state shows %v used, want %v", at, got, want)
 	}
 }

@@ -25,7 +25,8 @@ func Judge(l gate.Limit, calls []Call, jitter time.Duration) error {
 	for i, first := range calls {
 		var sum, largest int64
 		for _, last := range calls[i:] {
-			sum, largest = sum+last.Cost, max(largest, last.Cost)
+			sum = sum + last.Cost
+			largest = max(largest, last.Cost)
 			most, bounded := allowance(&l, first.At, last.At, largest, jitter)
 			if !bounded {
 				break

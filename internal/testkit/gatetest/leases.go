@@ -38,7 +38,8 @@ func leasesBoundCallsInFlight(w *worker) {
 
 	w.used(10*second, r, 5) // a release gives no quota back
 	state := w.load(10 * second)
-	if n, first := state.InFlight(start.Add(10 * second)); n != 3 || first != start.Add(13*second) {
+	n, first := state.InFlight(start.Add(10 * second))
+	if n != 3 || first != start.Add(13*second) {
 		w.Fatalf("%d leases, the first until %v; want 3 and 13s", n, first.Sub(start))
 	}
 	if state.Latency != b.Latency {
@@ -48,7 +49,8 @@ func leasesBoundCallsInFlight(w *worker) {
 
 func repeatedLeaseIsAFreeGrant(w *worker) {
 	w.forEach(all, func(w *worker, l gate.Limit) {
-		l.Amount, l.Period = 1, minute
+		l.Amount = 1
+		l.Period = minute
 		r := leasing(w.request(l), "once", 1)
 		w.granted(0, r)
 		w.granted(0, r)
@@ -74,7 +76,8 @@ func lateReleaseFreesNoOtherSlot(w *worker) {
 func refundRestoresEveryAlgorithm(w *worker) {
 	w.forEach(all, func(w *worker, l gate.Limit) {
 		r := costing(w.request(l), 10)
-		r.Margin, r.Lead = 200*ms, 50*ms
+		r.Margin = 200 * ms
+		r.Lead = 50 * ms
 		for _, r := range []gate.Request{r, leasing(r, "a", 1), leasing(r, "b", 1)} {
 			end := w.grant(0, r)
 			w.admits(0, leasing(r, "refused", 3), 0)
@@ -141,7 +144,8 @@ func higherCostIsCharged(w *worker) {
 func refundReachesOtherWorkers(w *worker) {
 	r := w.request(gate.Limit{Amount: 1, Period: 10 * minute})
 	end := w.grant(0, r)
-	looks, waits := w.another(), w.another()
+	looks := w.another()
+	waits := w.another()
 	looks.full(0, r, 10*minute)
 	w.settle(0, unsent(end))
 	looks.load(0)
@@ -156,7 +160,8 @@ func settlingAnUnusedKeyDoesNothing(w *worker) {
 	r := w.request(gate.Limit{Amount: 2, Period: minute})
 	w.settle(0, gate.Settlement{Grant: r, At: start, Unsent: true})
 	w.settle(0, gate.Settlement{Grant: leasing(r, "a", 1), At: start, Actual: []int64{2}})
-	if state := w.load(0); state.Writes != 0 {
+	state := w.load(0)
+	if state.Writes != 0 {
 		w.Fatalf("the key is now in use: %+v", state)
 	}
 	w.admits(0, r, 2)

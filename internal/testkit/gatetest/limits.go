@@ -22,7 +22,8 @@ func refusalSpendsNoOtherLimit(w *worker) {
 		w.shows(w.full(second, leasing(r, "refused", 3), 59*second), 0, 0, 59*second)
 	}
 	w.used(second, r, 2, 2)
-	if state := w.load(second); state.Holds("refused") {
+	state := w.load(second)
+	if state.Holds("refused") {
 		w.Fatal("a refused request holds a lease")
 	}
 
@@ -87,9 +88,11 @@ func costForEachLimit(w *worker) {
 
 func largeAmountsStayExact(w *worker) {
 	w.forEach(windows, func(w *worker, l gate.Limit) {
-		l.Amount, l.Period = gate.MaxAmount, minute
+		l.Amount = gate.MaxAmount
+		l.Period = minute
 		r := w.request(gate.Limit{Amount: l.Amount, Period: l.Period})
-		if ready, _ := gate.Prepare(l); w.store.Check(ready, 0) == nil { // a store may bound a log
+		ready, _ := gate.Prepare(l)
+		if w.store.Check(ready, 0) == nil { // a store may bound a log
 			r.Limits = ready
 		}
 		w.shows(w.granted(0, costing(r, gate.MaxAmount-2)), 0, 2, minute)
@@ -100,12 +103,14 @@ func largeAmountsStayExact(w *worker) {
 
 func reserveIsForUrgentRequests(w *worker) {
 	w.forEach(bursting, func(w *worker, l gate.Limit) {
-		l.Amount, l.Reserve = 5, 2
+		l.Amount = 5
+		l.Reserve = 2
 		r := w.request(l)
 		urgent := r
 		urgent.Urgent = true
 		w.admits(0, r, 3)
-		if d := w.granted(0, urgent); d.Remaining != 1 {
+		d := w.granted(0, urgent)
+		if d.Remaining != 1 {
 			w.Fatalf("an urgent request sees %d left, want 1", d.Remaining)
 		}
 		w.admits(0, urgent, 1)
@@ -143,7 +148,8 @@ func ceilingCapsWhatIsSpent(w *worker) {
 
 func raisedLimitKeepsItsHistory(w *worker) {
 	w.forEach(windows, func(w *worker, l gate.Limit) {
-		l.Amount, l.Period = 3, minute
+		l.Amount = 3
+		l.Period = minute
 		w.admits(0, w.request(l), 3)
 		l.Amount = 5
 		w.admits(second, w.request(l), 2)

@@ -15,7 +15,8 @@ func under(r gate.Request, control string) gate.Request {
 
 func (w *worker) stale(at time.Duration, r gate.Request, control string) {
 	w.Helper()
-	if d := w.expect(at, r, gate.Stale, 0); d.Control != control {
+	d := w.expect(at, r, gate.Stale, 0)
+	if d.Control != control {
 		w.Fatalf("at %v: the refusal shows control %q, want %q", at, d.Control, control)
 	}
 }
@@ -61,7 +62,8 @@ func amendmentStopsEveryWorker(w *worker) {
 	// A call that was granted before the amendment is still granted, and ends.
 	w.granted(0, held)
 	w.settle(0, end)
-	if state := w.load(0); state.Holds("held") || state.Control != "paused" {
+	state := w.load(0)
+	if state.Holds("held") || state.Control != "paused" {
 		w.Fatalf("after the release: %+v", state)
 	}
 
@@ -78,7 +80,8 @@ func amendmentNeedsTheCurrentControl(w *worker) {
 
 	r := w.request(gate.Limit{Amount: 1, Period: minute})
 	w.granted(0, under(r, "two"))
-	if state := w.load(30 * minute); state.Control != "two" || state.Until < start.Add(time.Hour) {
+	state := w.load(30 * minute)
+	if state.Control != "two" || state.Until < start.Add(time.Hour) {
 		w.Fatalf("control %q until %v, want two for an hour", state.Control, state.Until.Sub(start))
 	}
 	w.stale(30*minute, r, "two")
@@ -95,7 +98,8 @@ func (w *worker) mixedRequest() gate.Request {
 }
 
 func loadAndReportShowTheState(w *worker) {
-	if state := w.load(0); state.Writes != 0 || state.Control != "" || len(state.Meters)+len(state.Leases) != 0 {
+	state := w.load(0)
+	if state.Writes != 0 || state.Control != "" || len(state.Meters)+len(state.Leases) != 0 {
 		w.Fatalf("an unused key has %+v", state)
 	}
 	r := w.mixedRequest()
@@ -106,7 +110,8 @@ func loadAndReportShowTheState(w *worker) {
 	loaded := w.another().load(second)
 
 	for name, state := range map[string]*gate.State{"grant": granted.State, "refusal": refused.State, "load": &loaded} {
-		if used := usage(state, r, second); !slices.Equal(used, []int64{5, 5, 5, 5}) {
+		used := usage(state, r, second)
+		if !slices.Equal(used, []int64{5, 5, 5, 5}) {
 			w.Errorf("the %s shows %v used, want 5 of each", name, used)
 		}
 		if !state.Holds("a") || state.Control != "v1" || state.Writes == 0 || state.Until < start.Add(day) {
@@ -129,7 +134,8 @@ func replaceStoresAState(w *worker) {
 		grant := leasing(costing(r, 2), lease, 2)
 		next.Spend(&grant, start.Add(time.Duration(i)*second))
 	}
-	next.Latency, next.Writes = 300*ms, 0
+	next.Latency = 300 * ms
+	next.Writes = 0
 	w.replace(second, next, true)
 
 	other := w.another()
@@ -143,7 +149,8 @@ func replaceStoresAState(w *worker) {
 	if next.Latency != 300*ms {
 		w.Fatalf("the latency is %v, want 300ms", next.Latency)
 	}
-	next.Control, next.Leases = "v2", nil
+	next.Control = "v2"
+	next.Leases = nil
 	next.Meters = slices.DeleteFunc(next.Meters, func(m gate.Meter) bool { return m.ID == r.Limits[0].Meter })
 	w.replace(minute, next, true)
 	other.stale(minute, r, "v2")
@@ -164,7 +171,8 @@ func replaceLosesToAnyWrite(w *worker) {
 	for _, write := range writes {
 		before := w.load(0)
 		write()
-		before.Control, before.Until = "lost", start.Add(time.Hour)
+		before.Control = "lost"
+		before.Until = start.Add(time.Hour)
 		w.replace(0, before, false)
 	}
 	w.used(0, r, 2)

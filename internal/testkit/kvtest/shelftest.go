@@ -45,7 +45,8 @@ func put(t *testing.T, s kv.Store, items ...kv.Item) {
 
 func holds(t *testing.T, s kv.Store, want kv.Item) {
 	t.Helper()
-	if got, err := s.Get(t.Context(), want.Key); err != nil || !reflect.DeepEqual(got, want) {
+	got, err := s.Get(t.Context(), want.Key)
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v; want %+v", got, err, want)
 	}
 }
@@ -66,14 +67,18 @@ func keepsAnyKeyAndValue(t *testing.T, s kv.Store) {
 	holds(t, s, kv.Item{Key: kv.Key{Partition: "missing", Sort: "-"}})
 	for _, value := range []string{`{"é": "<b>"}`, "\xff\x00\xfe"} {
 		it := item("job#a b/:#.é", "x/../y", 7)
-		it.Value, it.Wake, it.Expires = []byte(value), 12345, gate.At(time.Now().Add(time.Hour).Truncate(time.Second))
+		it.Value = []byte(value)
+		it.Wake = 12345
+		it.Expires = gate.At(time.Now().Add(time.Hour).Truncate(time.Second))
 		put(t, s, it)
 		holds(t, s, it)
 	}
 }
 
 func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Store) {
-	first, second, rival := item("p", "s", 5), item("p", "s", 6), item("p", "s", 6)
+	first := item("p", "s", 5)
+	second := item("p", "s", 6)
+	rival := item("p", "s", 6)
 	rival.Value = []byte("rival")
 	for i, step := range []struct {
 		next    kv.Item
@@ -108,20 +113,23 @@ func oneOfManySwapsWins(t *testing.T, s kv.Store) {
 			}
 		})
 	}
-	if workers.Wait(); wins.Load() != 1 {
+	workers.Wait()
+	if wins.Load() != 1 {
 		t.Errorf("%d swaps won, want 1", wins.Load())
 	}
 }
 
 func deletesOnlyItsGeneration(t *testing.T, s kv.Store) {
-	a, b := item("p", "a", 2), item("p", "b", 2)
+	a := item("p", "a", 2)
+	b := item("p", "b", 2)
 	put(t, s, a, b)
 	for i, step := range []struct {
 		key     kv.Key
 		rev     int64
 		deleted bool
 	}{{a.Key, 1, false}, {a.Key, 2, true}, {a.Key, 2, false}, {b.Key, kv.AnyRev, true}, {b.Key, kv.AnyRev, false}} {
-		if deleted, err := s.Delete(t.Context(), step.key, step.rev); err != nil || deleted != step.deleted {
+		deleted, err := s.Delete(t.Context(), step.key, step.rev)
+		if err != nil || deleted != step.deleted {
 			t.Fatalf("step %d: got %t, %v; want %t", i, deleted, err, step.deleted)
 		}
 	}
@@ -139,7 +147,8 @@ func listsOnePartInOrder(t *testing.T, s kv.Store) {
 		after    string
 		from, to int
 	}{{"", 0, 25}, {"24", 25, 50}, {"49", 50, 60}} {
-		if got, err := s.List(t.Context(), "line", c.after, 25); err != nil || !reflect.DeepEqual(got, want[c.from:c.to]) {
+		got, err := s.List(t.Context(), "line", c.after, 25)
+		if err != nil || !reflect.DeepEqual(got, want[c.from:c.to]) {
 			t.Fatalf("after %q: got %v, %v; want items %d to %d", c.after, got, err, c.from, c.to)
 		}
 	}
@@ -150,26 +159,30 @@ func listsWhatIsDue(t *testing.T, s kv.Store) {
 	var want []string
 	for n := 1; n <= 1200; n++ {
 		it := item("p", fmt.Sprintf("%04d", n), 1)
-		if it.Wake = gate.Instant(n); n > 3 && n <= 1100 {
+		it.Wake = gate.Instant(n)
+		if n > 3 && n <= 1100 {
 			want = append(want, it.Sort)
 		}
 		items = append(items, it)
 	}
 	put(t, s, items...)
-	items[0].Wake, items[1].Wake = 0, 5000
+	items[0].Wake = 0
+	items[1].Wake = 5000
 	put(t, s, items[:2]...)
 	if _, err := s.Delete(t.Context(), items[2].Key, kv.AnyRev); err != nil {
 		t.Fatal(err)
 	}
 	time.Sleep(time.Second) // for an index that lags
-	if got := sorts(t, s.Due(t.Context(), 1100)); !slices.Equal(got, want) {
+	got := sorts(t, s.Due(t.Context(), 1100))
+	if !slices.Equal(got, want) {
 		t.Errorf("%d items are due, want %d: %v", len(got), len(want), got)
 	}
 }
 
 func scansByPrefix(t *testing.T, s kv.Store) {
 	put(t, s, item("job#a/1", "in-1", 1), item("job#a/2", "in-2", 1), item("job#ab/1", "out", 1), item("job#", "out", 1))
-	if got := sorts(t, s.Scan(t.Context(), "job#a/")); !slices.Equal(got, []string{"in-1", "in-2"}) {
+	got := sorts(t, s.Scan(t.Context(), "job#a/"))
+	if !slices.Equal(got, []string{"in-1", "in-2"}) {
 		t.Errorf("got %v", got)
 	}
 }
@@ -181,7 +194,8 @@ func counts(t *testing.T, s kv.Store) {
 			t.Fatal(err)
 		}
 	}
-	if it, err := s.Get(t.Context(), key); err != nil || it.Rev != 7 {
+	it, err := s.Get(t.Context(), key)
+	if err != nil || it.Rev != 7 {
 		t.Errorf("got %d, %v; want 7", it.Rev, err)
 	}
 }

@@ -21,8 +21,10 @@ import (
 func StartTLS(t testing.TB, password string) *Server {
 	t.Helper()
 	s := New(t)
-	certFile, keyFile := filepath.Join(s.dir, "cert.pem"), filepath.Join(s.dir, "key.pem")
-	s.password, s.tls = password, &tls.Config{RootCAs: selfSign(t, certFile, keyFile)}
+	certFile := filepath.Join(s.dir, "cert.pem")
+	keyFile := filepath.Join(s.dir, "key.pem")
+	s.password = password
+	s.tls = &tls.Config{RootCAs: selfSign(t, certFile, keyFile)}
 	s.URL = fmt.Sprintf("rediss://%s@%s?ca_file=%s", url.UserPassword("", password), s.Addr, url.QueryEscape(certFile))
 	s.configure("port 0", "tls-port "+s.port(), "tls-cert-file cert.pem", "tls-key-file key.pem",
 		"tls-auth-clients no", fmt.Sprintf("requirepass %q", password))
