@@ -52,5 +52,5 @@ func (d *decoder) text() string {
 	return s
 }
 
-// ordinal encodes n so that keys sort as numbers do.
-func ordinal(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+// sortableKey encodes n so that keys sort as numbers do.
+func sortableKey(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }

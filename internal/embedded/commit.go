@@ -21,9 +21,9 @@ const (
 // A committer has the signals by which writers and the committing goroutine meet.
 type committer struct {
 	// next is the commit that will hold every write made so far.
-	next             *atomic.Pointer[commit]
-	touched, hurried chan struct{}
-	released         time.Time
+	next      *atomic.Pointer[commit]
+	soon, now chan struct{}
+	released  time.Time
 }
 
 type commit struct {
@@ -32,16 +32,16 @@ type commit struct {
 }
 
 func newCommitter() committer {
-	c := committer{next: new(atomic.Pointer[commit]), touched: make(chan struct{}, 1), hurried: make(chan struct{}, 1)}
+	c := committer{next: new(atomic.Pointer[commit]), soon: make(chan struct{}, 1), now: make(chan struct{}, 1)}
 	c.next.Store(&commit{done: make(chan struct{})})
 	return c
 }
 
-func (c *committer) touch() { signal(c.touched) }
-func (c *committer) hurry() { signal(c.hurried) }
+func (c *committer) commitSoon() { signal(c.soon) }
+func (c *committer) commitNow()  { signal(c.now) }
 
-// abandon fails every wait from now on.
-func (c *committer) abandon(err error) {
+// failWaiters fails every wait from now on.
+func (c *committer) failWaiters(err error) {
 	last := c.next.Load()
 	if last.err == nil {
 		last.err = err
@@ -56,8 +56,8 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// durable returns a function that waits until the writes made so far are on disk.
-func (c *committer) durable() func(context.Context) error {
+// durableWaiter returns a function that waits until the writes made so far are on disk.
+func (c *committer) durableWaiter() func(context.Context) error {
 	holding := c.next.Load()
 	return func(ctx context.Context) error {
 		select {
@@ -65,7 +65,7 @@ func (c *committer) durable() func(context.Context) error {
 			return holding.err
 		default:
 		}
-		c.hurry()
+		c.commitNow()
 		select {
 		case <-holding.done:
 			return holding.err
@@ -75,13 +75,13 @@ func (c *committer) durable() func(context.Context) error {
 	}
 }
 
-func (s *Store) keepCommitting(ctx context.Context) {
+func (s *Store) commitLoop(ctx context.Context) {
 	for {
 		select {
-		case <-s.hurried:
-		case <-s.touched:
+		case <-s.now:
+		case <-s.soon:
 			select {
-			case <-s.hurried:
+			case <-s.now:
 			case <-time.After(lazyCommit):
 			case <-ctx.Done():
 			}

@@ -23,10 +23,10 @@ var errDamagedFile = errors.New("the file is damaged: restore it, or move it awa
 func openFile(ctx context.Context, path string, waiting func()) (*bbolt.DB, error) {
 	options := &bbolt.Options{Timeout: lockRetry, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true}
 	for ; ctx.Err() == nil; waiting = nil {
-		if err := emptyIfHalfMade(ctx, path); err != nil {
+		if err := truncateIfPartial(ctx, path); err != nil {
 			return nil, err
 		}
-		err := inspect(path)
+		err := checkFile(path)
 		if err == nil {
 			var db *bbolt.DB
 			db, err = bbolt.Open(path, 0o600, options)
@@ -44,9 +44,9 @@ func openFile(ctx context.Context, path string, waiting func()) (*bbolt.DB, erro
 	return nil, ctx.Err()
 }
 
-// inspect looks for the damage that a bad copy or a failing disk leaves. Opening
+// checkFile looks for the damage that a bad copy or a failing disk leaves. Opening
 // such a file to write would panic in a goroutine of bbolt's, beyond recovery.
-func inspect(path string) (err error) {
+func checkFile(path string) (err error) {
 	info, err := os.Stat(path)
 	if err != nil || info.Size() == 0 {
 		return nil //nolint:nilerr // opening it makes the file, or says why it cannot
@@ -73,11 +73,11 @@ func inspect(path string) (err error) {
 		if err == nil && info.Size() < tx.Size() {
 			return errDamagedFile
 		}
-		return tx.ForEach(func(_ []byte, b *bbolt.Bucket) error { return inOrder(b) })
+		return tx.ForEach(func(_ []byte, b *bbolt.Bucket) error { return checkKeyOrder(b) })
 	})
 }
 
-func inOrder(b *bbolt.Bucket) error {
+func checkKeyOrder(b *bbolt.Bucket) error {
 	var last []byte
 	return b.ForEach(func(key, _ []byte) error {
 		if bytes.Compare(last, key) >= 0 {

@@ -25,7 +25,7 @@ func TestADamagedFileIsRefusedWithoutAPanic(t *testing.T) {
 	check(t, s.write(1, func(tx *bbolt.Tx) error {
 		b := must(tx.CreateBucket([]byte("filler")))
 		for n := range uint64(500) {
-			check(t, b.Put(append([]byte("key"), ordinal(n)...), make([]byte, 200)))
+			check(t, b.Put(append([]byte("key"), sortableKey(n)...), make([]byte, 200)))
 		}
 		return nil
 	}))
@@ -43,7 +43,7 @@ func TestADamagedFileIsRefusedWithoutAPanic(t *testing.T) {
 		"cut to its first zeros": good[:8],
 		"a short text":           []byte("notes"),
 		"zeroed":                 slices.Concat(good[:header], make([]byte, len(good)-header)),
-		"a key overwritten":      bytes.ReplaceAll(good, append([]byte("key"), ordinal(7)...), append([]byte("zzz"), ordinal(7)...)),
+		"a key overwritten":      bytes.ReplaceAll(good, append([]byte("key"), sortableKey(7)...), append([]byte("zzz"), sortableKey(7)...)),
 	} {
 		check(t, os.WriteFile(path, damaged, 0o600))
 		if _, err := Open(t.Context(), dir, nil); !errors.Is(err, errDamagedFile) {
@@ -55,16 +55,16 @@ func TestADamagedFileIsRefusedWithoutAPanic(t *testing.T) {
 	}
 }
 
-func TestAFailedCommitIsTold(t *testing.T) {
+func TestAFailedCommitIsReported(t *testing.T) {
 	s := open(t, t.TempDir())
-	told := false
-	s.OnFailure(func() { told = true })
+	reported := false
+	s.OnFailure(func() { reported = true })
 	check(t, s.write(1, func(tx *bbolt.Tx) error {
 		s.db.MaxSize = 1 << 20 // as a full disk would
 		return tx.Bucket(metaBucket).Put([]byte("large"), make([]byte, 2<<20))
 	}))
-	if err := s.Close(); err == nil || !told {
-		t.Errorf("Close gave %v, told is %t; want an error and true", err, told)
+	if err := s.Close(); err == nil || !reported {
+		t.Errorf("Close gave %v, told is %t; want an error and true", err, reported)
 	}
 }
 

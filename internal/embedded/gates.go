@@ -89,8 +89,8 @@ func (g *Gates) RewriteControls(rewrite func(control string) string) {
 	}
 }
 
-// with runs use on key's state, and keeps the state if that wrote to it.
-func (g *Gates) with(key string, use func(*gate.State)) {
+// withState runs use on key's state, and keeps the state if that wrote to it.
+func (g *Gates) withState(key string, use func(*gate.State)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	state := g.states[key]
@@ -102,51 +102,51 @@ func (g *Gates) with(key string, use func(*gate.State)) {
 	if state.Writes != before {
 		g.states[key] = state
 		g.changed[key] = struct{}{}
-		g.store.touch()
+		g.store.commitSoon()
 	}
 }
 
 // Acquire implements [gate.Store].
-func (g *Gates) Acquire(_ context.Context, key string, r gate.Request, now gate.Instant) (d gate.Decision, _ error) {
-	g.with(key, func(s *gate.State) { d = s.Acquire(&r, now) })
-	if d.Verdict == gate.Granted {
-		d.Saved = g.store.durable()
+func (g *Gates) Acquire(_ context.Context, key string, req gate.Request, now gate.Instant) (decision gate.Decision, _ error) {
+	g.withState(key, func(state *gate.State) { decision = state.Acquire(&req, now) })
+	if decision.Verdict == gate.Granted {
+		decision.Saved = g.store.durableWaiter()
 	}
-	return d, nil
+	return decision, nil
 }
 
 // Settle implements [gate.Store]. It does not wait for the disk: if a crash
 // loses it, the lease expires.
-func (g *Gates) Settle(_ context.Context, key string, end gate.Settlement, now gate.Instant) error {
-	g.with(key, func(s *gate.State) { s.Settle(&end, now) })
+func (g *Gates) Settle(_ context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
+	g.withState(key, func(state *gate.State) { state.Settle(&settlement, now) })
 	return nil
 }
 
 // Load implements [gate.Store].
 func (g *Gates) Load(_ context.Context, key string, _ gate.Instant) (state gate.State, _ error) {
-	g.with(key, func(s *gate.State) { state = *s.Clone() })
+	g.withState(key, func(s *gate.State) { state = *s.Clone() })
 	return state, nil
 }
 
 // Amend implements [gate.Store].
-func (g *Gates) Amend(ctx context.Context, key string, a gate.Amendment, _ gate.Instant) (text string, _ error) {
-	g.with(key, func(s *gate.State) {
-		s.Amend(a)
-		text = s.Control
+func (g *Gates) Amend(ctx context.Context, key string, amendment gate.Amendment, _ gate.Instant) (text string, _ error) {
+	g.withState(key, func(state *gate.State) {
+		state.Amend(amendment)
+		text = state.Control
 	})
-	return text, g.store.durable()(ctx)
+	return text, g.store.durableWaiter()(ctx)
 }
 
 // Replace implements [gate.Store].
 func (g *Gates) Replace(ctx context.Context, key string, next gate.State, _ gate.Instant) (replaced bool, _ error) {
-	g.with(key, func(s *gate.State) {
-		replaced = s.Writes == next.Writes
+	g.withState(key, func(state *gate.State) {
+		replaced = state.Writes == next.Writes
 		if replaced {
-			*s = *next.Clone()
-			s.Writes++
+			*state = *next.Clone()
+			state.Writes++
 		}
 	})
-	return replaced, g.store.durable()(ctx)
+	return replaced, g.store.durableWaiter()(ctx)
 }
 
 // Names implements [gate.Lister].
@@ -164,34 +164,34 @@ func (g *Gates) Names(_ context.Context, prefix string) ([]string, error) {
 
 // Check implements [gate.Store].
 func (g *Gates) Check(limits []gate.Limit, _ int) error {
-	for _, l := range limits {
-		if l.Algorithm == gate.SlidingLog && l.Amount > maxLogLength {
-			return fmt.Errorf("%s: a sliding-log in the embedded store holds at most %d calls: use sliding-window", l, maxLogLength)
+	for _, limit := range limits {
+		if limit.Algorithm == gate.SlidingLog && limit.Amount > maxLogLength {
+			return fmt.Errorf("%s: a sliding-log in the embedded store holds at most %d calls: use sliding-window", limit, maxLogLength)
 		}
 	}
 	return nil
 }
 
-func encodeState(s *gate.State) []byte {
+func encodeState(state *gate.State) []byte {
 	var e encoder
-	e.text(s.Control)
-	e.int(int64(s.Latency))
-	e.int(int64(s.Until))
-	e.int(s.Writes)
-	e.int(int64(len(s.Leases)))
-	for _, l := range s.Leases {
-		e.text(l.ID)
-		e.int(int64(l.Until))
+	e.text(state.Control)
+	e.int(int64(state.Latency))
+	e.int(int64(state.Until))
+	e.int(state.Writes)
+	e.int(int64(len(state.Leases)))
+	for _, lease := range state.Leases {
+		e.text(lease.ID)
+		e.int(int64(lease.Until))
 	}
-	e.int(int64(len(s.Meters)))
-	for _, m := range s.Meters {
-		e.int(int64(m.ID))
-		e.int(m.Spent)
-		e.int(int64(m.Full))
-		e.int(int64(len(m.Buckets)))
-		for _, b := range m.Buckets {
-			e.int(int64(b.Until))
-			e.int(b.Amount)
+	e.int(int64(len(state.Meters)))
+	for _, meter := range state.Meters {
+		e.int(int64(meter.ID))
+		e.int(meter.Spent)
+		e.int(int64(meter.Full))
+		e.int(int64(len(meter.Buckets)))
+		for _, bucket := range meter.Buckets {
+			e.int(int64(bucket.Until))
+			e.int(bucket.Amount)
 		}
 	}
 	return e
@@ -199,16 +199,16 @@ func encodeState(s *gate.State) []byte {
 
 func decodeState(data []byte) (*gate.State, error) {
 	d := decoder{rest: data}
-	s := &gate.State{Control: d.text(), Latency: time.Duration(d.int()), Until: gate.Instant(d.int()), Writes: d.int()}
+	state := &gate.State{Control: d.text(), Latency: time.Duration(d.int()), Until: gate.Instant(d.int()), Writes: d.int()}
 	for range d.count() {
-		s.Leases = append(s.Leases, gate.Lease{ID: d.text(), Until: gate.Instant(d.int())})
+		state.Leases = append(state.Leases, gate.Lease{ID: d.text(), Until: gate.Instant(d.int())})
 	}
 	for range d.count() {
-		m := gate.Meter{ID: gate.MeterID(d.int()), Spent: d.int(), Full: gate.Instant(d.int())}
+		meter := gate.Meter{ID: gate.MeterID(d.int()), Spent: d.int(), Full: gate.Instant(d.int())}
 		for range d.count() {
-			m.Add(gate.Instant(d.int()), d.int())
+			meter.Add(gate.Instant(d.int()), d.int())
 		}
-		s.Meters = append(s.Meters, m)
+		state.Meters = append(state.Meters, meter)
 	}
-	return s, d.err
+	return state, d.err
 }

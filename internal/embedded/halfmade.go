@@ -20,10 +20,10 @@ const (
 	txidEnd      = 72
 )
 
-// emptyIfHalfMade empties a file whose making was cut short, as by a full disk,
+// truncateIfPartial empties a file whose making was cut short, as by a full disk,
 // so that it is made again.
-func emptyIfHalfMade(ctx context.Context, path string) error {
-	if !halfMade(path) {
+func truncateIfPartial(ctx context.Context, path string) error {
+	if !isPartial(path) {
 		return nil
 	}
 	// Without a lock, this could empty the file that another process has just mended.
@@ -33,17 +33,17 @@ func emptyIfHalfMade(ctx context.Context, path string) error {
 	}
 	defer lock.Close()
 	// A process that is making the file now has it locked, which inspect finds.
-	err := inspect(path)
-	if !errors.Is(err, errDamagedFile) || !halfMade(path) {
+	err := checkFile(path)
+	if !errors.Is(err, errDamagedFile) || !isPartial(path) {
 		return nil
 	}
 	return os.Truncate(path, 0)
 }
 
-// halfMade reports whether a file is the start of a new one, or the zeros that a
+// isPartial reports whether a file is the start of a new one, or the zeros that a
 // crash leaves in its place. Nothing was ever committed to such a file. One that
 // ends before the transaction's id may as well be what is left of a used one.
-func halfMade(path string) bool {
+func isPartial(path string) bool {
 	info, err := os.Stat(path)
 	if err != nil || info.Size() < txidEnd || info.Size() > int64(initialPages*os.Getpagesize()) {
 		return false

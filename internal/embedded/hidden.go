@@ -14,16 +14,16 @@ type hiddenMessage struct {
 
 // hide keeps a message from being delivered until an instant.
 func (q *Queue) hide(seq uint64, until time.Time) *hiddenMessage {
-	h := q.bySeq[seq]
-	if h == nil {
-		h = &hiddenMessage{seq: seq, until: until}
-		q.bySeq[seq] = h
-		heap.Push(&q.hidden, h)
-		return h
+	hidden := q.bySeq[seq]
+	if hidden == nil {
+		hidden = &hiddenMessage{seq: seq, until: until}
+		q.bySeq[seq] = hidden
+		heap.Push(&q.hidden, hidden)
+		return hidden
 	}
-	h.until = until
-	heap.Fix(&q.hidden, h.index)
-	return h
+	hidden.until = until
+	heap.Fix(&q.hidden, hidden.index)
+	return hidden
 }
 
 // hiddenMessages is a heap, with the first to come out of hiding on top.
@@ -45,8 +45,8 @@ func (m hiddenMessages) Swap(i, j int) {
 }
 
 func (m *hiddenMessages) Push(x any) {
-	h := x.(*hiddenMessage)
-	h.index, *m = len(*m), append(*m, h)
+	hidden := x.(*hiddenMessage)
+	hidden.index, *m = len(*m), append(*m, hidden)
 }
 
 func (m *hiddenMessages) Pop() any {

@@ -31,29 +31,31 @@ type KV struct {
 func itemsBucket(name string) []byte { return []byte("items/" + name) }
 func wakesBucket(name string) []byte { return []byte("wakes/" + name) }
 
-func (s *Store) shelfNamed(name string) *KV {
+func (s *Store) newKV(name string) *KV {
 	return &KV{store: s, items: itemsBucket(name), wakes: wakesBucket(name)}
 }
 
 // KV opens the shelf of that name.
 func (s *Store) KV(name string) (*KV, error) {
-	sh := s.shelfNamed(name)
-	return sh, s.write(1, func(tx *bbolt.Tx) error {
-		if _, err := tx.CreateBucketIfNotExists(sh.items); err != nil {
+	store := s.newKV(name)
+	return store, s.write(1, func(tx *bbolt.Tx) error {
+		if _, err := tx.CreateBucketIfNotExists(store.items); err != nil {
 			return err
 		}
-		_, err := tx.CreateBucketIfNotExists(sh.wakes)
+		_, err := tx.CreateBucketIfNotExists(store.wakes)
 		return err
 	})
 }
 
 func itemKey(k kv.Key) []byte { return []byte(k.Partition + "\x00" + k.Sort) }
 
-func wakeKey(it *kv.Item) []byte { return append(ordinal(uint64(it.Wake)), itemKey(it.Key)...) }
+func wakeKey(item *kv.Item) []byte {
+	return append(sortableKey(uint64(item.Wake)), itemKey(item.Key)...)
+}
 
 func keyOf(raw []byte) kv.Key {
-	part, sort, _ := strings.Cut(string(raw), "\x00")
-	return kv.Key{Partition: part, Sort: sort}
+	partition, sort, _ := strings.Cut(string(raw), "\x00")
+	return kv.Key{Partition: partition, Sort: sort}
 }
 
 // decodeItem leaves the item's Value in the transaction's memory.
@@ -62,9 +64,9 @@ func decodeItem(key kv.Key, raw []byte) (kv.Item, error) {
 		return kv.Item{Key: key}, nil
 	}
 	d := decoder{rest: raw}
-	it := kv.Item{Key: key, Rev: d.int(), Wake: gate.Instant(d.int()), Expires: gate.Instant(d.int())}
-	it.Value = d.rest
-	return it, d.err
+	item := kv.Item{Key: key, Rev: d.int(), Wake: gate.Instant(d.int()), Expires: gate.Instant(d.int())}
+	item.Value = d.rest
+	return item, d.err
 }
 
 func (s *KV) get(tx *bbolt.Tx, key kv.Key) (kv.Item, error) {
@@ -94,13 +96,13 @@ func (s *KV) replace(tx *bbolt.Tx, old, next *kv.Item) error {
 }
 
 // Get implements [kv.Store].
-func (s *KV) Get(_ context.Context, key kv.Key) (it kv.Item, err error) {
+func (s *KV) Get(_ context.Context, key kv.Key) (item kv.Item, err error) {
 	err = s.store.read(func(tx *bbolt.Tx) error {
-		it, err = s.get(tx, key)
-		it.Value = bytes.Clone(it.Value)
+		item, err = s.get(tx, key)
+		item.Value = bytes.Clone(item.Value)
 		return err
 	})
-	return it, err
+	return item, err
 }
 
 // Size implements [kv.Sizer].
@@ -171,8 +173,8 @@ func (s *KV) Add(_ context.Context, key kv.Key, n int64) error {
 }
 
 // List implements [kv.Store].
-func (s *KV) List(_ context.Context, part, after string, limit int) ([]kv.Item, error) {
-	return s.page(itemKey(kv.Key{Partition: part}), itemKey(kv.Key{Partition: part, Sort: after}), limit, math.MaxInt)
+func (s *KV) List(_ context.Context, partition, after string, limit int) ([]kv.Item, error) {
+	return s.page(itemKey(kv.Key{Partition: partition}), itemKey(kv.Key{Partition: partition, Sort: after}), limit, math.MaxInt)
 }
 
 // page reads up to limit items whose keys start with prefix and come after a key.
@@ -185,11 +187,11 @@ func (s *KV) page(prefix, after []byte, limit, maxBytes int) (items []kv.Item, e
 				break
 			}
 			size += len(raw)
-			it, err := decodeItem(keyOf(key), bytes.Clone(raw))
+			item, err := decodeItem(keyOf(key), bytes.Clone(raw))
 			if err != nil {
 				return err
 			}
-			items = append(items, it)
+			items = append(items, item)
 		}
 		return nil
 	})
@@ -247,8 +249,8 @@ func pages(read func(last *kv.Item) ([]kv.Item, error)) iter.Seq2[kv.Item, error
 				yield(kv.Item{}, err)
 				return
 			}
-			for _, it := range items {
-				if !yield(it, nil) {
+			for _, item := range items {
+				if !yield(item, nil) {
 					return
 				}
 			}
@@ -261,4 +263,4 @@ func pages(read func(last *kv.Item) ([]kv.Item, error)) iter.Seq2[kv.Item, error
 }
 
 // Sync implements [kv.Store].
-func (s *KV) Sync(ctx context.Context) error { return s.store.durable()(ctx) }
+func (s *KV) Sync(ctx context.Context) error { return s.store.durableWaiter()(ctx) }

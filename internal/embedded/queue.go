@@ -21,14 +21,14 @@ const maxReceiveBytes = 8 << 20
 // disk: after a restart none is hidden, and their receives count from one.
 // Writes are as durable as a shelf's, and share its Sync.
 type Queue struct {
-	store  *Store
-	bucket []byte
-	news   chan struct{}
+	store   *Store
+	bucket  []byte
+	changed chan struct{}
 
 	// Guarded by the store's mutex. Each message up to seen is among the hidden,
 	// and so is each that was sent with a delay.
 	size   int
-	seen   uint64
+	cursor uint64
 	hidden hiddenMessages
 	bySeq  map[uint64]*hiddenMessage
 }
@@ -37,7 +37,7 @@ func queueBucket(name string) []byte { return []byte("queue/" + name) }
 
 // Queue opens the queue of that name. Open each only once.
 func (s *Store) Queue(name string) (*Queue, error) {
-	q := &Queue{store: s, bucket: queueBucket(name), news: make(chan struct{}, 1), bySeq: map[uint64]*hiddenMessage{}}
+	q := &Queue{store: s, bucket: queueBucket(name), changed: make(chan struct{}, 1), bySeq: map[uint64]*hiddenMessage{}}
 	return q, s.write(1, func(tx *bbolt.Tx) error {
 		bucket, err := tx.CreateBucketIfNotExists(q.bucket)
 		if err != nil {
@@ -52,21 +52,21 @@ func (s *Store) Queue(name string) (*Queue, error) {
 
 // Send implements [queue.Queue].
 func (q *Queue) Send(_ context.Context, messages []queue.Outgoing) error {
-	defer signal(q.news)
+	defer signal(q.changed)
 	return q.store.write(len(messages), func(tx *bbolt.Tx) error {
 		bucket := tx.Bucket(q.bucket)
 		bucket.FillPercent = 1 // keys only ever grow
-		for _, m := range messages {
+		for _, message := range messages {
 			seq, err := bucket.NextSequence()
 			if err == nil {
-				err = bucket.Put(ordinal(seq), encodeMessage(m))
+				err = bucket.Put(sortableKey(seq), encodeMessage(message))
 			}
 			if err != nil {
 				return err
 			}
 			q.size++
-			if m.Delay > 0 {
-				q.hide(seq, time.Now().Add(m.Delay))
+			if message.Delay > 0 {
+				q.hide(seq, time.Now().Add(message.Delay))
 			}
 		}
 		return nil
@@ -79,7 +79,7 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 		var messages []queue.Message
 		next := giveUp
 		err := q.store.read(func(tx *bbolt.Tx) (err error) {
-			messages, err = q.take(tx.Bucket(q.bucket), limit, hide)
+			messages, err = q.deliverReady(tx.Bucket(q.bucket), limit, hide)
 			if len(q.hidden) > 0 && q.hidden[0].until.Before(next) {
 				next = q.hidden[0].until
 			}
@@ -90,36 +90,36 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 		}
 		select {
 		case <-time.After(time.Until(next)):
-		case <-q.news:
+		case <-q.changed:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-// take delivers the messages that have come out of hiding, and then new ones.
-func (q *Queue) take(bucket *bbolt.Bucket, limit int, hide time.Duration) (messages []queue.Message, err error) {
+// deliverReady delivers the messages that have come out of hiding, and then new ones.
+func (q *Queue) deliverReady(bucket *bbolt.Bucket, limit int, hide time.Duration) (messages []queue.Message, err error) {
 	now := time.Now()
 	size := 0
 	more := func() bool { return err == nil && len(messages) < limit && size < maxReceiveBytes }
 	deliver := func(seq uint64, raw []byte) {
-		h := q.hide(seq, now.Add(max(hide, 1)))
-		h.receives++
-		m := queue.Message{ID: strconv.FormatUint(seq, 10), Receives: h.receives}
-		m.Receipt, err = m.ID+"/"+strconv.Itoa(h.receives), decodeMessage(raw, &m)
-		messages = append(messages, m)
+		hidden := q.hide(seq, now.Add(max(hide, 1)))
+		hidden.receives++
+		message := queue.Message{ID: strconv.FormatUint(seq, 10), Receives: hidden.receives}
+		message.Receipt, err = message.ID+"/"+strconv.Itoa(hidden.receives), decodeMessage(raw, &message)
+		messages = append(messages, message)
 		size = size + len(raw)
 	}
 	for more() && len(q.hidden) > 0 && !q.hidden[0].until.After(now) {
-		deliver(q.hidden[0].seq, bucket.Get(ordinal(q.hidden[0].seq)))
+		deliver(q.hidden[0].seq, bucket.Get(sortableKey(q.hidden[0].seq)))
 	}
-	for key, raw := range walk(bucket, ordinal(q.seen)) {
+	for key, raw := range walk(bucket, sortableKey(q.cursor)) {
 		if !more() {
 			break
 		}
-		q.seen = binary.BigEndian.Uint64(key)
-		if q.bySeq[q.seen] == nil {
-			deliver(q.seen, raw)
+		q.cursor = binary.BigEndian.Uint64(key)
+		if q.bySeq[q.cursor] == nil {
+			deliver(q.cursor, raw)
 		}
 	}
 	return messages, err
@@ -127,12 +127,12 @@ func (q *Queue) take(bucket *bbolt.Bucket, limit int, hide time.Duration) (messa
 
 // Hide implements [queue.Queue].
 func (q *Queue) Hide(_ context.Context, hidings []queue.Hiding) error {
-	defer signal(q.news)
+	defer signal(q.changed)
 	return q.store.read(func(*bbolt.Tx) error {
 		for _, hiding := range hidings {
-			h := q.delivered(hiding.Receipt)
-			if h != nil {
-				q.hide(h.seq, time.Now().Add(hiding.For))
+			hidden := q.byReceipt(hiding.Receipt)
+			if hidden != nil {
+				q.hide(hidden.seq, time.Now().Add(hiding.For))
 			}
 		}
 		return nil
@@ -143,13 +143,13 @@ func (q *Queue) Hide(_ context.Context, hidings []queue.Hiding) error {
 func (q *Queue) Delete(_ context.Context, receipts []string) error {
 	return q.store.write(len(receipts), func(tx *bbolt.Tx) error {
 		for _, receipt := range receipts {
-			h := q.delivered(receipt)
-			if h != nil {
-				if err := tx.Bucket(q.bucket).Delete(ordinal(h.seq)); err != nil {
+			hidden := q.byReceipt(receipt)
+			if hidden != nil {
+				if err := tx.Bucket(q.bucket).Delete(sortableKey(hidden.seq)); err != nil {
 					return err
 				}
-				heap.Remove(&q.hidden, h.index)
-				delete(q.bySeq, h.seq)
+				heap.Remove(&q.hidden, hidden.index)
+				delete(q.bySeq, hidden.seq)
 				q.size--
 			}
 		}
@@ -161,8 +161,8 @@ func (q *Queue) Delete(_ context.Context, receipts []string) error {
 func (q *Queue) Depth(context.Context) (depth queue.Depth, err error) {
 	err = q.store.read(func(*bbolt.Tx) error {
 		now := time.Now()
-		for _, h := range q.hidden {
-			if h.until.After(now) {
+		for _, hidden := range q.hidden {
+			if hidden.until.After(now) {
 				depth.Hidden++
 			}
 		}
@@ -172,36 +172,36 @@ func (q *Queue) Depth(context.Context) (depth queue.Depth, err error) {
 	return depth, err
 }
 
-// delivered returns the message whose latest delivery has this receipt, if any.
-func (q *Queue) delivered(receipt string) *hiddenMessage {
+// byReceipt returns the message whose latest delivery has this receipt, if any.
+func (q *Queue) byReceipt(receipt string) *hiddenMessage {
 	id, receives, _ := strings.Cut(receipt, "/")
 	seq, _ := strconv.ParseUint(id, 10, 64)
-	h := q.bySeq[seq]
-	if h != nil && strconv.Itoa(h.receives) == receives {
-		return h
+	hidden := q.bySeq[seq]
+	if hidden != nil && strconv.Itoa(hidden.receives) == receives {
+		return hidden
 	}
 	return nil
 }
 
-func encodeMessage(m queue.Outgoing) []byte {
+func encodeMessage(message queue.Outgoing) []byte {
 	var e encoder
-	e.int(int64(len(m.Attributes)))
-	for name, value := range m.Attributes {
+	e.int(int64(len(message.Attributes)))
+	for name, value := range message.Attributes {
 		e.text(name)
 		e.text(value)
 	}
-	return append(e, m.Body...)
+	return append(e, message.Body...)
 }
 
-func decodeMessage(raw []byte, m *queue.Message) error {
+func decodeMessage(raw []byte, message *queue.Message) error {
 	d := decoder{rest: raw}
 	for range d.count() {
-		if m.Attributes == nil {
-			m.Attributes = map[string]string{}
+		if message.Attributes == nil {
+			message.Attributes = map[string]string{}
 		}
 		name := d.text()
-		m.Attributes[name] = d.text()
+		message.Attributes[name] = d.text()
 	}
-	m.Body = bytes.Clone(d.rest)
+	message.Body = bytes.Clone(d.rest)
 	return d.err
 }

@@ -76,8 +76,8 @@ func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
 	s.gates.sweep(gate.At(time.Now()))
-	s.stopped.Go(func() { s.keepCommitting(background) })
-	s.stopped.Go(func() { s.keepSweeping(background) })
+	s.stopped.Go(func() { s.commitLoop(background) })
+	s.stopped.Go(func() { s.sweepLoop(background) })
 	return s, nil
 }
 
@@ -125,7 +125,7 @@ func (s *Store) Close() error {
 		err = errors.Join(err, s.tx.Rollback())
 		s.tx = nil
 	}
-	s.abandon(errClosed)
+	s.failWaiters(errClosed)
 	return errors.Join(err, s.db.Close())
 }
 
@@ -147,17 +147,17 @@ func (s *Store) read(look func(tx *bbolt.Tx) error) error {
 // write runs change, which makes about n writes, on the open transaction.
 func (s *Store) write(n int, change func(tx *bbolt.Tx) error) error {
 	return s.read(func(tx *bbolt.Tx) error {
-		s.noteWrites(n)
+		s.countWrites(n)
 		return change(tx)
 	})
 }
 
-// noteWrites sees to it that n more writes are committed. The caller holds the mutex.
-func (s *Store) noteWrites(n int) {
+// countWrites sees to it that n more writes are committed. The caller holds the mutex.
+func (s *Store) countWrites(n int) {
 	s.writes += n
-	s.touch()
+	s.commitSoon()
 	if s.writes >= maxPendingWrites {
-		s.hurry()
+		s.commitNow()
 	}
 }
 

@@ -53,7 +53,7 @@ func TestGatesConform(t *testing.T) {
 	gatetest.Run(t, func(*testing.T) gate.Store { return s.Gates() })
 }
 
-func TestShelfConforms(t *testing.T) {
+func TestKVConforms(t *testing.T) {
 	kvtest.Run(t, func(t *testing.T) kv.Store { return must(open(t, t.TempDir()).KV("test")) })
 }
 

@@ -13,22 +13,22 @@ import (
 
 const (
 	sweepEvery = time.Hour
-	// sweepPatience is how long Close waits for the first sweep. A process may live
+	// firstSweepTimeout is how long Close waits for the first sweep. A process may live
 	// for less time than that takes, and it is the only one that most runs get.
-	sweepPatience = 2 * time.Second
+	firstSweepTimeout = 2 * time.Second
 )
 
-// keepSweeping drops what has expired, as TTL does in DynamoDB. It starts at
+// sweepLoop drops what has expired, as TTL does in DynamoDB. It starts at
 // once, so that this run's records take the room of the last one's.
-func (s *Store) keepSweeping(ctx context.Context) {
-	s.sweepShelves(ctx, gate.At(time.Now()))
+func (s *Store) sweepLoop(ctx context.Context) {
+	s.sweepItems(ctx, gate.At(time.Now()))
 	close(s.swept)
 	for {
 		select {
 		case <-time.After(sweepEvery):
 			now := gate.At(time.Now())
 			s.gates.sweep(now)
-			s.sweepShelves(ctx, now)
+			s.sweepItems(ctx, now)
 		case <-ctx.Done():
 			return
 		}
@@ -38,17 +38,17 @@ func (s *Store) keepSweeping(ctx context.Context) {
 func (s *Store) awaitFirstSweep() {
 	select {
 	case <-s.swept:
-	case <-time.After(sweepPatience):
+	case <-time.After(firstSweepTimeout):
 	}
 }
 
-// sweepShelves ignores errors: nothing depends on it, and the next writer meets them too.
-func (s *Store) sweepShelves(ctx context.Context, now gate.Instant) {
+// sweepItems ignores errors: nothing depends on it, and the next writer meets them too.
+func (s *Store) sweepItems(ctx context.Context, now gate.Instant) {
 	s.results.sweep(now.Time())
-	for _, sh := range s.allShelves() {
+	for _, store := range s.allKVs() {
 		var after []byte
 		for ctx.Err() == nil {
-			last, err := sh.sweepPage(after, now)
+			last, err := store.sweepPage(after, now)
 			if err != nil || last == nil {
 				break
 			}
@@ -57,13 +57,13 @@ func (s *Store) sweepShelves(ctx context.Context, now gate.Instant) {
 	}
 }
 
-// allShelves lists the shelves in the file, whether or not this process uses them.
-func (s *Store) allShelves() []*KV {
+// allKVs lists the shelves in the file, whether or not this process uses them.
+func (s *Store) allKVs() []*KV {
 	var all []*KV
 	_ = s.read(func(tx *bbolt.Tx) error {
 		return tx.ForEach(func(bucket []byte, _ *bbolt.Bucket) error {
 			if name, ok := bytes.CutPrefix(bucket, itemsBucket("")); ok {
-				all = append(all, s.shelfNamed(string(name)))
+				all = append(all, s.newKV(string(name)))
 			}
 			return nil
 		})
@@ -82,10 +82,10 @@ func (s *KV) sweepPage(after []byte, now gate.Instant) (last []byte, err error) 
 		var expired []kv.Item
 		seen := 0
 		for key, raw := range walk(bucket, after) {
-			it, err := decodeItem(kv.Key{}, raw)
-			if err == nil && it.Expires != 0 && it.Expires <= now {
-				it.Key = keyOf(key)
-				expired = append(expired, it)
+			item, err := decodeItem(kv.Key{}, raw)
+			if err == nil && item.Expires != 0 && item.Expires <= now {
+				item.Key = keyOf(key)
+				expired = append(expired, item)
 			}
 			seen++
 			if seen == pageSize {
@@ -94,7 +94,7 @@ func (s *KV) sweepPage(after []byte, now gate.Instant) (last []byte, err error) 
 			}
 		}
 		for i := range expired {
-			s.store.noteWrites(1)
+			s.store.countWrites(1)
 			if err := s.replace(tx, &expired[i], nil); err != nil {
 				return err
 			}

@@ -37,50 +37,50 @@ func (l *Limit) exactRefill(cost int64) (whole time.Duration, parts int64) {
 	return time.Duration(micros) * time.Microsecond, parts
 }
 
-// early is the carried remainder, which may date from a higher amount.
-func (m *Meter) early(l *Limit) int64 { return min(m.Total, l.Amount-1) }
+// remainder is the carried remainder, which may date from a higher amount.
+func (m *Meter) remainder(limit *Limit) int64 { return min(m.Total, limit.Amount-1) }
 
 // exactUsed counts a unit that is partly back as used. The bucket must not be full.
-func (m *Meter) exactUsed(l *Limit, now Instant) int64 {
-	period := l.Period.Microseconds()
-	used, _ := mulDiv(int64(m.Full-now)-1, l.Amount, l.Amount-m.early(l)+period-1, period, math.MaxInt64)
+func (m *Meter) exactUsed(limit *Limit, now Instant) int64 {
+	period := limit.Period.Microseconds()
+	used, _ := mulDiv(int64(m.Full-now)-1, limit.Amount, limit.Amount-m.remainder(limit)+period-1, period, math.MaxInt64)
 	return used
 }
 
 // exactWait is the time until at most used units are in use, less margin's worth.
-func (m *Meter) exactWait(l *Limit, used int64, margin time.Duration, now Instant) time.Duration {
-	tolerance, parts := l.exactRefill(used)
-	if parts+m.early(l) >= l.Amount {
+func (m *Meter) exactWait(limit *Limit, used int64, margin time.Duration, now Instant) time.Duration {
+	tolerance, parts := limit.exactRefill(used)
+	if parts+m.remainder(limit) >= limit.Amount {
 		tolerance += time.Microsecond
 	}
 	return max(0, m.Full.Sub(now)-max(0, tolerance-margin))
 }
 
-func (m *Meter) exactCharge(l *Limit, cost int64, now Instant) {
+func (m *Meter) exactCharge(limit *Limit, cost int64, now Instant) {
 	if m.Full <= now {
 		m.Full = now
 		m.Total = 0
 	}
-	whole, parts := l.exactRefill(cost)
-	m.shift(l, whole, parts)
+	whole, parts := limit.exactRefill(cost)
+	m.shift(limit, whole, parts)
 }
 
 // exactCredit gives back cost, less what has flowed back over lost anyway.
-func (m *Meter) exactCredit(l *Limit, cost int64, lost time.Duration) {
-	whole, parts := l.exactRefill(cost)
+func (m *Meter) exactCredit(limit *Limit, cost int64, lost time.Duration) {
+	whole, parts := limit.exactRefill(cost)
 	if whole >= lost {
-		m.shift(l, lost-whole, -parts)
+		m.shift(limit, lost-whole, -parts)
 	}
 }
 
 // shift makes the bucket full later by whole and parts.
-func (m *Meter) shift(l *Limit, whole time.Duration, parts int64) {
-	m.Full, m.Total = m.Full.Add(whole), m.early(l)-parts
+func (m *Meter) shift(limit *Limit, whole time.Duration, parts int64) {
+	m.Full, m.Total = m.Full.Add(whole), m.remainder(limit)-parts
 	if m.Total < 0 {
 		m.Full = m.Full + 1
-		m.Total = m.Total + l.Amount
-	} else if m.Total >= l.Amount {
+		m.Total = m.Total + limit.Amount
+	} else if m.Total >= limit.Amount {
 		m.Full = m.Full - 1
-		m.Total = m.Total - l.Amount
+		m.Total = m.Total - limit.Amount
 	}
 }

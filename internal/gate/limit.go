@@ -84,23 +84,23 @@ type Limit struct {
 // Prepare checks limits and returns a copy that is ready for a [Request].
 func Prepare(limits ...Limit) ([]Limit, error) {
 	ready := make([]Limit, 0, len(limits))
-	for _, l := range limits {
-		if l.Algorithm == TokenBucket && l.Burst == 0 {
-			l.Burst = l.Amount
+	for _, limit := range limits {
+		if limit.Algorithm == TokenBucket && limit.Burst == 0 {
+			limit.Burst = limit.Amount
 		}
-		if err := l.check(); err != nil {
-			return nil, fmt.Errorf("%s: %w", l, err)
+		if err := limit.validate(); err != nil {
+			return nil, fmt.Errorf("%s: %w", limit, err)
 		}
-		l.Meter = l.shape()
-		for slices.ContainsFunc(ready, func(other Limit) bool { return other.Meter == l.Meter }) {
-			l.Meter++
+		limit.Meter = limit.meterID()
+		for slices.ContainsFunc(ready, func(other Limit) bool { return other.Meter == limit.Meter }) {
+			limit.Meter++
 		}
-		ready = append(ready, l)
+		ready = append(ready, limit)
 	}
 	return ready, nil
 }
 
-func (l *Limit) check() error {
+func (l *Limit) validate() error {
 	switch {
 	case l.Amount < 1 || l.Amount > MaxAmount:
 		return fmt.Errorf("the amount must be from 1 to %d", int64(MaxAmount))
@@ -126,7 +126,7 @@ func (l *Limit) check() error {
 	return nil
 }
 
-func (l *Limit) shape() MeterID {
+func (l *Limit) meterID() MeterID {
 	h := fnv.New32a()
 	_, _ = fmt.Fprintf(h, "%d %d %q %q", l.Algorithm, l.Period, l.Counts, l.Match)
 	if l.Algorithm == FixedWindow {

@@ -32,93 +32,93 @@ type Bucket struct {
 // live returns the buckets that still count, and their sum.
 func (m *Meter) live(now Instant) ([]Bucket, int64) {
 	buckets := m.Buckets
-	held := m.Total
+	total := m.Total
 	for len(buckets) > 0 && buckets[0].Until <= now {
-		buckets, held = buckets[1:], held-buckets[0].Amount
+		buckets, total = buckets[1:], total-buckets[0].Amount
 	}
-	return buckets, held
+	return buckets, total
 }
 
 // Used is how much of l is in use.
-func (m *Meter) Used(l *Limit, now Instant) int64 {
-	if !l.Algorithm.Refills() {
-		_, held := m.live(now)
-		return held
+func (m *Meter) Used(limit *Limit, now Instant) int64 {
+	if !limit.Algorithm.Refills() {
+		_, total := m.live(now)
+		return total
 	}
 	if m.Full <= now {
 		return 0
 	}
-	if l.exact {
-		return m.exactUsed(l, now)
+	if limit.exact {
+		return m.exactUsed(limit, now)
 	}
 	// Half a unit of grace covers the rounding in Refill, never a whole one.
-	units := float64(m.Full-now) / l.interval()
-	return int64(units + 1 - min(0.5, (units+1)/l.interval()))
+	units := float64(m.Full-now) / limit.interval()
+	return int64(units + 1 - min(0.5, (units+1)/limit.interval()))
 }
 
 // wait is the time until l has room for what r asks of it.
-func (m *Meter) wait(l *Limit, r *Request, cost int64, now Instant) time.Duration {
-	if l.Algorithm.Refills() {
+func (m *Meter) wait(limit *Limit, req *Request, cost int64, now Instant) time.Duration {
+	if limit.Algorithm.Refills() {
 		if m.Full <= now {
 			return 0
 		}
-		if l.exact {
-			return m.exactWait(l, l.Quota(r.Urgent)-cost, r.Margin+r.Lead, now)
+		if limit.exact {
+			return m.exactWait(limit, limit.Quota(req.Urgent)-cost, req.Margin+req.Lead, now)
 		}
-		return max(0, m.Full.Sub(now)-l.Tolerance(cost, r.Urgent, r.Margin+r.Lead))
+		return max(0, m.Full.Sub(now)-limit.Tolerance(cost, req.Urgent, req.Margin+req.Lead))
 	}
-	buckets, held := m.live(now)
+	buckets, total := m.live(now)
 	room := now
-	for _, b := range buckets {
-		if held+cost <= l.Quota(r.Urgent) {
+	for _, bucket := range buckets {
+		if total+cost <= limit.Quota(req.Urgent) {
 			break
 		}
-		room = b.Until
-		held = held - b.Amount
+		room = bucket.Until
+		total = total - bucket.Amount
 	}
 	return room.Sub(now)
 }
 
-// standing is what l has left, and the time until it has more.
-func (m *Meter) standing(l *Limit, urgent bool, now Instant) (int64, time.Duration) {
-	used := m.Used(l, now)
+// remaining is what l has left, and the time until it has more.
+func (m *Meter) remaining(limit *Limit, urgent bool, now Instant) (int64, time.Duration) {
+	used := m.Used(limit, now)
 	buckets, _ := m.live(now)
 	switch {
-	case l.Algorithm == LeakyBucket && m.Full > now:
+	case limit.Algorithm == LeakyBucket && m.Full > now:
 		return 0, m.Full.Sub(now)
-	case l.Algorithm == LeakyBucket:
+	case limit.Algorithm == LeakyBucket:
 		return 1, 0
-	case l.exact && used > 0:
-		return max(0, l.Quota(urgent)-used), m.exactWait(l, min(used, l.Quota(urgent))-1, 0, now)
-	case l.Algorithm == TokenBucket && used > 0:
-		return max(0, l.Quota(urgent)-used), max(0, m.Full.Sub(now)-l.Refill(min(used, l.Quota(urgent))-1))
+	case limit.exact && used > 0:
+		return max(0, limit.Quota(urgent)-used), m.exactWait(limit, min(used, limit.Quota(urgent))-1, 0, now)
+	case limit.Algorithm == TokenBucket && used > 0:
+		return max(0, limit.Quota(urgent)-used), max(0, m.Full.Sub(now)-limit.Refill(min(used, limit.Quota(urgent))-1))
 	case len(buckets) > 0:
-		return max(0, l.Quota(urgent)-used), buckets[0].Until.Sub(now)
+		return max(0, limit.Quota(urgent)-used), buckets[0].Until.Sub(now)
 	}
-	return l.Quota(urgent), 0
+	return limit.Quota(urgent), 0
 }
 
 // charge spends cost whether or not there is room, and returns the instant at
 // which that stops mattering.
-func (m *Meter) charge(l *Limit, r *Request, cost int64, now Instant) Instant {
+func (m *Meter) charge(limit *Limit, req *Request, cost int64, now Instant) Instant {
 	m.Spent += cost
-	if l.exact {
-		m.exactCharge(l, cost, now)
+	if limit.exact {
+		m.exactCharge(limit, cost, now)
 		return m.Full
 	}
-	if l.Algorithm.Refills() {
-		m.Full = max(m.Full, now).Add(l.Refill(cost))
+	if limit.Algorithm.Refills() {
+		m.Full = max(m.Full, now).Add(limit.Refill(cost))
 		return m.Full
 	}
-	live, held := m.live(now)
+	live, total := m.live(now)
 	if len(live) > 0 {
 		m.Buckets = live
-		m.Total = held
+		m.Total = total
 	} else {
 		m.Buckets = m.Buckets[:0]
 		m.Total = 0 // reuse the array
 	}
-	until := r.expiry(l, now)
+	until := req.expiry(limit, now)
 	m.Add(until, cost)
 	return until
 }
@@ -134,18 +134,18 @@ func (m *Meter) Add(until Instant, amount int64) {
 }
 
 // credit gives back what a settlement frees of limit i.
-func (m *Meter) credit(s *Settlement, i int, now Instant) {
-	l := &s.Grant.Limits[i]
-	if l.exact {
-		m.exactCredit(l, -s.Correction(i), s.lost(now))
+func (m *Meter) credit(settlement *Settlement, i int, now Instant) {
+	limit := &settlement.Grant.Limits[i]
+	if limit.exact {
+		m.exactCredit(limit, -settlement.Correction(i), settlement.lostRefill(now))
 		return
 	}
-	if l.Algorithm.Refills() {
-		m.Full = m.Full.Add(-s.Rewind(i, now))
+	if limit.Algorithm.Refills() {
+		m.Full = m.Full.Add(-settlement.Rewind(i, now))
 		return
 	}
-	if at, found := m.find(s.Grant.expiry(l, s.At)); found {
-		amount := min(-s.Correction(i), m.Buckets[at].Amount)
+	if at, found := m.find(settlement.Grant.expiry(limit, settlement.At)); found {
+		amount := min(-settlement.Correction(i), m.Buckets[at].Amount)
 		m.Buckets[at].Amount -= amount
 		m.Total -= amount
 		if m.Buckets[at].Amount == 0 { // it would take room, and its expiry would free nothing
@@ -159,5 +159,5 @@ func (m *Meter) find(until Instant) (int, bool) {
 	if last >= 0 && m.Buckets[last].Until == until {
 		return last, true
 	}
-	return slices.BinarySearchFunc(m.Buckets, until, func(b Bucket, t Instant) int { return cmp.Compare(b.Until, t) })
+	return slices.BinarySearchFunc(m.Buckets, until, func(bucket Bucket, t Instant) int { return cmp.Compare(bucket.Until, t) })
 }

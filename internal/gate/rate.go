@@ -33,19 +33,19 @@ var units = []struct {
 
 var (
 	// Separators must group thousands: "1,5" and "1.500" are refused, not guessed.
-	ratePattern = regexp.MustCompile(`^(\d+|[1-9]\d{0,2}(?:[,_ ]\d{3})+)(?: ?/ ?| per )(.+)$`)
-	spanPattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)? ?([a-z]+) ?`)
-	ungroup     = strings.NewReplacer(",", "", "_", "", " ", "")
+	ratePattern     = regexp.MustCompile(`^(\d+|[1-9]\d{0,2}(?:[,_ ]\d{3})+)(?: ?/ ?| per )(.+)$`)
+	spanPattern     = regexp.MustCompile(`^(\d+(?:\.\d+)?)? ?([a-z]+) ?`)
+	stripSeparators = strings.NewReplacer(",", "", "_", "", " ", "")
 )
 
 // ParseRate reads "N/UNIT" or "N/DURATION" as a sliding window: "60/minute",
 // "60 per min", "5,000/day", "100/10s", in any letter case.
 func ParseRate(text string) (Limit, error) {
-	m := ratePattern.FindStringSubmatch(squeeze(text))
+	m := ratePattern.FindStringSubmatch(normalize(text))
 	if m == nil {
 		return Limit{}, fmt.Errorf("%q is not a rate: write a whole number and a period, such as 60/minute or 100/10s", text)
 	}
-	amount, err := strconv.ParseInt(ungroup.Replace(m[1]), 10, 64)
+	amount, err := strconv.ParseInt(stripSeparators.Replace(m[1]), 10, 64)
 	if err != nil {
 		amount = MaxAmount + 1 // too many digits; check names the bound
 	}
@@ -53,19 +53,19 @@ func ParseRate(text string) (Limit, error) {
 	if err != nil {
 		return Limit{}, fmt.Errorf("rate %q: %w", text, err)
 	}
-	l := Limit{Amount: amount, Period: period, Monthly: period == month && strings.Contains(m[2], "mo")}
-	if err := l.check(); err != nil {
+	limit := Limit{Amount: amount, Period: period, Monthly: period == month && strings.Contains(m[2], "mo")}
+	if err := limit.validate(); err != nil {
 		return Limit{}, fmt.Errorf("rate %q: %w", text, err)
 	}
-	return l, nil
+	return limit, nil
 }
 
 // ParseSpan reads a length of time: "10s", "1h30m", "7 days", "minute".
 func ParseSpan(text string) (time.Duration, error) {
 	var total float64
-	for rest := squeeze(text); ; {
+	for rest := normalize(text); ; {
 		m := spanPattern.FindStringSubmatch(rest)
-		if m == nil || unitLength(m[2]) == 0 || (m[1] == "" && m[0] != squeeze(text)) {
+		if m == nil || unitLength(m[2]) == 0 || (m[1] == "" && m[0] != normalize(text)) {
 			return 0, fmt.Errorf("%q is not a length of time: write it like 250ms, 10s, 5m, 1h30m or 7d", text)
 		}
 		count := 1.0
@@ -83,7 +83,7 @@ func ParseSpan(text string) (time.Duration, error) {
 	}
 }
 
-func squeeze(text string) string {
+func normalize(text string) string {
 	return strings.Join(strings.Fields(strings.ToLower(text)), " ")
 }
 

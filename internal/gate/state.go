@@ -27,8 +27,8 @@ type Lease struct {
 	Until Instant
 }
 
-// unused stands in for a meter that was never charged. It is never written.
-var unused Meter
+// emptyMeter stands in for a meter that was never charged. It is never written.
+var emptyMeter Meter
 
 // Meter returns the meter with that id, for reading only.
 func (s *State) Meter(id MeterID) *Meter {
@@ -37,13 +37,13 @@ func (s *State) Meter(id MeterID) *Meter {
 			return &s.Meters[i]
 		}
 	}
-	return &unused
+	return &emptyMeter
 }
 
-func (s *State) ensure(id MeterID) *Meter {
-	m := s.Meter(id)
-	if m != &unused {
-		return m
+func (s *State) ensureMeter(id MeterID) *Meter {
+	meter := s.Meter(id)
+	if meter != &emptyMeter {
+		return meter
 	}
 	s.Meters = append(s.Meters, Meter{ID: id})
 	return &s.Meters[len(s.Meters)-1]
@@ -56,11 +56,11 @@ func (s *State) Holds(lease string) bool {
 
 // InFlight counts the leases that have not expired, and says when the first does.
 func (s *State) InFlight(now Instant) (n int, first Instant) {
-	for _, l := range s.Leases {
-		if l.Until > now {
+	for _, lease := range s.Leases {
+		if lease.Until > now {
 			n++
-			if n == 1 || l.Until < first {
-				first = l.Until
+			if n == 1 || lease.Until < first {
+				first = lease.Until
 			}
 		}
 	}
@@ -69,137 +69,139 @@ func (s *State) InFlight(now Instant) (n int, first Instant) {
 
 // Decide says whether r would be granted, and changes nothing. Pass the result
 // to [State.Describe] for the rest of the answer.
-func (s *State) Decide(r *Request, now Instant) (d Decision) {
-	s.decide(&d, r, now)
-	return d
+func (s *State) Decide(req *Request, now Instant) (decision Decision) {
+	s.decide(&decision, req, now)
+	return decision
 }
 
 // decide fills in d, which must be zero. A Decision is large enough that
 // returning one shows in the memory store's speed.
-func (s *State) decide(d *Decision, r *Request, now Instant) {
-	d.Verdict = Granted
-	d.At = now
-	if s.Holds(r.Lease) {
+func (s *State) decide(decision *Decision, req *Request, now Instant) {
+	decision.Verdict = Granted
+	decision.At = now
+	if s.Holds(req.Lease) {
 		return
 	}
-	if s.Writes != 0 && s.Control != r.Control {
-		d.Verdict = Stale
-		d.Control = s.Control
+	if s.Writes != 0 && s.Control != req.Control {
+		decision.Verdict = Stale
+		decision.Control = s.Control
 		return
 	}
-	for i := range r.Limits {
-		l := &r.Limits[i]
-		cost := r.CostOf(i)
+	for i := range req.Limits {
+		limit := &req.Limits[i]
+		cost := req.CostOf(i)
 		if cost == 0 {
 			continue
 		}
-		m := s.Meter(l.Meter)
-		wait := m.wait(l, r, cost, now)
-		if wait > d.Wait {
-			d.Verdict = Full
-			d.Wait = wait
-			d.Limit = i
-		} else if d.Verdict == Granted && r.Ceilings != nil && r.Ceilings[i] != 0 && m.Spent+cost > r.Ceilings[i] {
-			d.Verdict = Capped
-			d.Limit = i
+		meter := s.Meter(limit.Meter)
+		wait := meter.wait(limit, req, cost, now)
+		if wait > decision.Wait {
+			decision.Verdict = Full
+			decision.Wait = wait
+			decision.Limit = i
+		} else if decision.Verdict == Granted && req.Ceilings != nil && req.Ceilings[i] != 0 && meter.Spent+cost > req.Ceilings[i] {
+			decision.Verdict = Capped
+			decision.Limit = i
 		}
 	}
-	if d.Verdict == Granted && r.Concurrency > 0 {
+	if decision.Verdict == Granted && req.Concurrency > 0 {
 		n, first := s.InFlight(now)
-		if n >= r.Concurrency {
-			d.Verdict = Busy
-			d.Wait = first.Sub(now)
+		if n >= req.Concurrency {
+			decision.Verdict = Busy
+			decision.Wait = first.Sub(now)
 		}
 	}
 }
 
 // Describe completes d from the state that d left behind.
-func (s *State) Describe(d *Decision, r *Request) {
-	refused := d.Verdict == Full || d.Verdict == Capped
+func (s *State) Describe(decision *Decision, req *Request) {
+	refused := decision.Verdict == Full || decision.Verdict == Capped
 	found := false
-	for i := range r.Limits {
-		if (r.CostOf(i) == 0 && !r.DescribeAll) || (refused && i != d.Limit) {
+	for i := range req.Limits {
+		if (req.CostOf(i) == 0 && !req.DescribeAll) || (refused && i != decision.Limit) {
 			continue
 		}
-		l := &r.Limits[i]
-		left, reset := s.Meter(l.Meter).standing(l, r.Urgent, d.At)
-		if !found || left < d.Remaining {
-			d.Limit = i
-			d.Remaining = left
-			d.Reset = reset
+		limit := &req.Limits[i]
+		left, reset := s.Meter(limit.Meter).remaining(limit, req.Urgent, decision.At)
+		if !found || left < decision.Remaining {
+			decision.Limit = i
+			decision.Remaining = left
+			decision.Reset = reset
 			found = true
 		}
 	}
-	if r.Report {
-		d.State = s.Clone()
+	if req.Report {
+		decision.State = s.Clone()
 	}
 }
 
 // Acquire decides r, and spends what it grants.
-func (s *State) Acquire(r *Request, now Instant) (d Decision) {
-	s.decide(&d, r, now)
-	if d.Verdict == Granted && !s.Holds(r.Lease) {
-		s.Spend(r, now)
+func (s *State) Acquire(req *Request, now Instant) (decision Decision) {
+	s.decide(&decision, req, now)
+	if decision.Verdict == Granted && !s.Holds(req.Lease) {
+		s.Spend(req, now)
 	}
-	s.Describe(&d, r)
-	return d
+	s.Describe(&decision, req)
+	return decision
 }
 
 // Spend charges r whether or not there is room.
-func (s *State) Spend(r *Request, now Instant) {
-	if s.Control != r.Control { // a write would take the cache line from other cores
-		s.Control = r.Control
+func (s *State) Spend(req *Request, now Instant) {
+	if s.Control != req.Control { // a write would take the cache line from other cores
+		s.Control = req.Control
 	}
 	s.Writes++
-	for i := range r.Limits {
-		l := &r.Limits[i]
-		cost := r.CostOf(i)
+	for i := range req.Limits {
+		limit := &req.Limits[i]
+		cost := req.CostOf(i)
 		if cost > 0 {
-			s.Until = max(s.Until, s.ensure(l.Meter).charge(l, r, cost, now))
+			s.Until = max(s.Until, s.ensureMeter(limit.Meter).charge(limit, req, cost, now))
 		}
 	}
-	if r.Lease != "" {
-		s.Leases = slices.DeleteFunc(s.Leases, func(l Lease) bool { return l.Until <= now })
-		s.Leases = append(s.Leases, Lease{ID: r.Lease, Until: now.Add(r.LeaseFor)})
-		s.Until = max(s.Until, now.Add(r.LeaseFor))
+	if req.Lease != "" {
+		s.Leases = slices.DeleteFunc(s.Leases, func(lease Lease) bool { return lease.Until <= now })
+		s.Leases = append(s.Leases, Lease{ID: req.Lease, Until: now.Add(req.LeaseFor)})
+		s.Until = max(s.Until, now.Add(req.LeaseFor))
 	}
 }
 
 // Settle applies a settlement, and reports whether it counted.
-func (s *State) Settle(end *Settlement, now Instant) bool {
-	r := &end.Grant
-	if s.Writes == 0 || (r.Lease != "" && !s.Holds(r.Lease)) {
+func (s *State) Settle(settlement *Settlement, now Instant) bool {
+	req := &settlement.Grant
+	if s.Writes == 0 || (req.Lease != "" && !s.Holds(req.Lease)) {
 		return false
 	}
 	s.Writes++
-	s.Leases = slices.DeleteFunc(s.Leases, func(l Lease) bool { return l.ID == r.Lease })
-	if end.Latency > 0 {
-		s.Latency = end.Latency
+	s.Leases = slices.DeleteFunc(s.Leases, func(lease Lease) bool { return lease.ID == req.Lease })
+	if settlement.Latency > 0 {
+		s.Latency = settlement.Latency
 	}
-	for i := range r.Limits {
-		l := &r.Limits[i]
-		change := end.Correction(i)
+	for i := range req.Limits {
+		limit := &req.Limits[i]
+		change := settlement.Correction(i)
 		switch {
 		case change > 0:
-			s.Until = max(s.Until, s.ensure(l.Meter).charge(l, r, change, now))
+			s.Until = max(s.Until, s.ensureMeter(limit.Meter).charge(limit, req, change, now))
 		case change < 0:
-			s.ensure(l.Meter).credit(end, i, now)
+			s.ensureMeter(limit.Meter).credit(settlement, i, now)
 		}
 	}
 	return true
 }
 
 // Accepts reports whether the key has the control that a starts from, or is unused.
-func (s *State) Accepts(a Amendment) bool { return s.Writes == 0 || s.Control == a.From }
+func (s *State) Accepts(amendment Amendment) bool {
+	return s.Writes == 0 || s.Control == amendment.From
+}
 
 // Amend applies a if s accepts it, and reports whether it did.
-func (s *State) Amend(a Amendment) bool {
-	if !s.Accepts(a) {
+func (s *State) Amend(amendment Amendment) bool {
+	if !s.Accepts(amendment) {
 		return false
 	}
 	s.Writes++
-	s.Control = a.To
-	s.Until = max(s.Until, a.Until)
+	s.Control = amendment.To
+	s.Until = max(s.Until, amendment.Until)
 	return true
 }
 

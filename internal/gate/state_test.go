@@ -71,7 +71,7 @@ func TestNeverOver(t *testing.T) {
 				calls = append(calls, gatetest.Call{At: now.Add(upTo(t, r.Margin/2, "transit")), Cost: actual})
 			}
 		}
-		if err := gatetest.Judge(l, calls, r.Margin); err != nil {
+		if err := gatetest.CheckCalls(l, calls, r.Margin); err != nil {
 			t.Fatal(err)
 		}
 	})

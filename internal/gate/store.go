@@ -17,16 +17,16 @@ import (
 // The caller's clock, now, counts unless the store has a clock of its own.
 type Store interface {
 	// Acquire grants all that r asks for, or nothing.
-	Acquire(ctx context.Context, key string, r Request, now Instant) (Decision, error)
+	Acquire(ctx context.Context, key string, req Request, now Instant) (Decision, error)
 	// Settle hands back a lease and corrects what its grant spent.
-	Settle(ctx context.Context, key string, s Settlement, now Instant) error
+	Settle(ctx context.Context, key string, settlement Settlement, now Instant) error
 	// Load returns the current state; the zero State if there is none.
 	Load(ctx context.Context, key string, now Instant) (State, error)
 	// Amend applies a if it [State.Accepts] it, and returns the control that the
 	// key has afterwards.
-	Amend(ctx context.Context, key string, a Amendment, now Instant) (string, error)
+	Amend(ctx context.Context, key string, amendment Amendment, now Instant) (string, error)
 	// Replace stores s, unless the key was written after s was loaded.
-	Replace(ctx context.Context, key string, s State, now Instant) (bool, error)
+	Replace(ctx context.Context, key string, state State, now Instant) (bool, error)
 	// Check says why the store cannot hold these limits, if it cannot.
 	Check(limits []Limit, concurrency int) error
 }
@@ -34,7 +34,7 @@ type Store interface {
 // A Peeker can say, with no I/O and no spending, how it would probably answer a
 // request. The Verdict is zero if it cannot tell.
 type Peeker interface {
-	Peek(key string, r Request, now Instant) Decision
+	Peek(key string, req Request, now Instant) Decision
 }
 
 // A Request asks for a slot under every one of a key's limits.
@@ -150,12 +150,12 @@ func (s *Settlement) Correction(i int) int64 {
 
 // Rewind is how much sooner a credit makes limit i's bucket full again.
 func (s *Settlement) Rewind(i int, now Instant) time.Duration {
-	return max(0, s.Grant.Limits[i].Refill(-s.Correction(i))-s.lost(now))
+	return max(0, s.Grant.Limits[i].Refill(-s.Correction(i))-s.lostRefill(now))
 }
 
-// lost is the refill that an unsent grant cannot give back: the bucket may have
+// lostRefill is the refill that an unsent grant cannot give back: the bucket may have
 // filled since, and would have overflowed without it.
-func (s *Settlement) lost(now Instant) time.Duration {
+func (s *Settlement) lostRefill(now Instant) time.Duration {
 	if !s.Unsent {
 		return 0
 	}

@@ -29,12 +29,12 @@ func (l *Limit) Expiry(at Instant, margin time.Duration) Instant {
 }
 
 // expiry is [Limit.Expiry] for a grant of r's that was decided at that instant.
-func (r *Request) expiry(l *Limit, at Instant) Instant {
+func (r *Request) expiry(limit *Limit, at Instant) Instant {
 	dated := at.Add(r.Lead)
-	if l.Algorithm == FixedWindow {
-		return l.Expiry(dated.Add(r.WallOffset), r.Margin).Add(-r.WallOffset)
+	if limit.Algorithm == FixedWindow {
+		return limit.Expiry(dated.Add(r.WallOffset), r.Margin).Add(-r.WallOffset)
 	}
-	return l.Expiry(dated, r.Margin)
+	return limit.Expiry(dated, r.Margin)
 }
 
 // WindowEnd is the end of the fixed window that holds at.

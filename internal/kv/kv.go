@@ -42,7 +42,7 @@ type Store interface {
 	Add(ctx context.Context, key Key, n int64) error
 
 	// List returns up to limit items of part whose Sort comes after the given one.
-	List(ctx context.Context, part, after string, limit int) ([]Item, error)
+	List(ctx context.Context, partition, after string, limit int) ([]Item, error)
 	// Due yields the items whose Wake is not after until, with only Key and Wake
 	// set. It may lag a moment behind writes.
 	Due(ctx context.Context, until gate.Instant) iter.Seq2[Item, error]

@@ -17,12 +17,12 @@ const partitionPrefix = "gate#"
 
 // Attribute names are short because every write is billed by the item's size.
 const (
-	attrBirth   = "i" // tells this item from an earlier one under the same key
-	attrWrites  = "n"
-	attrControl = "c"
-	attrLeases  = "l" // lease id to expiry
-	attrLatency = "d"
-	meterPrefix = "m" // then the meter's id
+	attrIncarnation = "i" // tells this item from an earlier one under the same key
+	attrWrites      = "n"
+	attrControl     = "c"
+	attrLeases      = "l" // lease id to expiry
+	attrLatency     = "d"
+	meterPrefix     = "m" // then the meter's id
 
 	// Within a meter, any other name is a mark, named for its bucket's expiry.
 	attrSpent    = "S"
@@ -33,16 +33,16 @@ const (
 
 const second = gate.Instant(time.Second / time.Microsecond)
 
-// An item is an immutable copy of a key's item.
-type item struct {
-	state gate.State
-	birth int64
+// An snapshot is an immutable copy of a key's item.
+type snapshot struct {
+	state       gate.State
+	incarnation int64
 	// entries lists each meter's marks and credits, to know which can go.
 	entries map[gate.MeterID][]entry
 	charged map[gate.MeterID]gate.Instant
-	seen    gate.Instant
-	// listed says that the item is in the table's index.
-	listed bool
+	readAt    gate.Instant
+	// indexed says that the item is in the table's index.
+	indexed bool
 }
 
 type entry struct {
@@ -74,53 +74,53 @@ func markExpiry(name string) gate.Instant {
 	return gate.Instant(seconds)*second + gate.Instant(micros)
 }
 
-func (it *item) exists() bool { return it.state.Writes != 0 }
+func (it *snapshot) exists() bool { return it.state.Writes != 0 }
 
-func (it *item) hasMeter(id gate.MeterID) bool {
+func (it *snapshot) hasMeter(id gate.MeterID) bool {
 	_, ok := it.entries[id]
 	return ok
 }
 
-func (it *item) hasMark(id gate.MeterID, name string) bool {
+func (it *snapshot) hasMark(id gate.MeterID, name string) bool {
 	return slices.ContainsFunc(it.entries[id], func(e entry) bool { return e.name == name })
 }
 
-func decode(raw table.Item, now gate.Instant) (*item, error) {
+func decode(raw table.Item, now gate.Instant) (*snapshot, error) {
 	if err := table.CheckFormat(raw, format); err != nil {
 		return nil, err
 	}
-	it := &item{birth: table.Int(raw[attrBirth]), entries: map[gate.MeterID][]entry{}, charged: map[gate.MeterID]gate.Instant{}, seen: now}
-	it.listed = raw[table.WakeShard] != nil
-	it.state = gate.State{
+	snap := &snapshot{incarnation: table.Int(raw[attrIncarnation]), entries: map[gate.MeterID][]entry{}, charged: map[gate.MeterID]gate.Instant{}, readAt: now}
+	snap.indexed = raw[table.WakeShard] != nil
+	snap.state = gate.State{
 		Control: table.Text(raw[attrControl]),
 		Latency: time.Duration(table.Int(raw[attrLatency])) * time.Microsecond,
 		Until:   gate.Instant(table.Int(raw[table.TTL])) * second,
 		Writes:  table.Int(raw[attrWrites]),
 	}
 	for id, until := range table.Map(raw[attrLeases]) {
-		it.state.Leases = append(it.state.Leases, gate.Lease{ID: id, Until: gate.Instant(table.Int(until))})
+		snap.state.Leases = append(snap.state.Leases, gate.Lease{ID: id, Until: gate.Instant(table.Int(until))})
 	}
-	slices.SortFunc(it.state.Leases, func(a, b gate.Lease) int {
+	slices.SortFunc(snap.state.Leases, func(a, b gate.Lease) int {
 		return cmp.Or(cmp.Compare(a.Until, b.Until), cmp.Compare(a.ID, b.ID))
 	})
 	for name, value := range raw {
 		if digits, ok := strings.CutPrefix(name, meterPrefix); ok {
 			id, _ := strconv.ParseUint(digits, 36, 32)
 			meter, entries := decodeMeter(gate.MeterID(id), table.Map(value))
-			it.state.Meters = append(it.state.Meters, meter)
-			it.entries[meter.ID] = entries
-			it.charged[meter.ID] = gate.Instant(table.Int(table.Map(value)[attrCharged]))
+			snap.state.Meters = append(snap.state.Meters, meter)
+			snap.entries[meter.ID] = entries
+			snap.charged[meter.ID] = gate.Instant(table.Int(table.Map(value)[attrCharged]))
 		}
 	}
-	slices.SortFunc(it.state.Meters, func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) })
-	return it, nil
+	slices.SortFunc(snap.state.Meters, func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) })
+	return snap, nil
 }
 
 // decodeMeter turns marks into buckets. A mark is the value that Spent had
 // before its bucket's first grant, so whatever was spent after a mark counts
 // for as long as that mark does, even if a slow worker dated it earlier.
 func decodeMeter(id gate.MeterID, raw table.Item) (gate.Meter, []entry) {
-	m := gate.Meter{ID: id, Spent: table.Int(raw[attrSpent]), Full: gate.Instant(table.Int(raw[attrFull]))}
+	meter := gate.Meter{ID: id, Spent: table.Int(raw[attrSpent]), Full: gate.Instant(table.Int(raw[attrFull]))}
 	var marks, credits []entry
 	for name, value := range raw {
 		if name == attrSpent || name == attrFull || name == attrCharged {
@@ -139,27 +139,27 @@ func decodeMeter(id gate.MeterID, raw table.Item) (gate.Meter, []entry) {
 
 	var until gate.Instant
 	for i, mark := range marks {
-		next := m.Spent
+		next := meter.Spent
 		if i+1 < len(marks) {
 			next = marks[i+1].value
 		}
 		until = max(until, mark.until)
-		m.Add(until, next-mark.value)
+		meter.Add(until, next-mark.value)
 	}
 	for _, credit := range credits {
 		if _, marked := raw[strings.TrimPrefix(credit.name, creditPrefix)]; marked {
-			m.Add(credit.until, -credit.value)
+			meter.Add(credit.until, -credit.value)
 		}
 	}
-	return m, append(marks, credits...)
+	return meter, append(marks, credits...)
 }
 
-func encodeMeter(m *gate.Meter) table.Item {
-	raw := table.Item{attrSpent: table.N(m.Spent), attrFull: table.N(m.Full)}
-	mark := m.Spent
-	for _, b := range slices.Backward(m.Buckets) {
-		mark -= max(0, b.Amount)
-		raw[markName(b.Until)] = table.N(mark)
+func encodeMeter(meter *gate.Meter) table.Item {
+	raw := table.Item{attrSpent: table.N(meter.Spent), attrFull: table.N(meter.Full)}
+	mark := meter.Spent
+	for _, bucket := range slices.Backward(meter.Buckets) {
+		mark -= max(0, bucket.Amount)
+		raw[markName(bucket.Until)] = table.N(mark)
 	}
 	return raw
 }

@@ -26,11 +26,11 @@ type Client interface {
 	Query(context.Context, *dynamodb.QueryInput, ...func(*dynamodb.Options)) (*dynamodb.QueryOutput, error)
 }
 
-// listUnder has the write enter the item in the table's index, if its key is one
+// addToIndex has the write enter the item in the table's index, if its key is one
 // that [Store.Names] may be asked for. The index is written once in an item's life.
-func (w *write) listUnder(key string) {
+func (w *write) addToIndex(key string) {
 	family, _, found := strings.Cut(key, "/")
-	if !found || !strings.HasPrefix(family, "key:") || w.from == nil || w.from.listed {
+	if !found || !strings.HasPrefix(family, "key:") || w.from == nil || w.from.indexed {
 		return
 	}
 	// Any short text will do that lets DynamoDB split a busy partition of the index.

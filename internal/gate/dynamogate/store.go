@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	// trustFor is how long a copy's refusal is repeated without a request, and so
+	// refusalTTL is how long a copy's refusal is repeated without a request, and so
 	// how long a refund or a raised limit can go unseen.
-	trustFor = 30 * time.Second
-	// maxCopies bounds memory. A lost copy costs one refused write.
-	maxCopies = 10_000
-	// maxRounds bounds the writes of one call when others keep winning the race.
-	maxRounds = 12
+	refusalTTL = 30 * time.Second
+	// maxSnapshots bounds memory. A lost copy costs one refused write.
+	maxSnapshots = 10_000
+	// maxAttempts bounds the writes of one call when others keep winning the race.
+	maxAttempts = 12
 
 	// An item is billed by its size and takes 1,000 KB of writes a second.
 	maxLimits      = 12
@@ -38,73 +38,73 @@ type Store struct {
 	table  table.Table
 	client *datedClient
 
-	mu     sync.Mutex
-	copies map[string]*item
+	mu        sync.Mutex
+	snapshots map[string]*snapshot
 }
 
 // New returns a store on a table with the string keys "pk" and "sk".
 func New(client Client, name string) *Store {
 	dated := &datedClient{Client: client}
-	return &Store{table: table.Table{Client: dated, Name: name}, client: dated, copies: map[string]*item{}}
+	return &Store{table: table.Table{Client: dated, Name: name}, client: dated, snapshots: map[string]*snapshot{}}
 }
 
 // Acquire implements [gate.Store].
-func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	it := s.copyOf(key)
+func (s *Store) Acquire(ctx context.Context, key string, req gate.Request, now gate.Instant) (gate.Decision, error) {
+	snap := s.cached(key)
 	fresh := false
-	for range maxRounds {
-		d := it.state.Decide(&r, now)
+	for range maxAttempts {
+		decision := snap.state.Decide(&req, now)
 		var final bool
 		var err error
 		switch {
-		case d.Verdict != gate.Granted || it.state.Holds(r.Lease):
+		case decision.Verdict != gate.Granted || snap.state.Holds(req.Lease):
 			// Refused writes are billed, so look before trying again. Our own
 			// lease in a refusal means that an SDK retry followed a grant.
-			remembered := (d.Verdict == gate.Full || d.Verdict == gate.Capped) && now.Sub(it.seen) < trustFor
+			remembered := (decision.Verdict == gate.Full || decision.Verdict == gate.Capped) && now.Sub(snap.readAt) < refusalTTL
 			final = fresh || remembered
 			if !final {
-				it, err = s.read(ctx, key, now)
+				snap, err = s.read(ctx, key, now)
 			}
-		case r.Lease != "" && len(it.expiredLeases(now)) > maxLeaseRemovals:
-			it, _, err = s.apply(ctx, key, planSweep(it, now), now)
+		case req.Lease != "" && len(snap.expiredLeases(now)) > maxLeaseRemovals:
+			snap, _, err = s.apply(ctx, key, planSweep(snap, now), now)
 		default:
-			it, final, err = s.apply(ctx, key, planTake(it, &r, now), now)
+			snap, final, err = s.apply(ctx, key, planAcquire(snap, &req, now), now)
 		}
 		if err != nil {
 			return gate.Decision{}, err
 		}
 		if final {
-			it.state.Describe(&d, &r)
-			d.ClockOffset = s.client.clockOffset()
-			return d, nil
+			snap.state.Describe(&decision, &req)
+			decision.ClockOffset = s.client.clockOffset()
+			return decision, nil
 		}
 		fresh = true
 	}
 	// Others are being granted, so this is a crowd and not a breakage.
-	d := gate.Decision{Verdict: gate.Busy, Wait: 10 * time.Millisecond, At: now, ClockOffset: s.client.clockOffset()}
-	it.state.Describe(&d, &r)
-	return d, nil
+	decision := gate.Decision{Verdict: gate.Busy, Wait: 10 * time.Millisecond, At: now, ClockOffset: s.client.clockOffset()}
+	snap.state.Describe(&decision, &req)
+	return decision, nil
 }
 
 // Settle implements [gate.Store].
-func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
-	lease := end.Grant.Lease
-	if lease != "" && !end.Unsent && end.Actual == nil {
-		_, _, err := s.apply(ctx, key, planRelease(&end), now)
+func (s *Store) Settle(ctx context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
+	lease := settlement.Grant.Lease
+	if lease != "" && !settlement.Unsent && settlement.Actual == nil {
+		_, _, err := s.apply(ctx, key, planRelease(&settlement), now)
 		return err
 	}
-	current := func(it *item) bool { return it.exists() && (lease == "" || it.state.Holds(lease)) }
-	it := s.copyOf(key)
+	current := func(snap *snapshot) bool { return snap.exists() && (lease == "" || snap.state.Holds(lease)) }
+	snap := s.cached(key)
 	var err error
-	if !current(it) || it.seen < end.At {
-		it, err = s.read(ctx, key, now)
+	if !current(snap) || snap.readAt < settlement.At {
+		snap, err = s.read(ctx, key, now)
 	}
-	for range maxRounds {
-		if err != nil || !current(it) {
+	for range maxAttempts {
+		if err != nil || !current(snap) {
 			return err
 		}
 		var applied bool
-		it, applied, err = s.apply(ctx, key, planSettle(it, &end, now), now)
+		snap, applied, err = s.apply(ctx, key, planSettle(snap, &settlement, now), now)
 		if applied {
 			return nil
 		}
@@ -114,34 +114,34 @@ func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now
 
 // Load implements [gate.Store].
 func (s *Store) Load(ctx context.Context, key string, now gate.Instant) (gate.State, error) {
-	it, err := s.read(ctx, key, now)
+	snap, err := s.read(ctx, key, now)
 	if err != nil {
 		return gate.State{}, err
 	}
-	return *it.state.Clone(), nil
+	return *snap.state.Clone(), nil
 }
 
 // Amend implements [gate.Store].
-func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
-	it := s.copyOf(key)
-	for range maxRounds {
+func (s *Store) Amend(ctx context.Context, key string, amendment gate.Amendment, now gate.Instant) (string, error) {
+	snap := s.cached(key)
+	for range maxAttempts {
 		var w *write
-		if it.exists() {
-			w = newWrite(it, now)
-			w.Require(w.Path(attrControl), "=", table.S(a.From))
-			w.Set(w.Path(attrControl), table.S(a.To))
-			w.keepUntil(max(a.Until, it.state.Until))
+		if snap.exists() {
+			w = newWrite(snap, now)
+			w.Require(w.Path(attrControl), "=", table.S(amendment.From))
+			w.Set(w.Path(attrControl), table.S(amendment.To))
+			w.extendTTL(max(amendment.Until, snap.state.Until))
 		} else {
-			w = planStore(it, &gate.State{Control: a.To, Until: a.Until}, now)
+			w = planReplace(snap, &gate.State{Control: amendment.To, Until: amendment.Until}, now)
 		}
 		var applied bool
 		var err error
-		it, applied, err = s.apply(ctx, key, w, now)
+		snap, applied, err = s.apply(ctx, key, w, now)
 		if err != nil {
 			return "", err
 		}
-		if applied || !it.state.Accepts(a) {
-			return it.state.Control, nil
+		if applied || !snap.state.Accepts(amendment) {
+			return snap.state.Control, nil
 		}
 	}
 	return "", errContended
@@ -149,15 +149,15 @@ func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gat
 
 // Replace implements [gate.Store].
 func (s *Store) Replace(ctx context.Context, key string, next gate.State, now gate.Instant) (bool, error) {
-	it := s.copyOf(key)
-	if it.state.Writes != next.Writes {
+	snap := s.cached(key)
+	if snap.state.Writes != next.Writes {
 		var err error
-		it, err = s.read(ctx, key, now)
-		if err != nil || it.state.Writes != next.Writes {
+		snap, err = s.read(ctx, key, now)
+		if err != nil || snap.state.Writes != next.Writes {
 			return false, err
 		}
 	}
-	_, applied, err := s.apply(ctx, key, planStore(it, &next, now), now)
+	_, applied, err := s.apply(ctx, key, planReplace(snap, &next, now), now)
 	return applied, err
 }
 
@@ -169,60 +169,60 @@ func (s *Store) Check(limits []gate.Limit, concurrency int) error {
 	if concurrency > maxConcurrency {
 		return fmt.Errorf("DynamoDB holds at most %d leases for one key, not %d", maxConcurrency, concurrency)
 	}
-	for _, l := range limits {
-		if l.Algorithm == gate.SlidingLog && l.Amount > maxLogLength {
-			return fmt.Errorf("%s: a sliding-log in a DynamoDB item holds at most %d calls: use sliding-window", l, maxLogLength)
+	for _, limit := range limits {
+		if limit.Algorithm == gate.SlidingLog && limit.Amount > maxLogLength {
+			return fmt.Errorf("%s: a sliding-log in a DynamoDB item holds at most %d calls: use sliding-window", limit, maxLogLength)
 		}
 	}
 	return nil
 }
 
-func (s *Store) read(ctx context.Context, key string, now gate.Instant) (*item, error) {
+func (s *Store) read(ctx context.Context, key string, now gate.Instant) (*snapshot, error) {
 	raw, err := s.table.Get(ctx, itemKey(key))
 	if err != nil {
 		return nil, classify(err)
 	}
-	return s.remember(key, raw, now)
+	return s.decodeAndCache(key, raw, now)
 }
 
-func (s *Store) apply(ctx context.Context, key string, w *write, now gate.Instant) (*item, bool, error) {
-	w.listUnder(key)
+func (s *Store) apply(ctx context.Context, key string, w *write, now gate.Instant) (*snapshot, bool, error) {
+	w.addToIndex(key)
 	raw, applied, err := s.table.Update(ctx, itemKey(key), &w.Update)
 	if err != nil {
 		return nil, false, classify(err)
 	}
-	it, err := s.remember(key, raw, now)
-	return it, applied && err == nil, err
+	snap, err := s.decodeAndCache(key, raw, now)
+	return snap, applied && err == nil, err
 }
 
-// copyOf returns the last copy seen; failing that, it guesses that the key is unused.
-func (s *Store) copyOf(key string) *item {
+// cached returns the last copy seen; failing that, it guesses that the key is unused.
+func (s *Store) cached(key string) *snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	it := s.copies[key]
-	if it != nil {
-		return it
+	snap := s.snapshots[key]
+	if snap != nil {
+		return snap
 	}
-	return &item{}
+	return &snapshot{}
 }
 
-func (s *Store) remember(key string, raw table.Item, now gate.Instant) (*item, error) {
-	it, err := decode(raw, now)
+func (s *Store) decodeAndCache(key string, raw table.Item, now gate.Instant) (*snapshot, error) {
+	snap, err := decode(raw, now)
 	if err != nil {
 		return nil, gate.Permanent(err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	old, known := s.copies[key]
-	if known && old.birth == it.birth && old.state.Writes > it.state.Writes {
-		return it, nil // answers overtook each other
+	old, known := s.snapshots[key]
+	if known && old.incarnation == snap.incarnation && old.state.Writes > snap.state.Writes {
+		return snap, nil // answers overtook each other
 	}
-	for other := range s.copies {
-		if known || len(s.copies) < maxCopies {
+	for other := range s.snapshots {
+		if known || len(s.snapshots) < maxSnapshots {
 			break
 		}
-		delete(s.copies, other)
+		delete(s.snapshots, other)
 	}
-	s.copies[key] = it
-	return it, nil
+	s.snapshots[key] = snap
+	return snap, nil
 }

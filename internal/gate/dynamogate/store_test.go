@@ -58,18 +58,18 @@ func TestARefundThatIsHeldUpDoesNotFreeALaterGrantsSlot(t *testing.T) {
 	}
 	r := gate.Request{Limits: limits, Cost: 1}
 	start := gate.At(time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC))
-	take := func(s *Store, after time.Duration, want gate.Verdict) {
+	acquire := func(s *Store, after time.Duration, want gate.Verdict) {
 		t.Helper()
 		if d, err := s.Acquire(t.Context(), "key", r, start.Add(after)); err != nil || d.Verdict != want {
 			t.Fatalf("after %s: got %+v, %v; want verdict %d", after, d, err, want)
 		}
 	}
-	take(slow, 0, gate.Granted)
-	take(other, 2*time.Second, gate.Granted)
+	acquire(slow, 0, gate.Granted)
+	acquire(other, 2*time.Second, gate.Granted)
 	// The slow worker read its clock at once, but its write arrives only now.
 	if err := slow.Settle(t.Context(), "key", gate.Settlement{Grant: r, At: start, Unsent: true}, start); err != nil {
 		t.Fatal(err)
 	}
-	take(slow, 2*time.Second, gate.Full)
-	take(slow, 4*time.Second, gate.Granted)
+	acquire(slow, 2*time.Second, gate.Full)
+	acquire(slow, 4*time.Second, gate.Granted)
 }

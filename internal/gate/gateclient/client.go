@@ -47,7 +47,7 @@ type Client struct {
 	clock    clock
 	options  Options
 	health   health
-	controls controls
+	controls controlCache
 	releases pendingReleases
 	// storeOffset is a time.Duration: how far a shared store's clock was ahead of the
 	// steady one at the last decision.
@@ -55,11 +55,11 @@ type Client struct {
 }
 
 // NewClient returns a client. It needs no closing.
-func NewClient(o Options) *Client {
-	c := &Client{options: o}
+func NewClient(options Options) *Client {
+	c := &Client{options: options}
 	c.clock.init()
-	if o.Store == nil {
-		c.memory = memgate.NewBounded(o.MaxKeys)
+	if options.Store == nil {
+		c.memory = memgate.NewBounded(options.MaxKeys)
 		c.options.Store = c.memory
 		sweepWhileUsed(weak.Make(c))
 	}
@@ -105,14 +105,14 @@ func (c *Client) Adopt(limits []gate.Limit, concurrency int) error {
 }
 
 // Peek is [gate.Peeker.Peek], for any store.
-func (c *Client) Peek(key string, r gate.Request) (d gate.Decision) {
+func (c *Client) Peek(key string, req gate.Request) (decision gate.Decision) {
 	if c.memory != nil {
-		return c.memory.Peek(compact(key), r, c.clock.steady())
+		return c.memory.Peek(compact(key), req, c.clock.steady())
 	}
 	if store, ok := c.options.Store.(gate.Peeker); ok {
-		d = store.Peek(c.name(key), r, c.clock.wall())
+		decision = store.Peek(c.sharedKey(key), req, c.clock.wall())
 	}
-	return d
+	return decision
 }
 
 // Control is a guess at the key's control that saves a Stale round trip.
@@ -120,35 +120,35 @@ func (c *Client) Control(key string) string {
 	if c.memory != nil {
 		return ""
 	}
-	return c.controls.get(c.name(key))
+	return c.controls.get(c.sharedKey(key))
 }
 
 // Acquire is [gate.Store.Acquire], with the decision in d. After an error, do not ask
 // for r's lease again: it may have been granted, and is handed back in the background.
-func (c *Client) Acquire(ctx context.Context, d *gate.Decision, key string, r *gate.Request) error {
+func (c *Client) Acquire(ctx context.Context, decision *gate.Decision, key string, req *gate.Request) error {
 	if c.memory == nil {
-		return c.takeShared(ctx, d, key, r)
+		return c.acquireShared(ctx, decision, key, req)
 	}
 	// Memory runs on the steady clock, so that a step neither frees nor holds quota.
 	now, wallOffset := c.clock.read()
 	if wallOffset == 0 {
-		c.memory.AcquireInto(d, compact(key), r, now)
+		c.memory.AcquireInto(decision, compact(key), req, now)
 		return nil
 	}
-	aligned := *r
+	aligned := *req
 	aligned.WallOffset = wallOffset
-	c.memory.AcquireInto(d, compact(key), &aligned, now)
+	c.memory.AcquireInto(decision, compact(key), &aligned, now)
 	return nil
 }
 
-func (c *Client) takeShared(ctx context.Context, d *gate.Decision, key string, r *gate.Request) error {
+func (c *Client) acquireShared(ctx context.Context, d *gate.Decision, key string, req *gate.Request) error {
 	return c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) error {
-		decision, err := c.options.Store.Acquire(ctx, name, *r, now)
+		decision, err := c.options.Store.Acquire(ctx, name, *req, now)
 		if err == nil && decision.Saved != nil {
 			err = decision.Saved(ctx)
 		}
 		if err != nil {
-			c.releaseLater(key, gate.Settlement{Grant: *r})
+			c.releaseLater(key, gate.Settlement{Grant: *req})
 			return err
 		}
 		*d = decision
@@ -163,29 +163,29 @@ func (c *Client) takeShared(ctx context.Context, d *gate.Decision, key string, r
 // Settle is [gate.Store.Settle]. It is tried even if ctx has ended, since a call
 // that was cancelled must hand back its lease too. If it fails, one that has a lease
 // is tried again in the background.
-func (c *Client) Settle(ctx context.Context, key string, s gate.Settlement) error {
+func (c *Client) Settle(ctx context.Context, key string, settlement gate.Settlement) error {
 	if c.memory != nil {
 		now, wallOffset := c.clock.read()
-		s.Grant.WallOffset = wallOffset
-		return c.memory.Settle(ctx, compact(key), s, now)
+		settlement.Grant.WallOffset = wallOffset
+		return c.memory.Settle(ctx, compact(key), settlement, now)
 	}
-	err := c.settleShared(context.WithoutCancel(ctx), key, s)
+	err := c.settleShared(context.WithoutCancel(ctx), key, settlement)
 	if err != nil {
-		c.releaseLater(key, s)
+		c.releaseLater(key, settlement)
 	}
 	return err
 }
 
-func (c *Client) settleShared(ctx context.Context, key string, s gate.Settlement) error {
+func (c *Client) settleShared(ctx context.Context, key string, settlement gate.Settlement) error {
 	return c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) error {
-		return c.options.Store.Settle(ctx, name, s, now)
+		return c.options.Store.Settle(ctx, name, settlement, now)
 	})
 }
 
 // Amend is [gate.Store.Amend].
-func (c *Client) Amend(ctx context.Context, key string, a gate.Amendment) (control string, err error) {
+func (c *Client) Amend(ctx context.Context, key string, amendment gate.Amendment) (control string, err error) {
 	err = c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) (err error) {
-		control, err = c.options.Store.Amend(ctx, name, a, now)
+		control, err = c.options.Store.Amend(ctx, name, amendment, now)
 		if err == nil && c.Shared() {
 			c.controls.set(name, control)
 		}
@@ -202,30 +202,30 @@ func (c *Client) call(ctx context.Context, key string, do func(context.Context, 
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := c.health.admit(now); err != nil {
+	if err := c.health.allow(now); err != nil {
 		return err
 	}
 	bounded, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
-	err := do(bounded, c.name(key), now.Add(wallOffset))
+	err := do(bounded, c.sharedKey(key), now.Add(wallOffset))
 	if err == nil {
-		c.health.succeeded()
+		c.health.recordSuccess()
 		return nil
 	}
-	if err := ended(ctx); err != nil {
+	if err := contextErr(ctx); err != nil {
 		return err
 	}
 	err = fmt.Errorf("%w: %w", ErrDown, err)
-	c.health.failed(err, c.clock.steady())
+	c.health.recordFailure(err, c.clock.steady())
 	if c.options.OnError != nil {
 		c.options.OnError(err)
 	}
 	return err
 }
 
-// ended is ctx.Err, except that a socket's deadline can pass just before the
+// contextErr is ctx.Err, except that a socket's deadline can pass just before the
 // context's own timer fires.
-func ended(ctx context.Context) error {
+func contextErr(ctx context.Context) error {
 	deadline, ok := ctx.Deadline()
 	if ok && ctx.Err() == nil && !time.Now().Before(deadline) {
 		return context.DeadlineExceeded
@@ -233,8 +233,8 @@ func ended(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// name is the key in a shared store, which may insist on UTF-8.
-func (c *Client) name(key string) string {
+// sharedKey is the key in a shared store, which may insist on UTF-8.
+func (c *Client) sharedKey(key string) string {
 	if !utf8.ValidString(key) {
 		return c.options.Prefix + digest(key)
 	}

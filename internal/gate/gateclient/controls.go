@@ -8,19 +8,19 @@ import (
 // maxControls bounds the controls remembered. A forgotten one costs a round trip.
 const maxControls = 16_384
 
-// controls remembers the keys whose control is not empty.
-type controls struct {
+// controlCache remembers the keys whose control is not empty.
+type controlCache struct {
 	mu   sync.RWMutex
 	seen map[string]string
 }
 
-func (c *controls) get(key string) string {
+func (c *controlCache) get(key string) string {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.seen[key]
 }
 
-func (c *controls) set(key, control string) {
+func (c *controlCache) set(key, control string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.seen, key)

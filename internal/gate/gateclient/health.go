@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// failuresInARow make an outage. One slow call or one hot key does not.
-	failuresInARow = 3
+	// outageThreshold make an outage. One slow call or one hot key does not.
+	outageThreshold = 3
 	// ProbeEvery is how often one call is let through to a store that is down.
 	ProbeEvery = time.Second
 )
@@ -20,35 +20,35 @@ const (
 type health struct {
 	failures atomic.Int64
 
-	mu    sync.Mutex
-	cause error
-	probe gate.Instant
+	mu        sync.Mutex
+	cause     error
+	nextProbe gate.Instant
 }
 
-// admit returns the outage's cause, unless the store is worth a call.
-func (h *health) admit(now gate.Instant) error {
-	if h.failures.Load() < failuresInARow {
+// allow returns the outage's cause, unless the store is worth a call.
+func (h *health) allow(now gate.Instant) error {
+	if h.failures.Load() < outageThreshold {
 		return nil
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if now < h.probe {
+	if now < h.nextProbe {
 		return h.cause
 	}
-	h.probe = now.Add(ProbeEvery)
+	h.nextProbe = now.Add(ProbeEvery)
 	return nil
 }
 
-func (h *health) succeeded() {
+func (h *health) recordSuccess() {
 	if h.failures.Load() != 0 {
 		h.failures.Store(0)
 	}
 }
 
-func (h *health) failed(cause error, now gate.Instant) {
+func (h *health) recordFailure(cause error, now gate.Instant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.cause = cause
-	h.probe = now.Add(ProbeEvery)
+	h.nextProbe = now.Add(ProbeEvery)
 	h.failures.Add(1)
 }

@@ -33,12 +33,12 @@ type pendingReleases struct {
 
 // releaseLater tries s in the background until it succeeds or its lease has
 // expired. It drops a settlement that has no lease, which could count twice.
-func (c *Client) releaseLater(key string, s gate.Settlement) {
-	if s.Grant.Lease == "" {
+func (c *Client) releaseLater(key string, settlement gate.Settlement) {
+	if settlement.Grant.Lease == "" {
 		return
 	}
-	expires := c.clock.steady().Add(s.Grant.LeaseFor)
-	start := c.releases.push(pendingRelease{key: key, settlement: s, expires: expires})
+	expires := c.clock.steady().Add(settlement.Grant.LeaseFor)
+	start := c.releases.push(pendingRelease{key: key, settlement: settlement, expires: expires})
 	if start {
 		time.AfterFunc(RetryEvery, c.retryReleases)
 	}

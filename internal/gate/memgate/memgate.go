@@ -56,16 +56,16 @@ func (s *Store) lock(key string, create bool, now gate.Instant) *entry {
 	}
 	hash := maphash.String(s.seed, key)
 	sh := &s.shards[hash&uint64(len(s.shards)-1)]
-	e := sh.busy.get(hash, key)
+	e := sh.active.get(hash, key)
 	if e != nil {
 		e.Lock()
-		if e.used != gone {
-			e.used = now
+		if e.lastUsed != removed {
+			e.lastUsed = now
 			return e
 		}
 		e.Unlock()
 	}
-	return sh.admit(hash, key, create, now)
+	return sh.activate(hash, key, create, now)
 }
 
 // Sweep drops idle keys from as many shards as are due. Only a store that gets
@@ -98,34 +98,34 @@ func (s *Store) Len() int {
 }
 
 // AcquireInto is Take without the copying, which would be much of its cost.
-func (s *Store) AcquireInto(d *gate.Decision, key string, r *gate.Request, now gate.Instant) {
+func (s *Store) AcquireInto(decision *gate.Decision, key string, req *gate.Request, now gate.Instant) {
 	e := s.lock(key, true, now)
-	*d = e.Acquire(r, now)
+	*decision = e.Acquire(req, now)
 	e.Unlock()
 }
 
 // Acquire implements [gate.Store].
-func (s *Store) Acquire(_ context.Context, key string, r gate.Request, now gate.Instant) (d gate.Decision, _ error) {
-	s.AcquireInto(&d, key, &r, now)
-	return d, nil
+func (s *Store) Acquire(_ context.Context, key string, req gate.Request, now gate.Instant) (decision gate.Decision, _ error) {
+	s.AcquireInto(&decision, key, &req, now)
+	return decision, nil
 }
 
 // Peek implements [gate.Peeker].
-func (s *Store) Peek(key string, r gate.Request, now gate.Instant) (d gate.Decision) {
+func (s *Store) Peek(key string, req gate.Request, now gate.Instant) (decision gate.Decision) {
 	e := s.lock(key, false, now)
 	if e != nil {
 		defer e.Unlock()
-		d = e.Decide(&r, now)
+		decision = e.Decide(&req, now)
 	}
-	return d
+	return decision
 }
 
 // Settle implements [gate.Store].
-func (s *Store) Settle(_ context.Context, key string, end gate.Settlement, now gate.Instant) error {
+func (s *Store) Settle(_ context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
 	e := s.lock(key, false, now)
 	if e != nil {
 		defer e.Unlock()
-		e.Settle(&end, now)
+		e.Settle(&settlement, now)
 	}
 	return nil
 }
@@ -141,10 +141,10 @@ func (s *Store) Load(_ context.Context, key string, now gate.Instant) (gate.Stat
 }
 
 // Amend implements [gate.Store].
-func (s *Store) Amend(_ context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
+func (s *Store) Amend(_ context.Context, key string, amendment gate.Amendment, now gate.Instant) (string, error) {
 	e := s.lock(key, true, now)
 	defer e.Unlock()
-	e.Amend(a)
+	e.Amend(amendment)
 	return e.Control, nil
 }
 

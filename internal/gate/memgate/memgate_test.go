@@ -49,7 +49,7 @@ func TestPackingKeepsEveryField(t *testing.T) {
 }
 
 func TestKeysStayExactWhileOthersPackThem(t *testing.T) {
-	const keys, amount = 3 * maxBusy, 3
+	const keys, amount = 3 * maxActive, 3
 	s := NewBounded(minShardKeys)
 	r := request(t, amount, time.Hour) // one shard
 	var grants [keys]atomic.Int64
@@ -69,8 +69,8 @@ func TestKeysStayExactWhileOthersPackThem(t *testing.T) {
 			t.Fatalf("key %d was granted %d, want %d", i, n, amount)
 		}
 	}
-	if packed := len(s.shards[0].packed); packed != keys-maxBusy {
-		t.Errorf("%d keys are packed, want %d", packed, keys-maxBusy)
+	if packed := len(s.shards[0].packed); packed != keys-maxActive {
+		t.Errorf("%d keys are packed, want %d", packed, keys-maxActive)
 	}
 }
 
@@ -126,7 +126,7 @@ func TestADecisionWritesOneCacheLine(t *testing.T) {
 	const line = 64
 	var e entry
 	from := unsafe.Offsetof(e.State) + unsafe.Offsetof(gate.State{}.Until)
-	to := unsafe.Offsetof(e.first) + unsafe.Offsetof(e.first[0].Buckets) - 1
+	to := unsafe.Offsetof(e.firstMeter) + unsafe.Offsetof(e.firstMeter[0].Buckets) - 1
 	if unsafe.Sizeof(uintptr(0)) == 8 && (from/line != to/line || unsafe.Sizeof(e)%line != 0) {
 		t.Errorf("bytes %d to %d of %d are written: reorder entry's fields", from, to, unsafe.Sizeof(e))
 	}

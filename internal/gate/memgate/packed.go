@@ -14,19 +14,19 @@ import (
 type packed string
 
 // pack appends s to b.
-func pack(b []byte, s *gate.State) []byte {
-	b = appendInts(b, int64(s.Until), s.Writes, int64(s.Latency), int64(len(s.Control)))
-	b = append(b, s.Control...)
-	b = appendInts(b, int64(len(s.Meters)))
-	for i := range s.Meters {
-		m := &s.Meters[i]
-		b = appendInts(b, int64(m.ID), m.Spent, int64(m.Full), m.Total, int64(len(m.Buckets)))
-		for _, bucket := range m.Buckets {
-			b = appendInts(b, int64(s.Until-bucket.Until), bucket.Amount)
+func pack(b []byte, state *gate.State) []byte {
+	b = appendInts(b, int64(state.Until), state.Writes, int64(state.Latency), int64(len(state.Control)))
+	b = append(b, state.Control...)
+	b = appendInts(b, int64(len(state.Meters)))
+	for i := range state.Meters {
+		meter := &state.Meters[i]
+		b = appendInts(b, int64(meter.ID), meter.Spent, int64(meter.Full), meter.Total, int64(len(meter.Buckets)))
+		for _, bucket := range meter.Buckets {
+			b = appendInts(b, int64(state.Until-bucket.Until), bucket.Amount)
 		}
 	}
-	for _, l := range s.Leases {
-		b = append(appendInts(b, int64(s.Until-l.Until), int64(len(l.ID))), l.ID...)
+	for _, lease := range state.Leases {
+		b = append(appendInts(b, int64(state.Until-lease.Until), int64(len(lease.ID))), lease.ID...)
 	}
 	return b
 }
@@ -41,27 +41,27 @@ func appendInts(b []byte, values ...int64) []byte {
 func (p packed) until() gate.Instant { return gate.Instant(p.int()) }
 
 // unpack fills in s, which must be empty.
-func (p packed) unpack(s *gate.State) {
-	s.Until = gate.Instant(p.int())
-	s.Writes = p.int()
-	s.Latency = time.Duration(p.int())
-	s.Control = p.text()
+func (p packed) unpack(state *gate.State) {
+	state.Until = gate.Instant(p.int())
+	state.Writes = p.int()
+	state.Latency = time.Duration(p.int())
+	state.Control = p.text()
 	meters := int(p.int())
-	s.Meters = slices.Grow(s.Meters, meters)[:meters]
-	for i := range s.Meters {
-		m := &s.Meters[i]
-		m.ID = gate.MeterID(p.int())
-		m.Spent = p.int()
-		m.Full = gate.Instant(p.int())
-		m.Total = p.int()
+	state.Meters = slices.Grow(state.Meters, meters)[:meters]
+	for i := range state.Meters {
+		meter := &state.Meters[i]
+		meter.ID = gate.MeterID(p.int())
+		meter.Spent = p.int()
+		meter.Full = gate.Instant(p.int())
+		meter.Total = p.int()
 		buckets := int(p.int())
-		m.Buckets = slices.Grow(m.Buckets, buckets)
+		meter.Buckets = slices.Grow(meter.Buckets, buckets)
 		for range buckets {
-			m.Buckets = append(m.Buckets, gate.Bucket{Until: s.Until - gate.Instant(p.int()), Amount: p.int()})
+			meter.Buckets = append(meter.Buckets, gate.Bucket{Until: state.Until - gate.Instant(p.int()), Amount: p.int()})
 		}
 	}
 	for p != "" {
-		s.Leases = append(s.Leases, gate.Lease{Until: s.Until - gate.Instant(p.int()), ID: p.text()})
+		state.Leases = append(state.Leases, gate.Lease{Until: state.Until - gate.Instant(p.int()), ID: p.text()})
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// maxBusy is how many of a shard's keys are kept ready for use. The others
+	// maxActive is how many of a shard's keys are kept ready for use. The others
 	// are packed, which takes half the memory but costs an allocation to undo.
-	maxBusy = 128
+	maxActive = 128
 	// sampleSize is how many keys are compared to choose one to pack or to drop.
 	// A few random ones come close to the best choice, with no list to keep.
 	sampleSize = 5
@@ -22,7 +22,7 @@ const (
 // an entry's, and only to add, pack or drop a key.
 type shard struct {
 	sync.Mutex
-	busy    busy
+	active  activeTable
 	packed  map[string]packed
 	maxKeys int
 	// peak is the most keys that packed has held; Go's maps never shrink.
@@ -31,14 +31,14 @@ type shard struct {
 	_ [16]byte // a cache line to itself
 }
 
-func (sh *shard) len() int { return sh.busy.len + len(sh.packed) }
+func (sh *shard) len() int { return sh.active.len + len(sh.packed) }
 
-// admit returns the key's entry, locked. For a key with no state it makes one if
+// activate returns the key's entry, locked. For a key with no state it makes one if
 // create is set, and otherwise returns nil.
-func (sh *shard) admit(hash uint64, key string, create bool, now gate.Instant) *entry {
+func (sh *shard) activate(hash uint64, key string, create bool, now gate.Instant) *entry {
 	sh.Lock()
 	defer sh.Unlock()
-	if e := sh.busy.get(hash, key); e != nil {
+	if e := sh.active.get(hash, key); e != nil {
 		e.Lock()
 		return e
 	}
@@ -46,24 +46,24 @@ func (sh *shard) admit(hash uint64, key string, create bool, now gate.Instant) *
 	if !known && !create {
 		return nil
 	}
-	e := &entry{hash: hash, key: strings.Clone(key), used: now} // the caller's key may be part of something large
-	e.Meters = e.first[:0]
+	e := &entry{hash: hash, key: strings.Clone(key), lastUsed: now} // the caller's key may be part of something large
+	e.Meters = e.firstMeter[:0]
 	if known {
 		delete(sh.packed, key)
 		p.unpack(&e.State)
 	} else if sh.maxKeys > 0 && sh.len() >= sh.maxKeys {
-		sh.displace()
+		sh.evict()
 	}
-	if sh.busy.len >= maxBusy {
-		sh.keep(sh.removeQuiet(), now)
+	if sh.active.len >= maxActive {
+		sh.pack(sh.removeLeastRecent(), now)
 	}
 	e.Lock()
-	sh.busy.insert(e)
+	sh.active.insert(e)
 	return e
 }
 
-// keep packs an entry that is gone, if it still matters.
-func (sh *shard) keep(e *entry, now gate.Instant) {
+// pack packs an entry that is gone, if it still matters.
+func (sh *shard) pack(e *entry, now gate.Instant) {
 	if e.Until <= now {
 		return
 	}
@@ -76,14 +76,14 @@ func (sh *shard) keep(e *entry, now gate.Instant) {
 	sh.peak = max(sh.peak, len(sh.packed))
 }
 
-// removeQuiet removes the least recently used of a few busy keys.
-func (sh *shard) removeQuiet() (quiet *entry) {
+// removeLeastRecent removes the least recently used of a few busy keys.
+func (sh *shard) removeLeastRecent() (quiet *entry) {
 	var used gate.Instant
 	seen := 0
-	for e := range sh.busy.from(rand.Uint64()) {
-		if quiet == nil || e.used < used {
+	for e := range sh.active.all(rand.Uint64()) {
+		if quiet == nil || e.lastUsed < used {
 			quiet = e
-			used = e.used
+			used = e.lastUsed
 		}
 		seen++
 		if seen == sampleSize {
@@ -92,14 +92,14 @@ func (sh *shard) removeQuiet() (quiet *entry) {
 	}
 	quiet.Lock()
 	defer quiet.Unlock()
-	sh.busy.remove(quiet)
+	sh.active.remove(quiet)
 	return quiet
 }
 
-// displace makes room by dropping the first to expire of a few packed keys.
-func (sh *shard) displace() {
+// evict makes room by dropping the first to expire of a few packed keys.
+func (sh *shard) evict() {
 	if len(sh.packed) == 0 {
-		sh.removeQuiet()
+		sh.removeLeastRecent()
 		return
 	}
 	var (
@@ -123,13 +123,13 @@ func (sh *shard) displace() {
 
 // sweep drops the keys that no longer matter, and gives their memory back.
 func (sh *shard) sweep(now gate.Instant) {
-	for e := range sh.busy.from(0) {
+	for e := range sh.active.all(0) {
 		if e.Until <= now {
-			sh.busy.remove(e)
+			sh.active.remove(e)
 		}
 	}
-	if sh.busy.len == 0 {
-		sh.busy.chains.Store(nil)
+	if sh.active.len == 0 {
+		sh.active.slots.Store(nil)
 	}
 	maps.DeleteFunc(sh.packed, func(_ string, p packed) bool { return p.until() <= now })
 	if len(sh.packed) < sh.peak/4 {

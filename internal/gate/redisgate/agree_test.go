@@ -91,7 +91,7 @@ func (g *game) play(verdicts map[gate.Verdict]int) error {
 	case move < 8 && len(g.grants) > 0:
 		err = g.settle()
 	default:
-		err = g.take(verdicts)
+		err = g.acquire(verdicts)
 	}
 	if err != nil {
 		return err
@@ -117,7 +117,7 @@ func (g *game) amounts(most func(*gate.Limit) int64) []int64 {
 	return amounts
 }
 
-func (g *game) take(verdicts map[gate.Verdict]int) error {
+func (g *game) acquire(verdicts map[gate.Verdict]int) error {
 	r := gate.Request{
 		Limits: g.limits, Costs: g.amounts(func(l *gate.Limit) int64 { return l.Quota(false) }),
 		Urgent: g.IntN(2) == 0,

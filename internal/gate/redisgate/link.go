@@ -22,9 +22,9 @@ var errClosed = gate.Permanent(errors.New("redis: the store is closed"))
 var wrongSetup = regexp.MustCompile(`\b(WRONGPASS|NOAUTH|NOPERM|WRONGTYPE)\b|invalid password|` +
 	`without any password|no password is set|DB index is out of range|SELECT is not allowed|unknown command`)
 
-// A link holds the client. A client reconnects by itself, but cannot be made
+// A connector holds the client. A client reconnects by itself, but cannot be made
 // while the server is down, so the link makes it when it is first needed.
-type link struct {
+type connector struct {
 	// option is nil if the client is someone else's.
 	option  *valkey.ClientOption
 	current atomic.Pointer[valkey.Client]
@@ -34,7 +34,7 @@ type link struct {
 	closed bool
 }
 
-func (l *link) client(ctx context.Context) (*valkey.Client, error) {
+func (l *connector) client(ctx context.Context) (*valkey.Client, error) {
 	client := l.current.Load()
 	if client != nil {
 		return client, nil
@@ -47,7 +47,7 @@ func (l *link) client(ctx context.Context) (*valkey.Client, error) {
 	}
 }
 
-func (l *link) dial() (*valkey.Client, error) {
+func (l *connector) dial() (*valkey.Client, error) {
 	if client := l.current.Load(); client != nil {
 		return client, nil
 	}
@@ -71,20 +71,20 @@ func (l *link) dial() (*valkey.Client, error) {
 	return &client, nil
 }
 
-func (l *link) isClosed() bool {
+func (l *connector) isClosed() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.closed
 }
 
-func (l *link) close() {
+func (l *connector) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
 	l.drop(l.current.Load())
 }
 
-func (l *link) drop(client *valkey.Client) {
+func (l *connector) drop(client *valkey.Client) {
 	if l.option != nil && client != nil && l.current.CompareAndSwap(client, nil) {
 		(*client).Close()
 	}
@@ -92,7 +92,7 @@ func (l *link) drop(client *valkey.Client) {
 
 // failed describes a command's error. After a failover behind one host name
 // the connection leads to a replica for good, so that one is given up.
-func (l *link) failed(client *valkey.Client, err error) error {
+func (l *connector) failed(client *valkey.Client, err error) error {
 	if strings.Contains(err.Error(), "READONLY") {
 		l.drop(client)
 	}
@@ -101,7 +101,7 @@ func (l *link) failed(client *valkey.Client, err error) error {
 
 // describe names the server. It hides the passwords, which some servers and
 // proxies quote when they refuse a command.
-func (l *link) describe(err error) error {
+func (l *connector) describe(err error) error {
 	place := "redis"
 	text := err.Error()
 	if l.option != nil {

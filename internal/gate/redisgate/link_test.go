@@ -20,7 +20,7 @@ func TestOnlyAWrongSetupIsPermanent(t *testing.T) {
 		errors.New("max number of clients reached"):                                   false,
 		io.EOF: false,
 	} {
-		if got := errors.Is(new(link).describe(err), gate.ErrPermanent); got != want {
+		if got := errors.Is(new(connector).describe(err), gate.ErrPermanent); got != want {
 			t.Errorf("%v: permanent is %t", err, got)
 		}
 	}
@@ -30,7 +30,7 @@ func TestWrongCredentialsArePermanent(t *testing.T) {
 	m, url := startMiniredis(t)
 	m.RequireAuth("made-up")
 	for url, code := range map[string]string{url: "NOAUTH", "redis://:other@" + m.Addr(): "WRONGPASS"} {
-		if err := takeError(t, open(t, url), code); !errors.Is(err, gate.ErrPermanent) {
+		if err := acquireError(t, open(t, url), code); !errors.Is(err, gate.ErrPermanent) {
 			t.Errorf("%v is not permanent", err)
 		}
 	}

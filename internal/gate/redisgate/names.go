@@ -23,7 +23,7 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 
 // Names implements [gate.Lister].
 func (s *Store) Names(ctx context.Context, prefix string) ([]string, error) {
-	client, err := s.link.client(ctx)
+	client, err := s.connector.client(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (s *Store) Names(ctx context.Context, prefix string) ([]string, error) {
 		if err == nil {
 			continue
 		}
-		err = s.link.failed(client, err)
+		err = s.connector.failed(client, err)
 		if errors.Is(err, gate.ErrPermanent) {
 			return nil, fmt.Errorf("%w: %w", gate.ErrUnlisted, err) // a user or a proxy that may not SCAN
 		}

@@ -20,7 +20,7 @@ type plan []byte
 type operation int64
 
 const (
-	opTake operation = iota + 1
+	opAcquire operation = iota + 1
 	opSettle
 	opAmend
 	opReplace
@@ -58,41 +58,41 @@ func byMeter(order []int, limits []gate.Limit) []int {
 // usualLimits is how many limits are planned without an allocation.
 const usualLimits = 8
 
-func (p plan) take(r *gate.Request, now gate.Instant) plan {
-	for _, i := range byMeter(make([]int, 0, usualLimits), r.Limits) {
-		l := &r.Limits[i]
-		s := step{cost: r.CostOf(i)}
+func (p plan) acquire(req *gate.Request, now gate.Instant) plan {
+	for _, i := range byMeter(make([]int, 0, usualLimits), req.Limits) {
+		limit := &req.Limits[i]
+		s := step{cost: req.CostOf(i)}
 		if s.cost <= 0 {
 			continue
 		}
-		s.room = l.Quota(r.Urgent) - s.cost
-		if l.Algorithm.Refills() {
-			s.room = micros(l.Tolerance(s.cost, r.Urgent, r.Margin+r.Lead))
+		s.room = limit.Quota(req.Urgent) - s.cost
+		if limit.Algorithm.Refills() {
+			s.room = micros(limit.Tolerance(s.cost, req.Urgent, req.Margin+req.Lead))
 		}
-		if r.Ceilings != nil {
-			s.ceiling = r.Ceilings[i]
+		if req.Ceilings != nil {
+			s.ceiling = req.Ceilings[i]
 		}
-		p = p.charge(s, l, r, now)
+		p = p.charge(s, limit, req, now)
 	}
 	return p
 }
 
-func (p plan) settle(end *gate.Settlement, now gate.Instant) plan {
-	r := &end.Grant
-	for _, i := range byMeter(make([]int, 0, usualLimits), r.Limits) {
-		l := &r.Limits[i]
-		s := step{id: int64(l.Meter), cost: end.Correction(i)}
+func (p plan) settle(settlement *gate.Settlement, now gate.Instant) plan {
+	req := &settlement.Grant
+	for _, i := range byMeter(make([]int, 0, usualLimits), req.Limits) {
+		limit := &req.Limits[i]
+		s := step{id: int64(limit.Meter), cost: settlement.Correction(i)}
 		switch {
 		case s.cost > 0:
-			p = p.charge(s, l, r, now)
-		case s.cost < 0 && l.Algorithm.Refills():
-			s.shift = micros(end.Rewind(i, end.At))
-			if end.Unsent {
-				s.pad = int64(end.At)
+			p = p.charge(s, limit, req, now)
+		case s.cost < 0 && limit.Algorithm.Refills():
+			s.shift = micros(settlement.Rewind(i, settlement.At))
+			if settlement.Unsent {
+				s.pad = int64(settlement.At)
 			}
 			p = p.add(s)
 		case s.cost < 0:
-			s.shift = int64(l.Expiry(end.At.Add(r.Lead), r.Margin))
+			s.shift = int64(limit.Expiry(settlement.At.Add(req.Lead), req.Margin))
 			s.grain = 1
 			p = p.add(s)
 		}
@@ -101,20 +101,20 @@ func (p plan) settle(end *gate.Settlement, now gate.Instant) plan {
 }
 
 // charge restates [gate.Limit.Expiry] for a time that only the script knows.
-func (p plan) charge(s step, l *gate.Limit, r *gate.Request, now gate.Instant) plan {
-	s.id = int64(l.Meter)
+func (p plan) charge(s step, limit *gate.Limit, req *gate.Request, now gate.Instant) plan {
+	s.id = int64(limit.Meter)
 	switch {
-	case l.Algorithm.Refills():
-		s.shift = micros(l.Refill(s.cost))
-	case l.Algorithm != gate.FixedWindow:
-		s.shift = micros(r.Lead) + micros(l.Period+r.Margin) - 1
-		s.grain = micros(l.BucketWidth())
+	case limit.Algorithm.Refills():
+		s.shift = micros(limit.Refill(s.cost))
+	case limit.Algorithm != gate.FixedWindow:
+		s.shift = micros(req.Lead) + micros(limit.Period+req.Margin) - 1
+		s.grain = micros(limit.BucketWidth())
 	default:
-		s.shift = micros(r.Lead) + micros(r.Margin)
-		s.grain = micros(l.Period)
-		s.pad = micros(r.Margin / 2)
-		if l.Zone != nil || l.Monthly {
-			return p.onCalendar(s, *l, now+gate.Instant(s.shift))
+		s.shift = micros(req.Lead) + micros(req.Margin)
+		s.grain = micros(limit.Period)
+		s.pad = micros(req.Margin / 2)
+		if limit.Zone != nil || limit.Monthly {
+			return p.onCalendar(s, *limit, now+gate.Instant(s.shift))
 		}
 	}
 	return p.add(s)
@@ -123,22 +123,22 @@ func (p plan) charge(s step, l *gate.Limit, r *gate.Request, now gate.Instant) p
 // onCalendar sends the script the local midnights around dated, or the starts of
 // longer windows, because Lua knows no zones. They cover the server's time
 // unless its clock is more than 11 hours from the caller's.
-func (p plan) onCalendar(s step, l gate.Limit, dated gate.Instant) plan {
+func (p plan) onCalendar(s step, limit gate.Limit, dated gate.Instant) plan {
 	const day = 24 * time.Hour
 	s.grain = -s.grain
-	if l.Monthly || l.Period >= day {
+	if limit.Monthly || limit.Period >= day {
 		s.grain = -micros(2 * gate.MaxPeriod) // only the boundaries end a window
 	}
-	l.Period = max(l.Period, day)
-	if l.Monthly {
-		l.Period = 31 * day
+	limit.Period = max(limit.Period, day)
+	if limit.Monthly {
+		limit.Period = 31 * day
 	}
 	earliest := dated.Add(-day / 2)
-	from := l.WindowEnd(earliest.Add(-l.Period - day))
-	to := l.WindowEnd(from)
+	from := limit.WindowEnd(earliest.Add(-limit.Period - day))
+	to := limit.WindowEnd(from)
 	for to <= earliest {
 		from = to
-		to = l.WindowEnd(to)
+		to = limit.WindowEnd(to)
 	}
-	return appendNumbers(p.add(s), int64(from), int64(to), int64(l.WindowEnd(to)))
+	return appendNumbers(p.add(s), int64(from), int64(to), int64(limit.WindowEnd(to)))
 }

@@ -35,18 +35,18 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 	return b
 }
 
-func encode(s *gate.State, writtenAt gate.Instant) string {
+func encode(state *gate.State, writtenAt gate.Instant) string {
 	var leases []byte
-	for _, l := range s.Leases {
-		leases = append(appendNumbers(leases, int64(l.Until), int64(len(l.ID))), l.ID...)
+	for _, lease := range state.Leases {
+		leases = append(appendNumbers(leases, int64(lease.Until), int64(len(lease.ID))), lease.ID...)
 	}
-	b := appendNumbers(nil, recordVersion, int64(writtenAt), s.Writes, int64(s.Until), int64(s.Latency),
-		int64(len(s.Control)), int64(len(leases)))
-	b = append(append(b, s.Control...), leases...)
+	b := appendNumbers(nil, recordVersion, int64(writtenAt), state.Writes, int64(state.Until), int64(state.Latency),
+		int64(len(state.Control)), int64(len(leases)))
+	b = append(append(b, state.Control...), leases...)
 	byID := func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) }
-	for _, m := range slices.SortedFunc(slices.Values(s.Meters), byID) {
-		b = appendNumbers(b, int64(m.ID), m.Spent, int64(m.Full), m.Total, int64(len(m.Buckets)))
-		for _, bucket := range m.Buckets {
+	for _, meter := range slices.SortedFunc(slices.Values(state.Meters), byID) {
+		b = appendNumbers(b, int64(meter.ID), meter.Spent, int64(meter.Full), meter.Total, int64(len(meter.Buckets)))
+		for _, bucket := range meter.Buckets {
 			b = appendNumbers(b, int64(bucket.Until), bucket.Amount)
 		}
 	}
@@ -55,8 +55,8 @@ func encode(s *gate.State, writtenAt gate.Instant) string {
 
 // decode reads a record into s, reusing its arrays, and returns when the record
 // was written. No record at all is an unused key.
-func decode(record string, s *gate.State) (gate.Instant, error) {
-	*s = gate.State{Meters: s.Meters[:0], Leases: s.Leases[:0]}
+func decode(record string, state *gate.State) (gate.Instant, error) {
+	*state = gate.State{Meters: state.Meters[:0], Leases: state.Leases[:0]}
 	if record == "" {
 		return 0, nil
 	}
@@ -70,21 +70,21 @@ func decode(record string, s *gate.State) (gate.Instant, error) {
 		return 0, errNotARecord
 	}
 	writtenAt := gate.Instant(r.number())
-	s.Writes = r.number()
-	s.Until = gate.Instant(r.number())
-	s.Latency = time.Duration(r.number())
+	state.Writes = r.number()
+	state.Until = gate.Instant(r.number())
+	state.Latency = time.Duration(r.number())
 	controlSize := r.number()
 	leasesSize := r.number()
-	s.Control = r.text(controlSize)
+	state.Control = r.text(controlSize)
 
 	leases := reader{rest: r.text(leasesSize)}
 	for leases.rest != "" {
 		until := gate.Instant(leases.number())
-		s.Leases = append(s.Leases, gate.Lease{Until: until, ID: leases.text(leases.number())})
+		state.Leases = append(state.Leases, gate.Lease{Until: until, ID: leases.text(leases.number())})
 	}
 	for r.rest != "" {
-		s.Meters = slices.Grow(s.Meters, 1)[:len(s.Meters)+1]
-		r.meter(&s.Meters[len(s.Meters)-1])
+		state.Meters = slices.Grow(state.Meters, 1)[:len(state.Meters)+1]
+		r.meter(&state.Meters[len(state.Meters)-1])
 	}
 	if r.short || leases.short {
 		return 0, errNotARecord
@@ -117,13 +117,13 @@ func (r *reader) number() int64 {
 	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(text))))
 }
 
-func (r *reader) meter(m *gate.Meter) {
-	m.ID = gate.MeterID(r.number())
-	m.Spent = r.number()
-	m.Full = gate.Instant(r.number())
-	m.Total = r.number()
-	m.Buckets = m.Buckets[:0]
+func (r *reader) meter(meter *gate.Meter) {
+	meter.ID = gate.MeterID(r.number())
+	meter.Spent = r.number()
+	meter.Full = gate.Instant(r.number())
+	meter.Total = r.number()
+	meter.Buckets = meter.Buckets[:0]
 	for count := r.number(); count > 0 && !r.short; count-- {
-		m.Buckets = append(m.Buckets, gate.Bucket{Until: gate.Instant(r.number()), Amount: r.number()})
+		meter.Buckets = append(meter.Buckets, gate.Bucket{Until: gate.Instant(r.number()), Amount: r.number()})
 	}
 }

@@ -60,11 +60,11 @@ func TestFormat1IsStillRead(t *testing.T) {
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("read %+v, want %+v", got, want)
 	}
-	if d := take(t, store, "k", r, gate.Full); d.Wait != 20*time.Second {
+	if d := acquire(t, store, "k", r, gate.Full); d.Wait != 20*time.Second {
 		t.Errorf("the wait is %v, want 20s", d.Wait)
 	}
 	m.SetTime(at.Time().Add(20 * time.Second))
-	if d := take(t, store, "k", r, gate.Granted); d.Remaining != 1 {
+	if d := acquire(t, store, "k", r, gate.Granted); d.Remaining != 1 {
 		t.Errorf("%d remain, want 1", d.Remaining)
 	}
 }

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// maxAlone is how many commands may be under way before further calls wait
+	// maxInFlight is how many commands may be under way before further calls wait
 	// for one of them to end, and then share a command.
-	maxAlone = 8
+	maxInFlight = 8
 	// maxBatch calls hold the server for a fraction of a millisecond. That many
 	// are sent without waiting, so a distant server does not cap the throughput.
 	maxBatch = 32
@@ -38,12 +38,12 @@ var (
 // much as a decision does, so under load one run serves several calls. A cluster
 // allows that only for keys of one slot, so there each call goes alone.
 type runner struct {
-	link     *link
-	portable atomic.Bool
+	connector *connector
+	portable  atomic.Bool
 
-	mu      sync.Mutex
-	flying  int
-	waiting []*call
+	mu       sync.Mutex
+	inFlight int
+	waiting  []*call
 }
 
 // A call is one caller's part in a run.
@@ -58,27 +58,27 @@ type call struct {
 }
 
 func (r *runner) run(ctx context.Context, key string, args [3]string) (valkey.ValkeyMessage, error) {
-	client, err := r.link.client(ctx)
+	client, err := r.connector.client(ctx)
 	if err != nil {
 		return valkey.ValkeyMessage{}, err
 	}
 	if (*client).Mode() != valkey.ClientModeCluster {
-		c := r.join(ctx, key, args)
+		c := r.enqueue(ctx, key, args)
 		if c != nil {
 			select {
 			case <-c.done:
 				return c.reply, c.err
 			case <-ctx.Done():
-				return valkey.ValkeyMessage{}, r.link.describe(ctx.Err())
+				return valkey.ValkeyMessage{}, r.connector.describe(ctx.Err())
 			}
 		}
-		defer r.land()
+		defer r.commandDone()
 	}
-	return r.eval(ctx, client, []string{key}, args[:needed(args)])
+	return r.eval(ctx, client, []string{key}, args[:argCount(args)])
 }
 
-// needed leaves out the last arguments if empty: each costs the server an allocation.
-func needed(args [3]string) int {
+// argCount leaves out the last arguments if empty: each costs the server an allocation.
+func argCount(args [3]string) int {
 	n := len(args)
 	for args[n-1] == "" {
 		n--
@@ -86,38 +86,38 @@ func needed(args [3]string) int {
 	return n
 }
 
-// join puts a call in the next batch, or returns nil if it should go alone.
-func (r *runner) join(ctx context.Context, key string, args [3]string) *call {
+// enqueue puts a call in the next batch, or returns nil if it should go alone.
+func (r *runner) enqueue(ctx context.Context, key string, args [3]string) *call {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.flying < maxAlone {
-		r.flying++
+	if r.inFlight < maxInFlight {
+		r.inFlight++
 		return nil
 	}
 	c := &call{ctx: ctx, key: key, args: args, done: make(chan struct{})}
 	r.waiting = append(r.waiting, c)
 	if len(r.waiting) == maxBatch {
-		r.launch()
+		r.startBatch()
 	}
 	return c
 }
 
-// land notes that a command has ended, and sends the calls that waited for that.
-func (r *runner) land() {
+// commandDone notes that a command has ended, and sends the calls that waited for that.
+func (r *runner) commandDone() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.flying--
-	if r.flying < maxAlone && len(r.waiting) > 0 {
-		r.launch()
+	r.inFlight--
+	if r.inFlight < maxInFlight && len(r.waiting) > 0 {
+		r.startBatch()
 	}
 }
 
-func (r *runner) launch() {
+func (r *runner) startBatch() {
 	batch := r.waiting
 	r.waiting = make([]*call, 0, maxBatch)
-	r.flying++
+	r.inFlight++
 	go func() {
-		defer r.land()
+		defer r.commandDone()
 		r.send(slices.DeleteFunc(batch, func(c *call) bool { return c.ctx.Err() != nil }))
 	}()
 }
@@ -129,7 +129,7 @@ func (r *runner) send(batch []*call) {
 		return
 	}
 	ctx := context.Background()
-	client, err := r.link.client(ctx)
+	client, err := r.connector.client(ctx)
 	var replies []valkey.ValkeyMessage
 	if err == nil {
 		replies, err = r.evalBatch(ctx, client, batch)
@@ -139,7 +139,7 @@ func (r *runner) send(batch []*call) {
 		if err == nil {
 			c.reply = replies[i]
 			if c.reply.Error() != nil {
-				c.err = r.link.failed(client, c.reply.Error())
+				c.err = r.connector.failed(client, c.reply.Error())
 			}
 		}
 		close(c.done)
@@ -149,7 +149,7 @@ func (r *runner) send(batch []*call) {
 func (r *runner) evalBatch(ctx context.Context, client *valkey.Client, batch []*call) ([]valkey.ValkeyMessage, error) {
 	each := 0
 	for _, c := range batch {
-		each = max(each, needed(c.args))
+		each = max(each, argCount(c.args))
 	}
 	keys := make([]string, 0, len(batch))
 	args := make([]string, 0, each*len(batch))
@@ -163,7 +163,7 @@ func (r *runner) evalBatch(ctx context.Context, client *valkey.Client, batch []*
 	}
 	replies, err := reply.ToArray()
 	if err != nil || len(replies) != len(batch) {
-		return nil, r.link.describe(errShape)
+		return nil, r.connector.describe(errShape)
 	}
 	return replies, nil
 }
@@ -182,7 +182,7 @@ func (r *runner) eval(ctx context.Context, client *valkey.Client, keys, args []s
 		reply, err = portableScript.Exec(ctx, *client, keys, args).ToMessage()
 	}
 	if err != nil {
-		return reply, r.link.failed(client, err)
+		return reply, r.connector.failed(client, err)
 	}
 	return reply, nil
 }

@@ -33,7 +33,7 @@ func TestBatchOnMiniredis(t *testing.T) {
 func batchAnswersEachCall(t *testing.T, store *Store) {
 	const amount = 10
 	r := hourly(t, amount)
-	store.runner.flying = maxAlone // so that every call waits for the batch to fill
+	store.runner.inFlight = maxInFlight // so that every call waits for the batch to fill
 
 	gone, cancel := context.WithCancel(t.Context())
 	go func() {

@@ -34,19 +34,19 @@ func TestTLSWithAPassword(t *testing.T) {
 	server := valkeytest.StartTLS(t, "p@ss/w#rd")
 	conform(t, server.URL)
 
-	err := takeError(t, open(t, strings.Replace(server.URL, "rd@", "rm@", 1)), "WRONGPASS")
+	err := acquireError(t, open(t, strings.Replace(server.URL, "rd@", "rm@", 1)), "WRONGPASS")
 	if strings.Contains(err.Error(), "ss/w") {
 		t.Errorf("the error shows the password: %v", err)
 	}
 	withoutCA, _, _ := strings.Cut(server.URL, "?")
-	_ = takeError(t, open(t, withoutCA), "certificate")
+	_ = acquireError(t, open(t, withoutCA), "certificate")
 }
 
 func TestUserWithOnlyTheDocumentedRights(t *testing.T) {
 	server := valkeytest.Start(t, "user app on >secret ~sluice:* +evalsha +eval +get +set +time +info +ping +select +cluster|slots +cluster|shards")
 	store := open(t, "valkey://app:secret@"+server.Addr+"/1")
-	take(t, store, "k", hourly(t, 1), gate.Granted)
-	take(t, store, "k", hourly(t, 1), gate.Full)
+	acquire(t, store, "k", hourly(t, 1), gate.Granted)
+	acquire(t, store, "k", hourly(t, 1), gate.Full)
 	server.Do("CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
 	if warning, err := store.Warning(t.Context()); err != nil || warning == "" {
 		t.Errorf("got the warning %q and %v", warning, err)
@@ -57,7 +57,7 @@ func TestNamesListsOnlyWhatHasThePrefix(t *testing.T) {
 	server := valkeytest.Start(t, "user app on >secret ~sluice:* +@all -scan")
 	store := open(t, server.URL)
 	for _, key := range []string{"a*[/1", "a*[/2", "ab[/3"} {
-		take(t, store, key, hourly(t, 1), gate.Granted)
+		acquire(t, store, key, hourly(t, 1), gate.Granted)
 	}
 	names, err := store.Names(t.Context(), "a*[/")
 	slices.Sort(names)
@@ -145,21 +145,21 @@ func TestSentinelFailover(t *testing.T) {
 
 	store := open(t, sentinel.URL)
 	r := hourly(t, 3)
-	held := r
-	held.Lease = "held"
-	held.LeaseFor = time.Hour
-	held.Concurrency = 1
-	take(t, store, "k", r, gate.Granted)
-	d := take(t, store, "k", held, gate.Granted)
+	leased := r
+	leased.Lease = "held"
+	leased.LeaseFor = time.Hour
+	leased.Concurrency = 1
+	acquire(t, store, "k", r, gate.Granted)
+	d := acquire(t, store, "k", leased, gate.Granted)
 
 	sentinel.Failover()
 	recovers(t, store)
-	next := held
+	next := leased
 	next.Lease = "next"
-	take(t, store, "k", next, gate.Busy)
-	must(t, store.Settle(t.Context(), "k", gate.Settlement{Grant: held, At: d.At}, d.At))
-	take(t, store, "k", next, gate.Granted)
-	take(t, store, "k", r, gate.Full)
+	acquire(t, store, "k", next, gate.Busy)
+	must(t, store.Settle(t.Context(), "k", gate.Settlement{Grant: leased, At: d.At}, d.At))
+	acquire(t, store, "k", next, gate.Granted)
+	acquire(t, store, "k", r, gate.Full)
 
 	t.Run("After", func(t *testing.T) { conform(t, sentinel.URL) })
 }
@@ -170,12 +170,12 @@ func TestDemotedServerIsDialledAgain(t *testing.T) {
 	store := open(t, server.URL)
 	recovers(t, store)
 	server.Do("REPLICAOF", "127.0.0.1", strings.TrimPrefix(other.Addr, "127.0.0.1:"))
-	_ = takeError(t, store, "READONLY")
-	if store.link.current.Load() != nil {
+	_ = acquireError(t, store, "READONLY")
+	if store.connector.current.Load() != nil {
 		t.Error("the connection to the replica was kept")
 	}
 	server.Do("REPLICAOF", "NO", "ONE")
-	take(t, store, "k", hourly(t, 1), gate.Granted)
+	acquire(t, store, "k", hourly(t, 1), gate.Granted)
 }
 
 func TestOneCommandADecisionEvenAfterScriptFlush(t *testing.T) {
@@ -189,10 +189,10 @@ func TestOneCommandADecisionEvenAfterScriptFlush(t *testing.T) {
 		r.Lease = strconv.Itoa(i)
 		r.LeaseFor = time.Hour
 		r.Concurrency = 20
-		take(t, store, "k", r, gate.Granted)
+		acquire(t, store, "k", r, gate.Granted)
 	}
 	r.Lease = "last"
-	take(t, store, "k", r, gate.Full)
+	acquire(t, store, "k", r, gate.Full)
 	for command, want := range map[string]string{"evalsha": "calls=11,", "eval": "calls=2,", "get": "calls=11,"} {
 		if got := server.Info("cmdstat_" + command); !strings.HasPrefix(got, want) {
 			t.Errorf("%s: %s, want %s", command, got, want)
@@ -204,15 +204,15 @@ func TestRestartKeepsWhatWasPersisted(t *testing.T) {
 	server := valkeytest.New(t, "appendonly yes", "appendfsync always")
 	store := open(t, server.URL)
 	r := hourly(t, 2)
-	_ = takeError(t, store, "refused") // not started yet
+	_ = acquireError(t, store, "refused") // not started yet
 	server.Start()
-	take(t, store, "k", r, gate.Granted)
+	acquire(t, store, "k", r, gate.Granted)
 	server.Stop()
-	_ = takeError(t, store, server.Addr)
+	_ = acquireError(t, store, server.Addr)
 	server.Start()
 	recovers(t, store)
-	take(t, store, "k", r, gate.Granted)
-	take(t, store, "k", r, gate.Full)
+	acquire(t, store, "k", r, gate.Granted)
+	acquire(t, store, "k", r, gate.Full)
 }
 
 func TestEveryKeyExpiresOnceItStopsMattering(t *testing.T) {
@@ -234,14 +234,14 @@ func TestEveryKeyExpiresOnceItStopsMattering(t *testing.T) {
 	for a := range gate.LeakyBucket + 1 {
 		key := a.String()
 		r := request(t, gate.Limit{Amount: 1, Period: 366 * 24 * time.Hour, Algorithm: a})
-		d := take(t, store, key, r, gate.Granted)
+		d := acquire(t, store, key, r, gate.Granted)
 		check(key)
 		must(t, store.Settle(t.Context(), key, gate.Settlement{Grant: r, At: d.At}, now))
 		check(key)
 		must(t, store.Settle(t.Context(), key, gate.Settlement{Grant: r, At: d.At, Actual: []int64{3}}, now))
 		check(key)
 	}
-	take(t, store, "lease", gate.Request{Lease: "a", LeaseFor: time.Hour}, gate.Granted)
+	acquire(t, store, "lease", gate.Request{Lease: "a", LeaseFor: time.Hour}, gate.Granted)
 	check("lease")
 	for _, until := range []gate.Instant{now.Add(time.Hour), math.MaxInt64} {
 		_, err := store.Amend(t.Context(), "paused", gate.Amendment{From: "p", To: "p", Until: until}, now)
@@ -252,7 +252,7 @@ func TestEveryKeyExpiresOnceItStopsMattering(t *testing.T) {
 	must(t, err)
 	check("replaced")
 
-	take(t, store, "nothing", gate.Request{}, gate.Granted)
+	acquire(t, store, "nothing", gate.Request{}, gate.Granted)
 	if keys, rest, _ := strings.Cut(strings.TrimPrefix(server.Info("db0"), "keys="), ","); !strings.HasPrefix(rest, "expires="+keys+",") {
 		t.Errorf("of %s keys: %s", keys, rest)
 	}
@@ -283,5 +283,5 @@ func TestFullServerGrantsNothing(t *testing.T) {
 	store := open(t, server.URL)
 	recovers(t, store)
 	server.Do("CONFIG", "SET", "maxmemory", "1")
-	_ = takeError(t, store, "OOM")
+	_ = acquireError(t, store, "OOM")
 }

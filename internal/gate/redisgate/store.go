@@ -24,12 +24,12 @@ const defaultPrefix = "sluice:"
 // record, and the server does nothing else meanwhile.
 const maxEntries = 5000
 
-// scratch holds states to decode into, since few callers want one back.
-var scratch = sync.Pool{New: func() any { return new(gate.State) }}
+// statePool holds states to decode into, since few callers want one back.
+var statePool = sync.Pool{New: func() any { return new(gate.State) }}
 
 // Store is a [gate.Store]. Its decisions are dated by the server's clock.
 type Store struct {
-	link         *link
+	connector    *connector
 	runner       runner
 	prefix       string
 	callersClock bool
@@ -43,24 +43,24 @@ func Open(url string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the Redis URL: %w", err)
 	}
-	return newStore(&link{option: &target.option}, target.prefix), nil
+	return newStore(&connector{option: &target.option}, target.prefix), nil
 }
 
 // New returns a store on a client that stays the caller's to close. The client
 // must have no ConnLifetime, which makes it send some commands twice.
 func New(client valkey.Client) *Store {
-	l := new(link)
+	l := new(connector)
 	l.current.Store(&client)
 	return newStore(l, defaultPrefix)
 }
 
-func newStore(l *link, prefix string) *Store {
-	return &Store{link: l, runner: runner{link: l}, prefix: prefix}
+func newStore(l *connector, prefix string) *Store {
+	return &Store{connector: l, runner: runner{connector: l}, prefix: prefix}
 }
 
 // Close closes the connections that [Open] led to.
 func (s *Store) Close() error {
-	s.link.close()
+	s.connector.close()
 	return nil
 }
 
@@ -69,53 +69,53 @@ func (s *Store) Close() error {
 func (s *Store) UseCallersClock() { s.callersClock = true }
 
 // Acquire implements [gate.Store].
-func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	state := scratch.Get().(*gate.State)
-	defer scratch.Put(state)
-	p := s.plan(opTake, now, micros(r.LeaseFor), r.Concurrency, len(r.Limits)).take(&r, now)
-	at, written, err := s.run(ctx, key, p, r.Control, r.Lease, state)
+func (s *Store) Acquire(ctx context.Context, key string, req gate.Request, now gate.Instant) (gate.Decision, error) {
+	state := statePool.Get().(*gate.State)
+	defer statePool.Put(state)
+	p := s.plan(opAcquire, now, micros(req.LeaseFor), req.Concurrency, len(req.Limits)).acquire(&req, now)
+	at, written, err := s.run(ctx, key, p, req.Control, req.Lease, state)
 	if err != nil {
 		return gate.Decision{}, err
 	}
-	d := gate.Decision{Verdict: gate.Granted, At: at}
+	decision := gate.Decision{Verdict: gate.Granted, At: at}
 	if !written {
-		d = state.Decide(&r, at)
-		if d.Verdict == gate.Granted && !state.Holds(r.Lease) {
+		decision = state.Decide(&req, at)
+		if decision.Verdict == gate.Granted && !state.Holds(req.Lease) {
 			return gate.Decision{}, fmt.Errorf("redis: key %q: the script refused a request that has room", key)
 		}
 	}
-	state.Describe(&d, &r)
-	return d, nil
+	state.Describe(&decision, &req)
+	return decision, nil
 }
 
 // Settle implements [gate.Store].
-func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
-	p := s.plan(opSettle, now, int64(end.Latency), 0, len(end.Grant.Limits)).settle(&end, now)
-	state := scratch.Get().(*gate.State)
-	defer scratch.Put(state)
-	_, _, err := s.run(ctx, key, p, "", end.Grant.Lease, state)
+func (s *Store) Settle(ctx context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
+	p := s.plan(opSettle, now, int64(settlement.Latency), 0, len(settlement.Grant.Limits)).settle(&settlement, now)
+	state := statePool.Get().(*gate.State)
+	defer statePool.Put(state)
+	_, _, err := s.run(ctx, key, p, "", settlement.Grant.Lease, state)
 	return err
 }
 
 // Load implements [gate.Store].
 func (s *Store) Load(ctx context.Context, key string, _ gate.Instant) (gate.State, error) {
 	var state gate.State
-	client, err := s.link.client(ctx)
+	client, err := s.connector.client(ctx)
 	if err != nil {
 		return state, err
 	}
 	record, err := (*client).Do(ctx, (*client).B().Get().Key(s.prefix+key).Build()).ToString()
 	if err != nil && !valkey.IsValkeyNil(err) {
-		return state, s.link.failed(client, err)
+		return state, s.connector.failed(client, err)
 	}
 	_, err = s.decode(key, record, &state)
 	return state, err
 }
 
 // Amend implements [gate.Store].
-func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
+func (s *Store) Amend(ctx context.Context, key string, amendment gate.Amendment, now gate.Instant) (string, error) {
 	var state gate.State
-	_, _, err := s.run(ctx, key, s.plan(opAmend, now, int64(a.Until), 0, 0), a.From, a.To, &state)
+	_, _, err := s.run(ctx, key, s.plan(opAmend, now, int64(amendment.Until), 0, 0), amendment.From, amendment.To, &state)
 	return state.Control, err
 }
 
@@ -130,9 +130,9 @@ func (s *Store) Check(limits []gate.Limit, concurrency int) error {
 	if concurrency > maxEntries {
 		return fmt.Errorf("a key in Redis holds at most %d leases, not %d", maxEntries, concurrency)
 	}
-	for _, l := range limits {
-		if l.Algorithm == gate.SlidingLog && l.Amount > maxEntries {
-			return fmt.Errorf("%s: a sliding-log in Redis holds at most %d calls: use sliding-window", l, maxEntries)
+	for _, limit := range limits {
+		if limit.Algorithm == gate.SlidingLog && limit.Amount > maxEntries {
+			return fmt.Errorf("%s: a sliding-log in Redis holds at most %d calls: use sliding-window", limit, maxEntries)
 		}
 	}
 	return nil
@@ -161,7 +161,7 @@ func (s *Store) run(ctx context.Context, key string, p plan, control, subject st
 	}
 	pair, err := reply.ToArray()
 	if err != nil || len(pair) != 2 {
-		return 0, false, s.link.describe(errShape)
+		return 0, false, s.connector.describe(errShape)
 	}
 	now, timeErr := pair[0].AsInt64()
 	record, recordErr := pair[1].ToString()

@@ -54,7 +54,7 @@ func hourly(t testing.TB, amount int64) gate.Request {
 	return request(t, gate.Limit{Amount: amount, Period: time.Hour})
 }
 
-func take(t testing.TB, store *Store, key string, r gate.Request, want gate.Verdict) gate.Decision {
+func acquire(t testing.TB, store *Store, key string, r gate.Request, want gate.Verdict) gate.Decision {
 	t.Helper()
 	d, err := store.Acquire(t.Context(), key, r, gate.At(time.Now()))
 	must(t, err)
@@ -64,7 +64,7 @@ func take(t testing.TB, store *Store, key string, r gate.Request, want gate.Verd
 	return d
 }
 
-func takeError(t *testing.T, store *Store, want string) error {
+func acquireError(t *testing.T, store *Store, want string) error {
 	t.Helper()
 	_, err := store.Acquire(t.Context(), "k", hourly(t, 1), gate.At(time.Now()))
 	if err == nil || !strings.Contains(err.Error(), want) {
@@ -89,16 +89,16 @@ func TestTheServersClockCounts(t *testing.T) {
 	r := hourly(t, 1)
 	noon := time.Date(2031, time.May, 5, 12, 0, 0, 0, time.UTC)
 	m.SetTime(noon)
-	if d := take(t, store, "k", r, gate.Granted); d.At != gate.At(noon) {
+	if d := acquire(t, store, "k", r, gate.Granted); d.At != gate.At(noon) {
 		t.Errorf("the grant is dated %v, want %v", d.At.Time(), noon)
 	}
 	if ttl := m.TTL("sluice:k"); ttl != time.Hour+time.Second {
 		t.Errorf("the key expires in %v, want a second after the window", ttl)
 	}
 	m.SetTime(noon.Add(time.Hour - time.Microsecond))
-	take(t, store, "k", r, gate.Full)
+	acquire(t, store, "k", r, gate.Full)
 	m.SetTime(noon.Add(time.Hour))
-	take(t, store, "k", r, gate.Granted)
+	acquire(t, store, "k", r, gate.Granted)
 }
 
 func TestCalendarWindowFollowsTheServersClock(t *testing.T) {
@@ -125,11 +125,11 @@ func TestConnectsOnceTheServerIsUp(t *testing.T) {
 	addr := m.Addr()
 	m.Close()
 	store := open(t, url)
-	_ = takeError(t, store, "redis at "+addr)
+	_ = acquireError(t, store, "redis at "+addr)
 	must(t, m.Restart())
-	take(t, store, "k", hourly(t, 1), gate.Granted)
+	acquire(t, store, "k", hourly(t, 1), gate.Granted)
 	must(t, store.Close())
-	_ = takeError(t, store, "closed")
+	_ = acquireError(t, store, "closed")
 }
 
 func TestSilentServerHoldsNoCallerPastItsContext(t *testing.T) {
@@ -153,7 +153,7 @@ func TestLostReplyIsNotSentAgain(t *testing.T) {
 	m, url := startMiniredis(t)
 	store := open(t, url)
 	r := hourly(t, 5)
-	d := take(t, store, "k", r, gate.Granted)
+	d := acquire(t, store, "k", r, gate.Granted)
 	var sent atomic.Int64
 	m.Server().SetPreHook(func(peer *server.Peer, command string, _ ...string) bool {
 		if !strings.HasPrefix(command, "EVAL") {
@@ -175,7 +175,7 @@ func TestPasswordQuotedByTheServerIsHidden(t *testing.T) {
 		peer.WriteError("ERR cannot run " + command + " " + strings.Join(args, " "))
 		return true
 	})
-	if err := takeError(t, open(t, "redis://app:hunter2@"+m.Addr()), "(hidden)"); strings.Contains(err.Error(), "hunter2") {
+	if err := acquireError(t, open(t, "redis://app:hunter2@"+m.Addr()), "(hidden)"); strings.Contains(err.Error(), "hunter2") {
 		t.Fatalf("the error shows the password: %v", err)
 	}
 }
@@ -189,15 +189,15 @@ func TestUnreadableValueIsReportedAndKept(t *testing.T) {
 		string(appendNumbers(nil, 2, 0, 1, 0, 0, 0, 0)): "format 2",
 	} {
 		must(t, m.Set("sluice:k", value))
-		_ = takeError(t, store, want)
+		_ = acquireError(t, store, want)
 		m.CheckGet(t, "sluice:k", value)
 	}
 }
 
 func TestPrefixesKeepQuotasApart(t *testing.T) {
 	m, url := startMiniredis(t)
-	take(t, open(t, url), "k", hourly(t, 1), gate.Granted)
-	take(t, open(t, url+"?prefix=staging:"), "k", hourly(t, 1), gate.Granted)
+	acquire(t, open(t, url), "k", hourly(t, 1), gate.Granted)
+	acquire(t, open(t, url+"?prefix=staging:"), "k", hourly(t, 1), gate.Granted)
 	if keys := strings.Join(m.Keys(), " "); keys != "sluice:k staging:k" {
 		t.Fatalf("the keys are %s", keys)
 	}
@@ -209,9 +209,9 @@ func TestCallersClientStaysOpen(t *testing.T) {
 	must(t, err)
 	defer client.Close()
 	store := New(client)
-	take(t, store, "k", hourly(t, 1), gate.Granted)
+	acquire(t, store, "k", hourly(t, 1), gate.Granted)
 	must(t, store.Close())
-	take(t, New(client), "k", hourly(t, 1), gate.Full)
+	acquire(t, New(client), "k", hourly(t, 1), gate.Full)
 }
 
 func TestCheckBoundsWhatGrowsWithTheAmount(t *testing.T) {

@@ -26,7 +26,7 @@ func (s *Store) WarningAsOnlyStore(ctx context.Context) (string, error) {
 
 // inspect reports each risk once, for the first node whose INFO shows it.
 func (s *Store) inspect(ctx context.Context, risks ...func(info string) string) (string, error) {
-	client, err := s.link.client(ctx)
+	client, err := s.connector.client(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -35,7 +35,7 @@ func (s *Store) inspect(ctx context.Context, risks ...func(info string) string) 
 		info, err := node.Do(ctx, node.B().Info().Build()).ToString()
 		_, refused := valkey.IsValkeyErr(err)
 		if err != nil && !refused {
-			return "", s.link.failed(client, err)
+			return "", s.connector.failed(client, err)
 		}
 		infos[addr] = info
 	}

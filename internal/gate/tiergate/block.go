@@ -12,12 +12,12 @@ import (
 const (
 	// blockLife is how long a block may be used, and so how far ahead it is dated.
 	blockLife = time.Second
-	// busyFrom is the calls in a blockLife below which each call draws only its own
+	// minBlockRate is the calls in a blockLife below which each call draws only its own
 	// cost, so that a worker that makes a few calls and ends wastes nothing.
-	busyFrom = 32
-	// paceShare sizes a block as this fraction of the recent calls. That is the
+	minBlockRate = 32
+	// rateShare sizes a block as this fraction of the recent calls. That is the
 	// most that a killed process wastes.
-	paceShare = 8
+	rateShare = 8
 	// quotaShare keeps a block under this fraction of what a limit has left, so that
 	// blocks shrink to nothing before they can starve another worker.
 	quotaShare = 32
@@ -34,39 +34,39 @@ type block struct {
 
 // planBlock returns a block that pays for r and for up to spare calls like it, or
 // nil if r should be drawn alone.
-func planBlock(r *gate.Request, seen *gate.State, spare int64, at gate.Instant) *block {
+func planBlock(req *gate.Request, seen *gate.State, spare int64, at gate.Instant) *block {
 	if seen == nil {
 		return nil
 	}
-	for i, cost := range r.Costs {
-		l := &r.Limits[i]
+	for i, cost := range req.Costs {
+		limit := &req.Limits[i]
 		switch {
 		case cost == 0:
-		case l.Algorithm.Refills():
+		case limit.Algorithm.Refills():
 			return nil // it would refill while the block waits, and then admit both
 		default:
-			spare = min(spare, (l.Quota(false)-seen.Meter(l.Meter).Used(l, at)-cost)/quotaShare/cost)
+			spare = min(spare, (limit.Quota(false)-seen.Meter(limit.Meter).Used(limit, at)-cost)/quotaShare/cost)
 		}
 	}
 	if spare <= 0 {
 		return nil
 	}
 	// Any request may use a block, so it is never drawn from the reserve.
-	b := &block{grant: gate.Request{Limits: r.Limits, Margin: r.Margin, Lead: r.Lead + blockLife, Control: r.Control}}
-	for _, cost := range r.Costs {
+	b := &block{grant: gate.Request{Limits: req.Limits, Margin: req.Margin, Lead: req.Lead + blockLife, Control: req.Control}}
+	for _, cost := range req.Costs {
 		b.grant.Costs = append(b.grant.Costs, (1+spare)*cost)
 		b.left = append(b.left, spare*cost)
 	}
 	return b
 }
 
-func (b *block) fits(r *gate.Request) bool {
-	return r.Margin == b.grant.Margin && slices.Equal(r.Limits, b.grant.Limits)
+func (b *block) fits(req *gate.Request) bool {
+	return req.Margin == b.grant.Margin && slices.Equal(req.Limits, b.grant.Limits)
 }
 
 // serves reports whether the block is dated no earlier than a call of r's at at.
-func (b *block) serves(r *gate.Request, at gate.Instant) bool {
-	return b != nil && at.Add(r.Lead) <= b.at.Add(b.grant.Lead) && b.fits(r)
+func (b *block) serves(req *gate.Request, at gate.Instant) bool {
+	return b != nil && at.Add(req.Lead) <= b.at.Add(b.grant.Lead) && b.fits(req)
 }
 
 // spend takes all the amounts from what is left, or none.
@@ -82,54 +82,54 @@ func (b *block) spend(amounts []int64) bool {
 	return true
 }
 
-func (b *block) pay(r *gate.Request, at gate.Instant) bool {
-	return b.serves(r, at) && b.spend(r.Costs)
+func (b *block) pay(req *gate.Request, at gate.Instant) bool {
+	return b.serves(req, at) && b.spend(req.Costs)
 }
 
 // absorb settles changes against the block, to save the back store a write. A
 // credit qualifies if it would have gone to the block's own bucket.
-func (b *block) absorb(end *gate.Settlement, changes []int64, now gate.Instant) bool {
-	r := &end.Grant
-	if !b.serves(r, now) {
+func (b *block) absorb(settlement *gate.Settlement, changes []int64, now gate.Instant) bool {
+	req := &settlement.Grant
+	if !b.serves(req, now) {
 		return false
 	}
 	for i, change := range changes {
-		l := &r.Limits[i]
+		limit := &req.Limits[i]
 		if change < 0 && (b.grant.Costs[i] == 0 ||
-			l.Expiry(end.At.Add(r.Lead), r.Margin) != l.Expiry(b.at.Add(b.grant.Lead), r.Margin)) {
+			limit.Expiry(settlement.At.Add(req.Lead), req.Margin) != limit.Expiry(b.at.Add(b.grant.Lead), req.Margin)) {
 			return false
 		}
 	}
 	return b.spend(changes)
 }
 
-// A pace counts calls in the current span of blockLife and in the one before.
-type pace struct {
+// A callRate counts calls in the current span of blockLife and in the one before.
+type callRate struct {
 	span              gate.Instant
 	current, previous int64
 }
 
-func (p *pace) advance(at gate.Instant) {
+func (p *callRate) advance(at gate.Instant) {
 	span := at / gate.Instant(0).Add(blockLife)
 	switch {
 	case span == p.span+1:
-		*p = pace{span: span, previous: p.current}
+		*p = callRate{span: span, previous: p.current}
 	case span > p.span:
-		*p = pace{span: span}
+		*p = callRate{span: span}
 	}
 }
 
-func (p *pace) count(at gate.Instant) {
+func (p *callRate) count(at gate.Instant) {
 	p.advance(at)
 	p.current++
 }
 
 // spare is how many calls are worth drawing ahead.
-func (p *pace) spare(at gate.Instant) int64 {
+func (p *callRate) spare(at gate.Instant) int64 {
 	p.advance(at)
 	recent := max(p.current, p.previous)
-	if recent >= busyFrom {
-		return recent / paceShare
+	if recent >= minBlockRate {
+		return recent / rateShare
 	}
 	return 0
 }
@@ -143,8 +143,8 @@ type openLeases struct {
 	sweepAt int
 }
 
-func (o *openLeases) open(r *gate.Request, at gate.Instant) {
-	if r.Lease == "" {
+func (o *openLeases) open(req *gate.Request, at gate.Instant) {
+	if req.Lease == "" {
 		return
 	}
 	o.mu.Lock()
@@ -156,7 +156,7 @@ func (o *openLeases) open(r *gate.Request, at gate.Instant) {
 		maps.DeleteFunc(o.until, func(_ string, until gate.Instant) bool { return until <= at })
 		o.sweepAt = 2*len(o.until) + 1
 	}
-	o.until[r.Lease] = at.Add(r.LeaseFor)
+	o.until[req.Lease] = at.Add(req.LeaseFor)
 }
 
 // covers reports whether the lease was paid for and has not expired.

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// rememberFor is how long a refusal is repeated without asking, and so how
+	// refusalTTL is how long a refusal is repeated without asking, and so how
 	// long another process's refund or raised limit can go unseen.
-	rememberFor = time.Second
+	refusalTTL = time.Second
 	// The refusals take about shardCount × shardBytes of memory at most: 16 MB.
 	shardCount = 64
 	shardBytes = 256 << 10
@@ -22,10 +22,10 @@ const (
 // that a flood on a key costs shared one request a second. It grants nothing by
 // itself, and sees its own refunds and amendments at once.
 func Remember(shared gate.Store) gate.Store {
-	return &memory{Store: shared, seed: maphash.MakeSeed()}
+	return &refusalCache{Store: shared, seed: maphash.MakeSeed()}
 }
 
-type memory struct {
+type refusalCache struct {
 	gate.Store
 	seed   maphash.Seed
 	shards [shardCount]shard
@@ -35,91 +35,93 @@ type shard struct {
 	sync.Mutex
 	refusals map[string]*refusal
 	bytes    int
-	// forgotten counts the events that may have made room. A refusal that was on
+	// generation counts the events that may have made room. A refusal that was on
 	// its way during one is out of date on arrival.
-	forgotten uint64
+	generation uint64
 }
 
 // A refusal is the state that refused. Others can only have spent more since,
 // refunds aside, so whatever it has no room for is still refused.
 type refusal struct {
 	state *gate.State
-	// asked is the caller's time and at the store's, which may have its own clock.
-	asked, at   gate.Instant
-	clockOffset time.Duration
-	bytes       int
+	// callerTime is the caller's time and at the store's, which may have its own clock.
+	callerTime, storeTime gate.Instant
+	clockOffset           time.Duration
+	bytes                 int
 }
 
-func (m *memory) shard(key string) *shard { return &m.shards[maphash.String(m.seed, key)%shardCount] }
+func (m *refusalCache) shard(key string) *shard {
+	return &m.shards[maphash.String(m.seed, key)%shardCount]
+}
 
-func (m *memory) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
+func (m *refusalCache) Acquire(ctx context.Context, key string, req gate.Request, now gate.Instant) (gate.Decision, error) {
 	sh := m.shard(key)
-	known, forgotten := sh.recall(key)
-	if known != nil && now.Sub(known.asked).Abs() < rememberFor {
-		d := known.state.Decide(&r, known.at+now-known.asked)
-		if d.Verdict == gate.Full {
-			known.state.Describe(&d, &r)
-			d.ClockOffset = known.clockOffset
-			return d, nil
+	known, generation := sh.get(key)
+	if known != nil && now.Sub(known.callerTime).Abs() < refusalTTL {
+		decision := known.state.Decide(&req, known.storeTime+now-known.callerTime)
+		if decision.Verdict == gate.Full {
+			known.state.Describe(&decision, &req)
+			decision.ClockOffset = known.clockOffset
+			return decision, nil
 		}
 	}
 
-	wanted := r.Report
-	r.Report = true
-	d, err := m.Store.Acquire(ctx, key, r, now)
-	if err == nil && d.Verdict == gate.Full {
-		sh.keep(key, &refusal{state: d.State.Clone(), asked: now, at: d.At, clockOffset: d.ClockOffset}, forgotten)
+	wanted := req.Report
+	req.Report = true
+	decision, err := m.Store.Acquire(ctx, key, req, now)
+	if err == nil && decision.Verdict == gate.Full {
+		sh.put(key, &refusal{state: decision.State.Clone(), callerTime: now, storeTime: decision.At, clockOffset: decision.ClockOffset}, generation)
 	} else if known != nil {
-		sh.forget(key)
+		sh.invalidate(key)
 	}
 	if !wanted {
-		d.State = nil
+		decision.State = nil
 	}
-	return d, err
+	return decision, err
 }
 
 // Peek implements [gate.Peeker], by the key's last refusal, however old.
-func (m *memory) Peek(key string, r gate.Request, now gate.Instant) (d gate.Decision) {
-	known, _ := m.shard(key).recall(key)
+func (m *refusalCache) Peek(key string, req gate.Request, now gate.Instant) (decision gate.Decision) {
+	known, _ := m.shard(key).get(key)
 	if known != nil {
-		d = known.state.Decide(&r, known.at+now-known.asked)
+		decision = known.state.Decide(&req, known.storeTime+now-known.callerTime)
 	}
-	return d
+	return decision
 }
 
-func (m *memory) Settle(ctx context.Context, key string, s gate.Settlement, now gate.Instant) error {
-	if s.Unsent || s.Actual != nil {
-		defer m.shard(key).forget(key)
+func (m *refusalCache) Settle(ctx context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
+	if settlement.Unsent || settlement.Actual != nil {
+		defer m.shard(key).invalidate(key)
 	}
-	return m.Store.Settle(ctx, key, s, now)
+	return m.Store.Settle(ctx, key, settlement, now)
 }
 
-func (m *memory) Load(ctx context.Context, key string, now gate.Instant) (gate.State, error) {
-	defer m.shard(key).forget(key)
+func (m *refusalCache) Load(ctx context.Context, key string, now gate.Instant) (gate.State, error) {
+	defer m.shard(key).invalidate(key)
 	return m.Store.Load(ctx, key, now)
 }
 
-func (m *memory) Amend(ctx context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
-	defer m.shard(key).forget(key)
-	return m.Store.Amend(ctx, key, a, now)
+func (m *refusalCache) Amend(ctx context.Context, key string, amendment gate.Amendment, now gate.Instant) (string, error) {
+	defer m.shard(key).invalidate(key)
+	return m.Store.Amend(ctx, key, amendment, now)
 }
 
-func (m *memory) Replace(ctx context.Context, key string, s gate.State, now gate.Instant) (bool, error) {
-	defer m.shard(key).forget(key)
-	return m.Store.Replace(ctx, key, s, now)
+func (m *refusalCache) Replace(ctx context.Context, key string, state gate.State, now gate.Instant) (bool, error) {
+	defer m.shard(key).invalidate(key)
+	return m.Store.Replace(ctx, key, state, now)
 }
 
-func (sh *shard) recall(key string) (known *refusal, forgotten uint64) {
+func (sh *shard) get(key string) (known *refusal, generation uint64) {
 	sh.Lock()
 	defer sh.Unlock()
-	return sh.refusals[key], sh.forgotten
+	return sh.refusals[key], sh.generation
 }
 
-func (sh *shard) keep(key string, r *refusal, forgotten uint64) {
+func (sh *shard) put(key string, r *refusal, generation uint64) {
 	r.bytes = len(key) + footprint(r.state)
 	sh.Lock()
 	defer sh.Unlock()
-	if forgotten != sh.forgotten {
+	if generation != sh.generation {
 		return
 	}
 	sh.remove(key)
@@ -136,10 +138,10 @@ func (sh *shard) keep(key string, r *refusal, forgotten uint64) {
 	sh.bytes += r.bytes
 }
 
-func (sh *shard) forget(key string) {
+func (sh *shard) invalidate(key string) {
 	sh.Lock()
 	defer sh.Unlock()
-	sh.forgotten++
+	sh.generation++
 	sh.remove(key)
 }
 
@@ -152,11 +154,11 @@ func (sh *shard) remove(key string) {
 }
 
 // footprint estimates the bytes that remembering s takes.
-func footprint(s *gate.State) int {
+func footprint(state *gate.State) int {
 	const overhead, perMeter, perBucket, perLease = 200, 64, 16, 48
-	bytes := overhead + len(s.Control) + len(s.Leases)*perLease
-	for i := range s.Meters {
-		bytes += perMeter + len(s.Meters[i].Buckets)*perBucket
+	bytes := overhead + len(state.Control) + len(state.Leases)*perLease
+	for i := range state.Meters {
+		bytes += perMeter + len(state.Meters[i].Buckets)*perBucket
 	}
 	return bytes
 }

@@ -21,15 +21,15 @@ func TestFloodCostsOneRequestASecond(t *testing.T) {
 	store := Remember(shared)
 	r := request(t, gate.Limit{Amount: 100, Period: time.Minute})
 	r.Cost = 100
-	take(t, store, r, 0)
+	acquire(t, store, r, 0)
 	for i := range 10_000 {
 		at := time.Duration(i) * time.Millisecond
 		r.Cost = int64(1 + i%100)
-		if d := take(t, store, r, at); d.Verdict != gate.Full || d.Wait != time.Minute-at {
+		if d := acquire(t, store, r, at); d.Verdict != gate.Full || d.Wait != time.Minute-at {
 			t.Fatalf("at %v: %+v", at, d)
 		}
 	}
-	if n := shared.takes.Load(); n != 1+10 {
+	if n := shared.acquires.Load(); n != 1+10 {
 		t.Fatalf("%d requests reached the store, want the grant and one a second", n)
 	}
 }
@@ -45,12 +45,12 @@ func TestRememberedRefusalRunsOnTheStoresClock(t *testing.T) {
 	const period = 600 * time.Millisecond
 	store := Remember(ahead{memgate.New()})
 	r := request(t, gate.Limit{Amount: 1, Period: period})
-	take(t, store, r, 0)
-	take(t, store, r, 0)
-	if d := take(t, store, r, period-time.Millisecond); d.Wait != time.Millisecond {
+	acquire(t, store, r, 0)
+	acquire(t, store, r, 0)
+	if d := acquire(t, store, r, period-time.Millisecond); d.Wait != time.Millisecond {
 		t.Errorf("just before the window ends: %+v", d)
 	}
-	if d := take(t, store, r, period); d.Verdict != gate.Granted {
+	if d := acquire(t, store, r, period); d.Verdict != gate.Granted {
 		t.Errorf("as the window ends: %+v", d)
 	}
 }
@@ -59,13 +59,13 @@ func TestRefusalOvertakenByARefundIsNotRemembered(t *testing.T) {
 	shared := newSpy()
 	store := Remember(shared)
 	r := request(t, gate.Limit{Amount: 1, Period: time.Minute})
-	d := take(t, store, r, 0)
-	shared.afterTake = func() {
-		shared.afterTake = nil
+	d := acquire(t, store, r, 0)
+	shared.afterAcquire = func() {
+		shared.afterAcquire = nil
 		must(t, store.Settle(t.Context(), key, gate.Settlement{Grant: r, At: d.At, Unsent: true}, d.At))
 	}
-	take(t, store, r, 0)
-	if d := take(t, store, r, 0); d.Verdict != gate.Granted {
+	acquire(t, store, r, 0)
+	if d := acquire(t, store, r, 0); d.Verdict != gate.Granted {
 		t.Fatalf("after the refund: %+v", d)
 	}
 }
@@ -75,7 +75,7 @@ func TestRememberedRefusalsAreBounded(t *testing.T) {
 	var sh shard
 	state := new(gate.State)
 	for i := range keys {
-		sh.keep(strconv.Itoa(i), &refusal{state: state}, 0)
+		sh.put(strconv.Itoa(i), &refusal{state: state}, 0)
 	}
 	if n := len(sh.refusals); n == 0 || n*footprint(state) > shardBytes || sh.refusals[strconv.Itoa(keys-1)] == nil {
 		t.Fatalf("a shard holds %d refusals in %d bytes", n, sh.bytes)

@@ -28,7 +28,7 @@ func TestASilentBackStoreCostsTheFrontNeitherQuotaNorLeases(t *testing.T) {
 				t.Fatalf("got %v", err)
 			}
 		}
-		refund := gate.Settlement{Grant: r, At: take(t, store, r, 0).At, Unsent: true}
+		refund := gate.Settlement{Grant: r, At: acquire(t, store, r, 0).At, Unsent: true}
 		back.Hung.Store(true)
 		timesOut(func(ctx context.Context) error { return store.Settle(ctx, key, refund, start) })
 		r.Lease = "second"

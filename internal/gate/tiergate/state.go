@@ -7,23 +7,23 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// maxCarried is the most buckets that a replaced meter brings to the back store.
+// maxCopiedBuckets is the most buckets that a replaced meter brings to the back store.
 // Only a short limit's log has more, and the back store has no use for that.
-const maxCarried = 1000
+const maxCopiedBuckets = 1000
 
 // Load implements [gate.Store]. Each limit shows as in the tier that has seen
 // more of it spent, where other processes' blocks count as spent.
 func (s *Store) Load(ctx context.Context, key string, now gate.Instant) (gate.State, error) {
-	p := s.quotaCache(key)
-	if err := p.empty(ctx); err != nil {
+	cache := s.quotaCache(key)
+	if err := cache.flush(ctx); err != nil {
 		return gate.State{}, err
 	}
 	front, back, err := s.loadBoth(ctx, key, now)
 	if err != nil {
 		return gate.State{}, err
 	}
-	p.seen.Store(&back)
-	combine(&front, &back, now)
+	cache.snapshot.Store(&back)
+	mergeState(&front, &back, now)
 	return front, nil
 }
 
@@ -46,17 +46,17 @@ func (s *Store) Replace(ctx context.Context, key string, next gate.State, now ga
 	if replaced, err := s.front.Replace(ctx, key, next, now); err != nil || !replaced {
 		return false, err
 	}
-	defer s.quotaCache(key).seen.Store(nil)
+	defer s.quotaCache(key).snapshot.Store(nil)
 
 	carried := next.Clone()
-	carried.Meters = slices.DeleteFunc(carried.Meters, func(m gate.Meter) bool { return len(m.Buckets) > maxCarried })
+	carried.Meters = slices.DeleteFunc(carried.Meters, func(meter gate.Meter) bool { return len(meter.Buckets) > maxCopiedBuckets })
 	if back.Writes == 0 {
 		back.Control = next.Control
 	}
-	for range maxRounds {
+	for range maxAttempts {
 		for i := range carried.Meters {
-			m := &carried.Meters[i]
-			m.Spent = max(m.Spent, back.Meter(m.ID).Spent)
+			meter := &carried.Meters[i]
+			meter.Spent = max(meter.Spent, back.Meter(meter.ID).Spent)
 		}
 		back.Meters = carried.Meters
 		back.Until = max(back.Until, next.Until)
@@ -68,14 +68,14 @@ func (s *Store) Replace(ctx context.Context, key string, next gate.State, now ga
 		if err != nil {
 			return false, err
 		}
-		combine(carried, &back, now)
+		mergeState(carried, &back, now)
 	}
 	return false, errContended
 }
 
-// combine adds to front what back knows better. Spent stays the front's, since
+// mergeState adds to front what back knows better. Spent stays the front's, since
 // that is where ceilings are checked.
-func combine(front, back *gate.State, now gate.Instant) {
+func mergeState(front, back *gate.State, now gate.Instant) {
 	if front.Writes == 0 {
 		front.Control = back.Control
 	}
@@ -83,16 +83,16 @@ func combine(front, back *gate.State, now gate.Instant) {
 	front.Until = max(front.Until, back.Until)
 	for _, theirs := range back.Meters {
 		ours := front.Meter(theirs.ID)
-		if theirs.Full <= max(ours.Full, now) && held(&theirs, now) <= held(ours, now) {
+		if theirs.Full <= max(ours.Full, now) && windowUsage(&theirs, now) <= windowUsage(ours, now) {
 			continue
 		}
 		theirs.Spent, theirs.Buckets = ours.Spent, slices.Clone(theirs.Buckets)
-		front.Meters = slices.DeleteFunc(front.Meters, func(m gate.Meter) bool { return m.ID == theirs.ID })
+		front.Meters = slices.DeleteFunc(front.Meters, func(meter gate.Meter) bool { return meter.ID == theirs.ID })
 		front.Meters = append(front.Meters, theirs)
 	}
 }
 
-// held is what counts against a meter's window; zero for a bucket's.
-func held(m *gate.Meter, now gate.Instant) int64 {
-	return m.Used(&gate.Limit{Algorithm: gate.SlidingWindow}, now)
+// windowUsage is what counts against a meter's window; zero for a bucket's.
+func windowUsage(meter *gate.Meter, now gate.Instant) int64 {
+	return meter.Used(&gate.Limit{Algorithm: gate.SlidingWindow}, now)
 }

@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// longFrom is the span from which a limit is kept in the back store too.
-	longFrom = time.Hour
+	// longThreshold is the span from which a limit is kept in the back store too.
+	longThreshold = time.Hour
 	// maxQuotaCaches bounds memory. A lost purse still gives back its block.
 	maxQuotaCaches = 10_000
-	// maxRounds bounds the tries of one change when other workers keep making theirs.
-	maxRounds = 8
+	// maxAttempts bounds the tries of one change when other workers keep making theirs.
+	maxAttempts = 8
 	// frontTimeout is the most that a caller is kept past its deadline, if the
 	// front store falls silent too.
 	frontTimeout = time.Second
@@ -39,8 +39,8 @@ var errContended = errors.New("other workers keep changing the key in the back s
 // two costs, both on the safe side: a lease that another process asks for again
 // is drawn again, and only the process that was granted a lease can credit it.
 type Store struct {
-	front, back gate.Store
-	longFrom    time.Duration
+	front, back   gate.Store
+	longThreshold time.Duration
 
 	mu          sync.Mutex
 	quotaCaches map[string]*quotaCache
@@ -48,20 +48,20 @@ type Store struct {
 
 // New returns a tiered store. It does not own front and back.
 func New(front, back gate.Store) *Store {
-	return &Store{front: front, back: back, longFrom: longFrom, quotaCaches: map[string]*quotaCache{}}
+	return &Store{front: front, back: back, longThreshold: longThreshold, quotaCaches: map[string]*quotaCache{}}
 }
 
 // Close gives back the quota that was drawn and not used. Call it before closing
 // the back store. A process that lives on gives it back within a second anyway.
 func (s *Store) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), giveBackTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 	defer cancel()
 	s.mu.Lock()
 	quotaCaches := slices.Collect(maps.Values(s.quotaCaches))
 	s.mu.Unlock()
 	var first error
-	for _, p := range quotaCaches {
-		err := p.empty(ctx)
+	for _, cache := range quotaCaches {
+		err := cache.flush(ctx)
 		if first == nil {
 			first = err
 		}
@@ -70,17 +70,17 @@ func (s *Store) Close() error {
 }
 
 // isLong reports whether forgetting l's spending would matter for long.
-func (s *Store) isLong(l *gate.Limit) bool {
-	if l.Tally {
+func (s *Store) isLong(limit *gate.Limit) bool {
+	if limit.Tally {
 		return false
 	}
-	switch l.Algorithm {
+	switch limit.Algorithm {
 	case gate.TokenBucket:
-		return l.Refill(l.Burst) >= s.longFrom
+		return limit.Refill(limit.Burst) >= s.longThreshold
 	case gate.LeakyBucket:
-		return l.Refill(1) >= s.longFrom
+		return limit.Refill(1) >= s.longThreshold
 	}
-	return l.Period >= s.longFrom
+	return limit.Period >= s.longThreshold
 }
 
 // longPart returns amount(i) for each long limit and zero for the others, or nil
@@ -101,78 +101,78 @@ func (s *Store) longPart(limits []gate.Limit, amount func(i int) int64) []int64 
 
 // Acquire implements [gate.Store]. The front store goes first, so a request that it
 // refuses never reaches the back store.
-func (s *Store) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	d, err := s.front.Acquire(ctx, key, r, now)
-	costs := s.longPart(r.Limits, r.CostOf)
-	if err == nil && costs == nil && r.DescribeAll {
-		return s.describeLong(ctx, key, &r, d)
+func (s *Store) Acquire(ctx context.Context, key string, req gate.Request, now gate.Instant) (gate.Decision, error) {
+	decision, err := s.front.Acquire(ctx, key, req, now)
+	costs := s.longPart(req.Limits, req.CostOf)
+	if err == nil && costs == nil && req.DescribeAll {
+		return s.describeLong(ctx, key, &req, decision)
 	}
 	if err != nil || costs == nil {
-		return d, err
+		return decision, err
 	}
-	p := s.quotaCache(key)
-	if d.Verdict == gate.Granted {
-		long := r
+	cache := s.quotaCache(key)
+	if decision.Verdict == gate.Granted {
+		long := req
 		long.Costs = costs
 		long.Ceilings = nil
 		long.Report = false
-		cover, err := p.cover(ctx, &long, d.At)
+		cover, err := cache.cover(ctx, &long, decision.At)
 		if err != nil || cover.Verdict != gate.Granted {
-			refund := gate.Settlement{Grant: r, At: d.At, Unsent: true}
+			refund := gate.Settlement{Grant: req, At: decision.At, Unsent: true}
 			if err := errors.Join(err, s.settleFront(ctx, key, refund, now)); err != nil {
 				return gate.Decision{}, err
 			}
-			if d.State != nil {
-				d.State.Settle(&refund, d.At)
+			if decision.State != nil {
+				decision.State.Settle(&refund, decision.At)
 			}
-			cover.At = d.At
-			cover.ClockOffset = d.ClockOffset
-			cover.State = d.State
-			d = cover
-		} else if cover.Remaining < d.Remaining {
-			d.Limit = cover.Limit
-			d.Remaining = cover.Remaining
-			d.Reset = cover.Reset
+			cover.At = decision.At
+			cover.ClockOffset = decision.ClockOffset
+			cover.State = decision.State
+			decision = cover
+		} else if cover.Remaining < decision.Remaining {
+			decision.Limit = cover.Limit
+			decision.Remaining = cover.Remaining
+			decision.Reset = cover.Reset
 		}
 	}
-	seen := p.seen.Load()
-	if d.State != nil && seen != nil {
-		combine(d.State, seen, d.At)
+	seen := cache.snapshot.Load()
+	if decision.State != nil && seen != nil {
+		mergeState(decision.State, seen, decision.At)
 	}
-	return d, nil
+	return decision, nil
 }
 
 // describeLong corrects d by the long limits, of which the front store may have
 // forgotten some spending. Blocks that are drawn and not yet used count as spent.
-func (s *Store) describeLong(ctx context.Context, key string, r *gate.Request, d gate.Decision) (gate.Decision, error) {
-	long := gate.Request{Limits: r.Limits, Urgent: r.Urgent}
-	long.Costs = s.longPart(r.Limits, func(int) int64 { return 1 })
+func (s *Store) describeLong(ctx context.Context, key string, req *gate.Request, decision gate.Decision) (gate.Decision, error) {
+	long := gate.Request{Limits: req.Limits, Urgent: req.Urgent}
+	long.Costs = s.longPart(req.Limits, func(int) int64 { return 1 })
 	if long.Costs == nil {
-		return d, nil
+		return decision, nil
 	}
-	state, err := s.back.Load(ctx, key, d.At)
+	state, err := s.back.Load(ctx, key, decision.At)
 	if err != nil {
 		return gate.Decision{}, err
 	}
-	back := gate.Decision{At: d.At}
+	back := gate.Decision{At: decision.At}
 	state.Describe(&back, &long)
-	if back.Remaining < d.Remaining {
-		d.Limit = back.Limit
-		d.Remaining = back.Remaining
-		d.Reset = back.Reset
+	if back.Remaining < decision.Remaining {
+		decision.Limit = back.Limit
+		decision.Remaining = back.Remaining
+		decision.Reset = back.Reset
 	}
-	return d, nil
+	return decision, nil
 }
 
 // Settle implements [gate.Store].
-func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
-	r := &end.Grant
-	changes := s.longPart(r.Limits, end.Correction)
-	if changes == nil && (r.Lease == "" || s.longPart(r.Limits, r.CostOf) == nil) {
-		return s.front.Settle(ctx, key, end, now)
+func (s *Store) Settle(ctx context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
+	req := &settlement.Grant
+	changes := s.longPart(req.Limits, settlement.Correction)
+	if changes == nil && (req.Lease == "" || s.longPart(req.Limits, req.CostOf) == nil) {
+		return s.front.Settle(ctx, key, settlement, now)
 	}
-	p := s.quotaCache(key)
-	if r.Lease != "" && !p.leases.close(r.Lease) && changes != nil {
+	cache := s.quotaCache(key)
+	if req.Lease != "" && !cache.leases.close(req.Lease) && changes != nil {
 		// This is a repeat, or another process's grant. Nothing could stop two
 		// processes from both crediting it, so it can only be charged.
 		state, err := s.front.Load(ctx, key, now)
@@ -180,28 +180,28 @@ func (s *Store) Settle(ctx context.Context, key string, end gate.Settlement, now
 			return err
 		}
 		changes = nil
-		if state.Holds(r.Lease) {
-			changes = s.longPart(r.Limits, func(i int) int64 { return max(0, end.Correction(i)) })
+		if state.Holds(req.Lease) {
+			changes = s.longPart(req.Limits, func(i int) int64 { return max(0, settlement.Correction(i)) })
 		}
 	}
 	var err error
 	if changes != nil {
-		err = p.correct(ctx, &end, changes, max(now, end.At))
+		err = cache.correct(ctx, &settlement, changes, max(now, settlement.At))
 	}
-	return errors.Join(err, s.settleFront(ctx, key, end, now))
+	return errors.Join(err, s.settleFront(ctx, key, settlement, now))
 }
 
 // settleFront outlives ctx, which a silent back store may have used up. Otherwise
 // each try during that outage would spend the front store's quota, and hold a lease.
-func (s *Store) settleFront(ctx context.Context, key string, end gate.Settlement, now gate.Instant) error {
+func (s *Store) settleFront(ctx context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), frontTimeout)
 	defer cancel()
-	return s.front.Settle(ctx, key, end, now)
+	return s.front.Settle(ctx, key, settlement, now)
 }
 
 // Amend implements [gate.Store].
-func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gate.Instant) (string, error) {
-	return s.front.Amend(ctx, key, a, now)
+func (s *Store) Amend(ctx context.Context, key string, amendment gate.Amendment, now gate.Instant) (string, error) {
+	return s.front.Amend(ctx, key, amendment, now)
 }
 
 // Names implements [gate.Lister]. The front store has the keys with short limits,
@@ -223,15 +223,15 @@ func (s *Store) Check(limits []gate.Limit, concurrency int) error {
 	if err := s.front.Check(limits, concurrency); err != nil {
 		return err
 	}
-	return s.back.Check(slices.DeleteFunc(slices.Clone(limits), func(l gate.Limit) bool { return !s.isLong(&l) }), 0)
+	return s.back.Check(slices.DeleteFunc(slices.Clone(limits), func(limit gate.Limit) bool { return !s.isLong(&limit) }), 0)
 }
 
 func (s *Store) quotaCache(key string) *quotaCache {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p := s.quotaCaches[key]
-	if p != nil {
-		return p
+	cache := s.quotaCaches[key]
+	if cache != nil {
+		return cache
 	}
 	for other := range s.quotaCaches { // in no particular order
 		if len(s.quotaCaches) < maxQuotaCaches {
@@ -239,7 +239,7 @@ func (s *Store) quotaCache(key string) *quotaCache {
 		}
 		delete(s.quotaCaches, other)
 	}
-	p = &quotaCache{back: s.back, key: key, turn: make(chan struct{}, 1)}
-	s.quotaCaches[key] = p
-	return p
+	cache = &quotaCache{back: s.back, key: key, semaphore: make(chan struct{}, 1)}
+	s.quotaCaches[key] = cache
+	return cache
 }

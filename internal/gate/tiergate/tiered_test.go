@@ -26,21 +26,21 @@ var start = gate.At(time.Date(2040, time.January, 2, 0, 0, 0, 0, time.UTC))
 // A spy is a memory store that counts its writes, and can break.
 type spy struct {
 	gate.Store
-	takes, settles atomic.Int64
-	afterTake      func()
-	beforeReplace  func()
-	broken         error
+	acquires, settles atomic.Int64
+	afterAcquire      func()
+	beforeReplace     func()
+	broken            error
 }
 
 func newSpy() *spy { return &spy{Store: memgate.New()} }
 
 func (s *spy) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	s.takes.Add(1)
+	s.acquires.Add(1)
 	if s.broken != nil {
 		return gate.Decision{}, s.broken
 	}
-	if s.afterTake != nil {
-		defer s.afterTake()
+	if s.afterAcquire != nil {
+		defer s.afterAcquire()
 	}
 	return s.Store.Acquire(ctx, key, r, now)
 }
@@ -81,7 +81,7 @@ func daily(t *testing.T, amount int64) gate.Request {
 	return request(t, gate.Limit{Amount: amount, Period: day})
 }
 
-func take(t *testing.T, store gate.Store, r gate.Request, at time.Duration) gate.Decision {
+func acquire(t *testing.T, store gate.Store, r gate.Request, at time.Duration) gate.Decision {
 	t.Helper()
 	d, err := store.Acquire(t.Context(), key, r, start.Add(at))
 	must(t, err)
@@ -92,7 +92,7 @@ func take(t *testing.T, store gate.Store, r gate.Request, at time.Duration) gate
 func grants(t *testing.T, store gate.Store, r gate.Request, at time.Duration, n int) (granted int64) {
 	t.Helper()
 	for range n {
-		if take(t, store, r, at).Verdict == gate.Granted {
+		if acquire(t, store, r, at).Verdict == gate.Granted {
 			granted++
 		}
 	}
@@ -127,7 +127,7 @@ func TestTieredConformsWithEveryLimitLong(t *testing.T) {
 	back := memgate.New()
 	gatetest.Run(t, func(t *testing.T) gate.Store {
 		s := tiered(t, front, back)
-		s.longFrom = 0
+		s.longThreshold = 0
 		return s
 	},
 		// Only the process that was granted a lease knows it in the back store.
@@ -144,7 +144,7 @@ func TestLosingTheFrontStoreKeepsTheDaysQuota(t *testing.T) {
 		expect(t, a.String()+" before", grants(t, store, r, 0, 600), 600)
 		front.Store = memgate.New()
 		expect(t, a.String()+" shown", used(t, store, r, 0), 600)
-		if d := take(t, store, r, 0); d.Remaining != 399 {
+		if d := acquire(t, store, r, 0); d.Remaining != 399 {
 			t.Errorf("%s: %d remain, want 399", a, d.Remaining)
 		}
 		expect(t, a.String()+" after", grants(t, store, r, 0, 600), 399)
@@ -165,7 +165,7 @@ func TestWorkersWithOnlyTheBackStoreShareTheQuota(t *testing.T) {
 	r.Report = true
 	r.Lease = "refused"
 	r.LeaseFor = time.Minute
-	d := take(t, store, r, time.Hour)
+	d := acquire(t, store, r, time.Hour)
 	if d.Verdict != gate.Full || d.Limit != 1 || d.Wait != 23*time.Hour || d.State.Holds("refused") {
 		t.Errorf("with the day spent: %+v", d)
 	}
@@ -180,7 +180,7 @@ func TestShortLimitsNeverReachTheBackStore(t *testing.T) {
 	expect(t, "grants", grants(t, store, r, 0, 500), 5)
 	r.Limits = r.Limits[:1]
 	expect(t, "grants", grants(t, store, r, time.Minute, 500), 5)
-	expect(t, "draws", back.takes.Load(), 5)
+	expect(t, "draws", back.acquires.Load(), 5)
 }
 
 func TestShortLivedWorkersWasteNothing(t *testing.T) {
@@ -194,7 +194,7 @@ func TestShortLivedWorkersWasteNothing(t *testing.T) {
 	expect(t, "grants", granted, 5000)
 }
 
-func TestBusyKeyDrawsBlocksAndGivesBackTheRest(t *testing.T) {
+func TestBusyKeyAcquiresBlocksAndGivesBackTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const calls = 20_000
 		back := newSpy()
@@ -203,13 +203,13 @@ func TestBusyKeyDrawsBlocksAndGivesBackTheRest(t *testing.T) {
 		for i := range calls { // 5,000 a second, each a token cheaper than declared
 			at := time.Duration(i) * 200 * time.Microsecond
 			r.Cost = 3
-			d := take(t, store, r, at)
+			d := acquire(t, store, r, at)
 			must(t, store.Settle(t.Context(), key, gate.Settlement{Grant: r, At: d.At, Actual: []int64{2}}, d.At))
 		}
-		if writes := back.takes.Load() + back.settles.Load(); writes > calls/100 {
+		if writes := back.acquires.Load() + back.settles.Load(); writes > calls/100 {
 			t.Errorf("%d calls took %d writes", calls, writes)
 		}
-		if spare := used(t, back, r, time.Minute) - 2*calls; spare <= 0 || spare > 3*5000/paceShare {
+		if spare := used(t, back, r, time.Minute) - 2*calls; spare <= 0 || spare > 3*5000/rateShare {
 			t.Errorf("%d are drawn and unused", spare)
 		}
 		time.Sleep(blockLife)
@@ -232,18 +232,18 @@ func TestCloseGivesBackTheRest(t *testing.T) {
 	})
 }
 
-func TestWaitingCallersShareOneDraw(t *testing.T) {
+func TestWaitingCallersShareOneRefill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		back := newSpy()
 		r := daily(t, 100_000)
-		back.afterTake = func() { time.Sleep(5 * time.Millisecond) }
+		back.afterAcquire = func() { time.Sleep(5 * time.Millisecond) }
 		store := tiered(t, memgate.New(), back)
 		var done sync.WaitGroup
 		for range 200 {
-			done.Go(func() { take(t, store, r, 0) })
+			done.Go(func() { acquire(t, store, r, 0) })
 		}
 		done.Wait()
-		expect(t, "draws", back.takes.Load(), 2)
+		expect(t, "draws", back.acquires.Load(), 2)
 		expect(t, "used", used(t, back, r, 0), 200)
 	})
 }
@@ -288,7 +288,7 @@ func TestAnotherProcessCanChargeALeaseButNotCreditIt(t *testing.T) {
 	r.LeaseFor = time.Minute
 	for _, actual := range []int64{25, 1} {
 		r.Lease = strconv.FormatInt(actual, 10)
-		end := gate.Settlement{Grant: r, At: take(t, store, r, 0).At, Actual: []int64{actual}}
+		end := gate.Settlement{Grant: r, At: acquire(t, store, r, 0).At, Actual: []int64{actual}}
 		must(t, other.Settle(t.Context(), key, end, start))
 		must(t, other.Settle(t.Context(), key, end, start))
 	}
@@ -340,7 +340,7 @@ func TestBlocksAreNeverOver(t *testing.T) {
 					at += time.Duration(random.IntN(2000)) * time.Microsecond
 					worker := workers[random.IntN(len(workers))]
 					r.Cost = 1 + random.Int64N(2)
-					switch d := take(t, worker, r, at); {
+					switch d := acquire(t, worker, r, at); {
 					case d.Verdict != gate.Granted:
 					case random.IntN(8) == 0:
 						must(t, worker.Settle(t.Context(), key, gate.Settlement{Grant: r, At: d.At, Unsent: true}, d.At))
@@ -349,7 +349,7 @@ func TestBlocksAreNeverOver(t *testing.T) {
 					}
 				}
 			}
-			if err := gatetest.Judge(r.Limits[0], calls, 0); err != nil || len(calls) < amount {
+			if err := gatetest.CheckCalls(r.Limits[0], calls, 0); err != nil || len(calls) < amount {
 				t.Fatalf("seed %d: %d calls: %v", seed, len(calls), err)
 			}
 		})

@@ -26,42 +26,42 @@ func keyOf(k kv.Key) table.Item { return table.Key(k.Partition, k.Sort) }
 // wakeText sorts as the instant does.
 func wakeText(at gate.Instant) string { return fmt.Sprintf("%019d", at) }
 
-func encode(it kv.Item) table.Item {
-	raw := keyOf(it.Key)
+func encode(item kv.Item) table.Item {
+	raw := keyOf(item.Key)
 	raw[table.Format] = table.N(format)
-	raw[attrRev] = table.N(it.Rev)
-	if utf8.Valid(it.Value) {
-		raw[attrValue] = table.S(string(it.Value)) // legible in the console
+	raw[attrRev] = table.N(item.Rev)
+	if utf8.Valid(item.Value) {
+		raw[attrValue] = table.S(string(item.Value)) // legible in the console
 	} else {
-		raw[attrValue] = table.B(it.Value)
+		raw[attrValue] = table.B(item.Value)
 	}
-	if it.Expires != 0 {
-		raw[table.TTL] = table.N(it.Expires.Time().Unix() + 1)
+	if item.Expires != 0 {
+		raw[table.TTL] = table.N(item.Expires.Time().Unix() + 1)
 	}
-	if it.Wake != 0 {
+	if item.Wake != 0 {
 		h := fnv.New32a()
-		h.Write([]byte(it.Partition + it.Sort))
+		h.Write([]byte(item.Partition + item.Sort))
 		raw[table.WakeShard] = table.S(strconv.Itoa(int(h.Sum32() % wakeShards)))
-		raw[table.WakeAt] = table.S(wakeText(it.Wake))
+		raw[table.WakeAt] = table.S(wakeText(item.Wake))
 	}
 	return raw
 }
 
 func decode(raw table.Item) (kv.Item, error) {
-	it := kv.Item{
+	item := kv.Item{
 		Key:   kv.Key{Partition: table.Text(raw[table.PartitionKey]), Sort: table.Text(raw[table.SortKey])},
 		Rev:   table.Int(raw[attrRev]),
 		Value: table.Bytes(raw[attrValue]),
 	}
 	text := table.Text(raw[attrValue])
 	if text != "" {
-		it.Value = []byte(text)
+		item.Value = []byte(text)
 	}
 	ttl := table.Int(raw[table.TTL])
 	if ttl != 0 {
-		it.Expires = gate.Instant((ttl - 1) * 1e6)
+		item.Expires = gate.Instant((ttl - 1) * 1e6)
 	}
 	wake, _ := strconv.ParseInt(table.Text(raw[table.WakeAt]), 10, 64) // zero if there is none
-	it.Wake = gate.Instant(wake)
-	return it, table.CheckFormat(raw, format)
+	item.Wake = gate.Instant(wake)
+	return item, table.CheckFormat(raw, format)
 }

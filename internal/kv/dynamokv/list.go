@@ -25,11 +25,11 @@ func (s *Store) List(ctx context.Context, part, after string, limit int) ([]kv.I
 		in.ExpressionAttributeValues[":after"] = table.S(after)
 	}
 	var items []kv.Item
-	for it, err := range s.query(ctx, in) {
+	for item, err := range s.query(ctx, in) {
 		if err != nil {
 			return nil, err
 		}
-		items = append(items, it)
+		items = append(items, item)
 		if len(items) == limit {
 			break
 		}
@@ -54,8 +54,8 @@ func (s *Store) Due(ctx context.Context, until gate.Instant) iter.Seq2[kv.Item, 
 		for len(shards) > 0 {
 			next := shards[0]
 			shards = shards[1:]
-			if it, err, more := next(); more {
-				if !yield(it, err) {
+			if item, err, more := next(); more {
+				if !yield(item, err) {
 					return
 				}
 				shards = append(shards, next)

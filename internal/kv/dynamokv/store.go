@@ -92,8 +92,8 @@ func hasRev(rev int64) (*string, table.Item) {
 func (s *Store) Put(ctx context.Context, items []kv.Item) error {
 	for batch := range slices.Chunk(items, maxBatch) {
 		writes := make([]types.WriteRequest, len(batch))
-		for i, it := range batch {
-			writes[i].PutRequest = &types.PutRequest{Item: encode(it)}
+		for i, item := range batch {
+			writes[i].PutRequest = &types.PutRequest{Item: encode(item)}
 		}
 		if err := s.putBatch(ctx, writes); err != nil {
 			return s.table.Wrap(err)

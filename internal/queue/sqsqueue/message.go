@@ -50,40 +50,40 @@ func messageOf(id, receipt, body string, system map[string]string) queue.Message
 	return queue.Message{ID: id, Receipt: receipt, Body: []byte(body), Attributes: map[string]string{}, Receives: max(1, receives)}
 }
 
-func waited(m *queue.Message, system map[string]string) time.Duration {
+func waited(message *queue.Message, system map[string]string) time.Duration {
 	sent, err := strconv.ParseInt(system[sentAt], 10, 64)
-	if err != nil || m.Receives > 1 {
+	if err != nil || message.Receives > 1 {
 		return 0
 	}
 	received, _ := strconv.ParseInt(system[firstReceivedAt], 10, 64) // zero, as is the delay, if there is none
-	delay, _ := strconv.Atoi(m.Attributes[attrDelay])
+	delay, _ := strconv.Atoi(message.Attributes[attrDelay])
 	return max(0, time.Duration(received-sent)*time.Millisecond-time.Duration(delay)*time.Second)
 }
 
 // entryOf returns m as SQS takes it, and its size. Sluice's own messages always
 // fit; what others sent may be anything, and must still reach the DLQ.
-func entryOf(m queue.Outgoing) (types.SendMessageBatchRequestEntry, int) {
-	entry := types.SendMessageBatchRequestEntry{DelaySeconds: seconds(m.Delay, maxDelay)}
+func entryOf(message queue.Outgoing) (types.SendMessageBatchRequestEntry, int) {
+	entry := types.SendMessageBatchRequestEntry{DelaySeconds: seconds(message.Delay, maxDelay)}
 	size := 0
 	set := func(name, value string) {
 		if entry.MessageAttributes == nil {
 			entry.MessageAttributes = map[string]types.MessageAttributeValue{}
 		}
-		value = strings.Map(legal, value)
+		value = strings.Map(replaceIllegal, value)
 		entry.MessageAttributes[name] = types.MessageAttributeValue{DataType: aws.String("String"), StringValue: &value}
 		size += len(name) + len("String") + len(value)
 	}
-	for name, value := range m.Attributes {
+	for name, value := range message.Attributes {
 		set(name, value)
 	}
 	if entry.DelaySeconds > 0 {
 		set(attrDelay, strconv.Itoa(int(entry.DelaySeconds)))
 	}
-	body := strings.Map(legal, string(m.Body))
+	body := strings.Map(replaceIllegal, string(message.Body))
 	if body == "" {
 		body = " "
 	}
-	if body != string(m.Body) || size+len(body) > maxBytes {
+	if body != string(message.Body) || size+len(body) > maxBytes {
 		set(attrAltered, "to fit SQS")
 		body = strings.ToValidUTF8(body[:min(len(body), maxBytes-size)], "")
 	}
@@ -91,7 +91,7 @@ func entryOf(m queue.Outgoing) (types.SendMessageBatchRequestEntry, int) {
 	return entry, size + len(body)
 }
 
-func legal(r rune) rune {
+func replaceIllegal(r rune) rune {
 	if (r < ' ' && r != '\t' && r != '\n' && r != '\r') || r == 0xFFFE || r == 0xFFFF {
 		return utf8.RuneError
 	}

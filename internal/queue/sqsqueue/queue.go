@@ -45,11 +45,11 @@ type Queue struct {
 func (q *Queue) Send(ctx context.Context, messages []queue.Outgoing) error {
 	entries := make([]types.SendMessageBatchRequestEntry, len(messages))
 	sizes := make([]int, len(messages))
-	for i, m := range messages {
-		entries[i], sizes[i] = entryOf(m)
+	for i, message := range messages {
+		entries[i], sizes[i] = entryOf(message)
 		entries[i].Id = entryID(i)
-		if q.Fair && m.Group != "" {
-			entries[i].MessageGroupId = &m.Group
+		if q.Fair && message.Group != "" {
+			entries[i].MessageGroupId = &message.Group
 		}
 	}
 	return q.wrap(inBatches(ctx, entries, sizes, func(batch []types.SendMessageBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {

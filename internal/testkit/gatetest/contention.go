@@ -24,19 +24,19 @@ func (w *worker) crowd() crowd {
 	return c
 }
 
-// rush runs act in n goroutines that start together, and waits for them.
-func (c crowd) rush(n int, act func(i int, w *worker) error) {
+// runTogether runs act in n goroutines that start together, and waits for them.
+func (c crowd) runTogether(n int, act func(i int, w *worker) error) {
 	c[0].Helper()
 	var done sync.WaitGroup
-	gun := make(chan struct{})
+	begin := make(chan struct{})
 	errs := make([]error, n)
 	for i := range n {
 		done.Go(func() {
-			<-gun
+			<-begin
 			errs[i] = act(i, c[i%len(c)])
 		})
 	}
-	close(gun)
+	close(begin)
 	done.Wait()
 	for _, err := range errs {
 		c[0].must(err)
@@ -44,11 +44,11 @@ func (c crowd) rush(n int, act func(i int, w *worker) error) {
 }
 
 // grants has n goroutines ask at once, and counts those that are granted.
-func (c crowd) grants(n int, at time.Duration, ask func(i int) gate.Request) int {
+func (c crowd) grants(n int, at time.Duration, requestFor func(i int) gate.Request) int {
 	c[0].Helper()
 	var granted atomic.Int64
-	c.rush(n, func(i int, w *worker) error {
-		d, err := w.try(at, ask(i))
+	c.runTogether(n, func(i int, w *worker) error {
+		d, err := w.try(at, requestFor(i))
 		if d.Verdict == gate.Granted {
 			granted.Add(1)
 		}
@@ -93,7 +93,7 @@ func contendedLimitsHoldOnSkewedClocks(w *worker) {
 		)
 		for round := range rounds {
 			at := second + time.Duration(round)*step
-			c.rush(callers, func(i int, w *worker) error {
+			c.runTogether(callers, func(i int, w *worker) error {
 				cost := int64(1 + (i+round)%3)
 				d, err := w.try(at+skews[i%crowdHandles], costing(r, cost))
 				if d.Verdict == gate.Granted {
@@ -105,7 +105,7 @@ func contendedLimitsHoldOnSkewedClocks(w *worker) {
 				return err
 			})
 		}
-		w.must(Judge(r.Limits[0], calls, margin/2))
+		w.must(CheckCalls(r.Limits[0], calls, margin/2))
 		if spent < 2*l.Amount {
 			w.Fatalf("only %d was granted in four windows of %d", spent, l.Amount)
 		}
@@ -119,15 +119,15 @@ func contendedLeasesHold(w *worker) {
 	c := w.crowd()
 	// Nobody releases, so the second crowd races to clear the first one's leases.
 	for round := range 2 {
-		ask := func(i int) gate.Request { return leasing(r, fmt.Sprint("left-", round, "-", i), concurrency) }
-		got := c.grants(callers, time.Duration(round)*minute, ask)
+		requestFor := func(i int) gate.Request { return leasing(r, fmt.Sprint("left-", round, "-", i), concurrency) }
+		got := c.grants(callers, time.Duration(round)*minute, requestFor)
 		if got != concurrency {
 			w.Fatalf("round %d: %d leases were granted, want %d", round, got, concurrency)
 		}
 	}
 
 	var open, total atomic.Int64
-	c.rush(callers, func(i int, w *worker) error {
+	c.runTogether(callers, func(i int, w *worker) error {
 		for turn := range 6 {
 			r := leasing(r, fmt.Sprint("call-", i, "-", turn), concurrency)
 			d, err := w.try(2*minute, r)
@@ -168,7 +168,7 @@ func contendedRefundsCountOnce(w *worker) {
 		for i := range ends {
 			ends[i] = unsent(w.grant(0, leasing(costing(r, 2), fmt.Sprint("call-", i), 3)))
 		}
-		w.crowd().rush(crowdHandles*len(ends), func(i int, w *worker) error {
+		w.crowd().runTogether(crowdHandles*len(ends), func(i int, w *worker) error {
 			return w.store.Settle(w.Context(), w.key, ends[i%len(ends)], start)
 		})
 		w.used(0, r, 4)
@@ -179,7 +179,7 @@ func contendedRefundsCountOnce(w *worker) {
 func contendedAmendmentsAreNotLost(w *worker) {
 	const marks = "abcdefgh"
 	w.amend(0, "", ">", ">")
-	w.crowd().rush(len(marks), func(i int, w *worker) error {
+	w.crowd().runTogether(len(marks), func(i int, w *worker) error {
 		control := ">"
 		mark := marks[i : i+1]
 		for range len(marks) + 1 { // each loss is another's win

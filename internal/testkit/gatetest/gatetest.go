@@ -175,7 +175,7 @@ func (w *worker) try(at time.Duration, r gate.Request) (gate.Decision, error) {
 	return d, err
 }
 
-func (w *worker) take(at time.Duration, r gate.Request) gate.Decision {
+func (w *worker) acquire(at time.Duration, r gate.Request) gate.Decision {
 	w.Helper()
 	d, err := w.try(at, r)
 	w.must(err)
@@ -194,7 +194,7 @@ var verdictNames = map[gate.Verdict]string{
 
 func (w *worker) expect(at time.Duration, r gate.Request, verdict gate.Verdict, wait time.Duration) gate.Decision {
 	w.Helper()
-	d := w.take(at, r)
+	d := w.acquire(at, r)
 	if d.Verdict != verdict || d.Wait != wait {
 		w.Fatalf("at %v: got %s with a wait of %v, want %s with %v",
 			at, verdictNames[d.Verdict], d.Wait, verdictNames[verdict], wait)
@@ -225,7 +225,7 @@ func (w *worker) opensAt(from, opening time.Duration, r gate.Request) gate.Decis
 func (w *worker) admits(at time.Duration, r gate.Request, n int) {
 	w.Helper()
 	for i := range n + 1 {
-		d := w.take(at, r)
+		d := w.acquire(at, r)
 		if (d.Verdict == gate.Granted) != (i < n) {
 			w.Fatalf("at %v: request %d is %s, want %d grants", at, i+1, verdictNames[d.Verdict], n)
 		}

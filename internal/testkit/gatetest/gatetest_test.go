@@ -14,7 +14,7 @@ func TestMemoryStore(t *testing.T) {
 	gatetest.Run(t, func(*testing.T) gate.Store { return store })
 }
 
-func TestJudge(t *testing.T) {
+func TestCheckCalls(t *testing.T) {
 	for _, c := range []struct {
 		algorithm gate.Algorithm
 		millis    []int
@@ -38,7 +38,7 @@ func TestJudge(t *testing.T) {
 		for _, at := range c.millis {
 			calls = append(calls, gatetest.Call{At: gate.Instant(at) * 1000, Cost: 1})
 		}
-		if err := gatetest.Judge(limits[0], calls, 0); (err == nil) != c.ok {
+		if err := gatetest.CheckCalls(limits[0], calls, 0); (err == nil) != c.ok {
 			t.Errorf("%s at %v ms: got %v, want ok = %t", c.algorithm, c.millis, err, c.ok)
 		}
 	}

@@ -15,19 +15,19 @@ type Call struct {
 	Cost int64
 }
 
-// Judge says where calls break l, if they do. It counts for itself, and shares
+// CheckCalls says where calls break l, if they do. It counts for itself, and shares
 // only the calendar with the code that it judges.
 //
 // A bucket with no burst to give up cannot keep calls from bunching on their
 // way, so one call may come early by up to jitter.
-func Judge(l gate.Limit, calls []Call, jitter time.Duration) error {
+func CheckCalls(l gate.Limit, calls []Call, jitter time.Duration) error {
 	calls = slices.SortedStableFunc(slices.Values(calls), func(a, b Call) int { return cmp.Compare(a.At, b.At) })
 	for i, first := range calls {
 		var sum, largest int64
 		for _, last := range calls[i:] {
 			sum = sum + last.Cost
 			largest = max(largest, last.Cost)
-			most, bounded := allowance(&l, first.At, last.At, largest, jitter)
+			most, bounded := mostAdmitted(&l, first.At, last.At, largest, jitter)
 			if !bounded {
 				break
 			}
@@ -40,8 +40,8 @@ func Judge(l gate.Limit, calls []Call, jitter time.Duration) error {
 	return nil
 }
 
-// allowance is the most that l admits from first to last, both included.
-func allowance(l *gate.Limit, first, last gate.Instant, largest int64, jitter time.Duration) (most int64, bounded bool) {
+// mostAdmitted is the most that l admits from first to last, both included.
+func mostAdmitted(l *gate.Limit, first, last gate.Instant, largest int64, jitter time.Duration) (most int64, bounded bool) {
 	span := last.Sub(first)
 	switch l.Algorithm {
 	case gate.FixedWindow:

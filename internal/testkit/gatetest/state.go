@@ -53,14 +53,14 @@ func unusedKeyAdoptsTheControl(w *worker) {
 
 func amendmentStopsEveryWorker(w *worker) {
 	r := w.request(gate.Limit{Amount: 3, Period: minute})
-	held := leasing(r, "held", 3)
-	end := w.grant(0, held)
+	leased := leasing(r, "held", 3)
+	end := w.grant(0, leased)
 	operator := w.another()
 	operator.amend(0, "", "paused", "paused")
 	w.stale(0, r, "paused")
 
 	// A call that was granted before the amendment is still granted, and ends.
-	w.granted(0, held)
+	w.granted(0, leased)
 	w.settle(0, end)
 	state := w.load(0)
 	if state.Holds("held") || state.Control != "paused" {

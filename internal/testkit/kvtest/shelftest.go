@@ -23,7 +23,7 @@ func Run(t *testing.T, open func(*testing.T) kv.Store) {
 		"SwapsOnlyFromTheRevisionRead": swapsOnlyFromTheRevisionRead,
 		"OneOfManySwapsWins":           oneOfManySwapsWins,
 		"DeletesOnlyItsGeneration":     deletesOnlyItsGeneration,
-		"ListsOnePartInOrder":          listsOnePartInOrder,
+		"ListsOnePartInOrder":          listsOnePartitionInOrder,
 		"ListsWhatIsDue":               listsWhatIsDue,
 		"ScansByPrefix":                scansByPrefix,
 		"Counts":                       counts,
@@ -32,8 +32,8 @@ func Run(t *testing.T, open func(*testing.T) kv.Store) {
 	}
 }
 
-func item(part, sort string, rev int64) kv.Item {
-	return kv.Item{Key: kv.Key{Partition: part, Sort: sort}, Rev: rev, Value: fmt.Appendf(nil, "%s %d", sort, rev)}
+func item(partition, sort string, rev int64) kv.Item {
+	return kv.Item{Key: kv.Key{Partition: partition, Sort: sort}, Rev: rev, Value: fmt.Appendf(nil, "%s %d", sort, rev)}
 }
 
 func put(t *testing.T, s kv.Store, items ...kv.Item) {
@@ -78,8 +78,8 @@ func keepsAnyKeyAndValue(t *testing.T, s kv.Store) {
 func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Store) {
 	first := item("p", "s", 5)
 	second := item("p", "s", 6)
-	rival := item("p", "s", 6)
-	rival.Value = []byte("rival")
+	competing := item("p", "s", 6)
+	competing.Value = []byte("rival")
 	for i, step := range []struct {
 		next    kv.Item
 		from    int64
@@ -91,7 +91,7 @@ func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Store) {
 		{second, 0, false, first},
 		{second, 5, true, second},
 		{second, 5, true, second}, // a repeat
-		{rival, 5, false, second},
+		{competing, 5, false, second},
 	} {
 		current, swapped, err := s.CompareAndSwap(t.Context(), step.next, step.from)
 		if err != nil || swapped != step.swapped || !reflect.DeepEqual(current, step.current) {
@@ -136,7 +136,7 @@ func deletesOnlyItsGeneration(t *testing.T, s kv.Store) {
 	holds(t, s, kv.Item{Key: a.Key})
 }
 
-func listsOnePartInOrder(t *testing.T, s kv.Store) {
+func listsOnePartitionInOrder(t *testing.T, s kv.Store) {
 	var want []kv.Item
 	for n := range 60 {
 		want = append(want, item("line", fmt.Sprintf("%02d", n), 1))

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// patience bounds every wait. It is long because a busy CI machine is slow.
-	patience = time.Minute
+	// waitTimeout bounds every wait. It is long because a busy CI machine is slow.
+	waitTimeout = time.Minute
 	// pollEvery spaces the looks at a state that the server does not announce.
 	pollEvery = 20 * time.Millisecond
 )
@@ -131,7 +131,7 @@ func (s *Server) try(command []string) (valkey.ValkeyMessage, error) {
 // await repeats a command until its reply holds want.
 func (s *Server) await(want string, command ...string) {
 	s.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(pollEvery) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(pollEvery) {
 		reply, err := s.try(command)
 		if err == nil && strings.Contains(reply.String(), want) {
 			return
