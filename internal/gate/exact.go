@@ -9,7 +9,7 @@ import (
 // A token bucket usually rounds each charge up to a microsecond, so that a shared
 // store can apply it by adding one number. At 300,000 calls a second that loses a
 // sixth of the rate. An exact bucket carries the remainder to the next charge: it
-// is truly full Held/Amount of a microsecond before [Meter.Full].
+// is truly full [Meter.Total]/[Limit.Amount] of a microsecond before [Meter.Full].
 
 // MakeExact makes the token buckets among limits exact. Only a store that keeps a
 // [State] as it is, and changes it by its methods, can hold such a limit.
@@ -19,7 +19,7 @@ func MakeExact(limits []Limit) {
 	}
 }
 
-// mulDiv divides a×b+extra by c. The quotient stops at most.
+// mulDiv divides a×b+extra by c without overflow. The quotient is capped at most.
 func mulDiv(a, b, extra, c, most int64) (quotient, remainder int64) {
 	high, low := bits.Mul64(uint64(a), uint64(b))
 	low, carry := bits.Add64(low, uint64(extra), 0)
@@ -31,13 +31,15 @@ func mulDiv(a, b, extra, c, most int64) (quotient, remainder int64) {
 	return int64(min(q, uint64(most))), int64(r)
 }
 
-// exactRefill is [Limit.Refill] as whole microseconds, and parts of one in Amount.
+// exactRefill is [Limit.Refill] without rounding: whole microseconds, and parts that
+// are each 1/Amount of a microsecond.
 func (l *Limit) exactRefill(cost int64) (whole time.Duration, parts int64) {
 	micros, parts := mulDiv(cost, l.Period.Microseconds(), 0, l.Amount, MaxPeriod.Microseconds())
 	return time.Duration(micros) * time.Microsecond, parts
 }
 
-// remainder is the carried remainder, which may date from a higher amount.
+// remainder is the parts carried from the last charge. They may have been counted
+// when the limit's amount was higher, so they are capped at just under a microsecond.
 func (m *Meter) remainder(limit *Limit) int64 { return min(m.Total, limit.Amount-1) }
 
 // exactUsed counts a unit that is partly back as used. The bucket must not be full.
@@ -65,7 +67,7 @@ func (m *Meter) exactCharge(limit *Limit, cost int64, now Instant) {
 	m.shift(limit, whole, parts)
 }
 
-// exactCredit gives back cost, less what has flowed back over lost anyway.
+// exactCredit refunds cost, less the refill time that is lost; see [Settlement.lostRefill].
 func (m *Meter) exactCredit(limit *Limit, cost int64, lost time.Duration) {
 	whole, parts := limit.exactRefill(cost)
 	if whole >= lost {
@@ -75,12 +77,13 @@ func (m *Meter) exactCredit(limit *Limit, cost int64, lost time.Duration) {
 
 // shift makes the bucket full later by whole and parts.
 func (m *Meter) shift(limit *Limit, whole time.Duration, parts int64) {
-	m.Full, m.Total = m.Full.Add(whole), m.remainder(limit)-parts
+	m.Full = m.Full.Add(whole)
+	m.Total = m.remainder(limit) - parts
 	if m.Total < 0 {
-		m.Full = m.Full + 1
-		m.Total = m.Total + limit.Amount
+		m.Full++
+		m.Total += limit.Amount
 	} else if m.Total >= limit.Amount {
-		m.Full = m.Full - 1
-		m.Total = m.Total - limit.Amount
+		m.Full--
+		m.Total -= limit.Amount
 	}
 }

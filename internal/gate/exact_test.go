@@ -15,7 +15,7 @@ func exactBucket(t fataler, amount int64, period time.Duration, burst int64) gat
 	return gate.Request{Limits: limits, Cost: 1}
 }
 
-// The model is the textbook bucket, with its level in parts of a token.
+// The model is the textbook bucket, with its balance in parts of a token.
 func TestAnExactBucketIsTheTextbookOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		amount := rapid.SampledFrom([]int64{1, 7, 30_000, 300_000, 5_000_000, 999_999_937}).Draw(t, "amount")
@@ -23,25 +23,25 @@ func TestAnExactBucketIsTheTextbookOne(t *testing.T) {
 		const token = 1_000_000 // and each microsecond brings amount parts
 		r := exactBucket(t, amount, time.Second, burst)
 		now := start
-		level := burst * token
+		balance := burst * token
 		var state gate.State
 		for range 60 {
 			step := rapid.Int64Range(0, 2*token/amount+1).Draw(t, "step")
-			now = now + gate.Instant(step)
-			level = min(burst*token, level+step*amount)
+			now += gate.Instant(step)
+			balance = min(burst*token, balance+step*amount)
 			r.Cost = rapid.Int64Range(1, burst).Draw(t, "cost")
 			d := state.Acquire(&r, now)
-			wait := max(0, r.Cost*token-level+amount-1) / amount
+			wait := max(0, r.Cost*token-balance+amount-1) / amount
 			if wait == 0 {
-				level -= r.Cost * token
+				balance -= r.Cost * token
 			}
-			reset := (token - level%token + amount - 1) / amount
-			if (d.Verdict == gate.Granted) != (wait == 0) || d.Wait.Microseconds() != wait || d.Remaining != level/token || d.Reset.Microseconds() != reset {
-				t.Fatalf("got %+v, want a wait of %dµs, and %d parts left with more in %dµs", d, wait, level, reset)
+			reset := (token - balance%token + amount - 1) / amount
+			if (d.Verdict == gate.Granted) != (wait == 0) || d.Wait.Microseconds() != wait || d.Remaining != balance/token || d.Reset.Microseconds() != reset {
+				t.Fatalf("got %+v, want a wait of %dµs, and %d parts left with more in %dµs", d, wait, balance, reset)
 			}
 			if back := rapid.Int64Range(-r.Cost, r.Cost).Draw(t, "back"); wait == 0 && back > 0 {
 				state.Settle(&gate.Settlement{Grant: r, At: now, Unsent: back == r.Cost, Actual: []int64{r.Cost - back}}, now)
-				level += back * token
+				balance += back * token
 			}
 		}
 	})

@@ -74,8 +74,8 @@ type Limit struct {
 	// the limit's shape but not its amount, so a raised limit keeps its history.
 	Meter MeterID
 
-	// Tally marks a limit that only counts. Nothing is granted by it, so a store
-	// with tiers need not make it durable.
+	// Tally marks a limit that is only there to count. No grant depends on it, so a
+	// tiered store need not make it durable.
 	Tally bool
 
 	exact bool // see [MakeExact]
@@ -92,7 +92,9 @@ func Prepare(limits ...Limit) ([]Limit, error) {
 			return nil, fmt.Errorf("%s: %w", limit, err)
 		}
 		limit.Meter = limit.meterID()
-		for slices.ContainsFunc(ready, func(other Limit) bool { return other.Meter == limit.Meter }) {
+		// Two limits of the same shape still need a meter each.
+		sameMeter := func(other Limit) bool { return other.Meter == limit.Meter }
+		for slices.ContainsFunc(ready, sameMeter) {
 			limit.Meter++
 		}
 		ready = append(ready, limit)
@@ -126,6 +128,8 @@ func (l *Limit) validate() error {
 	return nil
 }
 
+// meterID hashes the limit's shape. The result is stored, so the text that is
+// hashed must never change.
 func (l *Limit) meterID() MeterID {
 	h := fnv.New32a()
 	_, _ = fmt.Fprintf(h, "%d %d %q %q", l.Algorithm, l.Period, l.Counts, l.Match)

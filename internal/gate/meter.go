@@ -34,7 +34,8 @@ func (m *Meter) live(now Instant) ([]Bucket, int64) {
 	buckets := m.Buckets
 	total := m.Total
 	for len(buckets) > 0 && buckets[0].Until <= now {
-		buckets, total = buckets[1:], total-buckets[0].Amount
+		total -= buckets[0].Amount
+		buckets = buckets[1:]
 	}
 	return buckets, total
 }
@@ -51,7 +52,8 @@ func (m *Meter) Used(limit *Limit, now Instant) int64 {
 	if limit.exact {
 		return m.exactUsed(limit, now)
 	}
-	// Half a unit of grace covers the rounding in Refill, never a whole one.
+	// Round up, since a unit that is partly back is still in use. But first allow for
+	// the rounding in Refill, by at most half a unit.
 	units := float64(m.Full-now) / limit.interval()
 	return int64(units + 1 - min(0.5, (units+1)/limit.interval()))
 }
@@ -74,14 +76,16 @@ func (m *Meter) wait(limit *Limit, req *Request, cost int64, now Instant) time.D
 			break
 		}
 		room = bucket.Until
-		total = total - bucket.Amount
+		total -= bucket.Amount
 	}
 	return room.Sub(now)
 }
 
-// remaining is what l has left, and the time until it has more.
-func (m *Meter) remaining(limit *Limit, urgent bool, now Instant) (int64, time.Duration) {
+// remaining returns what the limit has left, and the time until it has more.
+func (m *Meter) remaining(limit *Limit, urgent bool, now Instant) (left int64, reset time.Duration) {
 	used := m.Used(limit, now)
+	quota := limit.Quota(urgent)
+	left = max(0, quota-used)
 	buckets, _ := m.live(now)
 	switch {
 	case limit.Algorithm == LeakyBucket && m.Full > now:
@@ -89,13 +93,13 @@ func (m *Meter) remaining(limit *Limit, urgent bool, now Instant) (int64, time.D
 	case limit.Algorithm == LeakyBucket:
 		return 1, 0
 	case limit.exact && used > 0:
-		return max(0, limit.Quota(urgent)-used), m.exactWait(limit, min(used, limit.Quota(urgent))-1, 0, now)
+		return left, m.exactWait(limit, min(used, quota)-1, 0, now)
 	case limit.Algorithm == TokenBucket && used > 0:
-		return max(0, limit.Quota(urgent)-used), max(0, m.Full.Sub(now)-limit.Refill(min(used, limit.Quota(urgent))-1))
+		return left, max(0, m.Full.Sub(now)-limit.Refill(min(used, quota)-1))
 	case len(buckets) > 0:
-		return max(0, limit.Quota(urgent)-used), buckets[0].Until.Sub(now)
+		return left, buckets[0].Until.Sub(now)
 	}
-	return limit.Quota(urgent), 0
+	return quota, 0
 }
 
 // charge spends cost whether or not there is room, and returns the instant at
@@ -115,8 +119,8 @@ func (m *Meter) charge(limit *Limit, req *Request, cost int64, now Instant) Inst
 		m.Buckets = live
 		m.Total = total
 	} else {
-		m.Buckets = m.Buckets[:0]
-		m.Total = 0 // reuse the array
+		m.Buckets = m.Buckets[:0] // reuse the array
+		m.Total = 0
 	}
 	until := req.expiry(limit, now)
 	m.Add(until, cost)
@@ -133,7 +137,8 @@ func (m *Meter) Add(until Instant, amount int64) {
 	m.Total += amount
 }
 
-// credit gives back what a settlement frees of limit i.
+// credit refunds what a settlement frees of limit i. It never lowers Spent, which
+// stale copies of the state use as their base.
 func (m *Meter) credit(settlement *Settlement, i int, now Instant) {
 	limit := &settlement.Grant.Limits[i]
 	if limit.exact {
@@ -144,20 +149,27 @@ func (m *Meter) credit(settlement *Settlement, i int, now Instant) {
 		m.Full = m.Full.Add(-settlement.Rewind(i, now))
 		return
 	}
-	if at, found := m.find(settlement.Grant.expiry(limit, settlement.At)); found {
-		amount := min(-settlement.Correction(i), m.Buckets[at].Amount)
-		m.Buckets[at].Amount -= amount
-		m.Total -= amount
-		if m.Buckets[at].Amount == 0 { // it would take room, and its expiry would free nothing
-			m.Buckets = slices.Delete(m.Buckets, at, at+1)
-		}
+
+	index, found := m.find(settlement.Grant.expiry(limit, settlement.At))
+	if !found {
+		return
+	}
+	amount := min(-settlement.Correction(i), m.Buckets[index].Amount)
+	m.Buckets[index].Amount -= amount
+	m.Total -= amount
+	if m.Buckets[index].Amount == 0 { // it would take room, and its expiry would free nothing
+		m.Buckets = slices.Delete(m.Buckets, index, index+1)
 	}
 }
 
-func (m *Meter) find(until Instant) (int, bool) {
+// find returns the index of the bucket that expires at until, or where it belongs.
+// That is nearly always the last one.
+func (m *Meter) find(until Instant) (index int, found bool) {
 	last := len(m.Buckets) - 1
 	if last >= 0 && m.Buckets[last].Until == until {
 		return last, true
 	}
-	return slices.BinarySearchFunc(m.Buckets, until, func(bucket Bucket, t Instant) int { return cmp.Compare(bucket.Until, t) })
+	return slices.BinarySearchFunc(m.Buckets, until, func(bucket Bucket, target Instant) int {
+		return cmp.Compare(bucket.Until, target)
+	})
 }

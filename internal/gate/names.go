@@ -5,8 +5,8 @@ import (
 	"errors"
 )
 
-// ErrUnlisted matches an error which says that a store will not list all its keys,
-// however often it is asked.
+// ErrUnlisted is wrapped by the error of a store that cannot list all its keys.
+// Trying again will not help.
 var ErrUnlisted = errors.New("the store cannot list them all")
 
 // A Lister is a [Store] that can list its keys.

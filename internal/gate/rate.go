@@ -41,19 +41,23 @@ var (
 // ParseRate reads "N/UNIT" or "N/DURATION" as a sliding window: "60/minute",
 // "60 per min", "5,000/day", "100/10s", in any letter case.
 func ParseRate(text string) (Limit, error) {
-	m := ratePattern.FindStringSubmatch(normalize(text))
-	if m == nil {
-		return Limit{}, fmt.Errorf("%q is not a rate: write a whole number and a period, such as 60/minute or 100/10s", text)
+	match := ratePattern.FindStringSubmatch(normalize(text))
+	if match == nil {
+		return Limit{}, fmt.Errorf(
+			"%q is not a rate: write a whole number and a period, such as 60/minute or 100/10s", text)
 	}
-	amount, err := strconv.ParseInt(stripSeparators.Replace(m[1]), 10, 64)
+	digits := stripSeparators.Replace(match[1])
+	span := match[2]
+
+	amount, err := strconv.ParseInt(digits, 10, 64)
 	if err != nil {
-		amount = MaxAmount + 1 // too many digits; check names the bound
+		amount = MaxAmount + 1 // there are too many digits, and validate will name the bound
 	}
-	period, err := ParseSpan(m[2])
+	period, err := ParseSpan(span)
 	if err != nil {
 		return Limit{}, fmt.Errorf("rate %q: %w", text, err)
 	}
-	limit := Limit{Amount: amount, Period: period, Monthly: period == month && strings.Contains(m[2], "mo")}
+	limit := Limit{Amount: amount, Period: period, Monthly: period == month && strings.Contains(span, "mo")}
 	if err := limit.validate(); err != nil {
 		return Limit{}, fmt.Errorf("rate %q: %w", text, err)
 	}
@@ -61,32 +65,49 @@ func ParseRate(text string) (Limit, error) {
 }
 
 // ParseSpan reads a length of time: "10s", "1h30m", "7 days", "minute".
+// [time.ParseDuration] will not do, since it knows neither days nor words.
 func ParseSpan(text string) (time.Duration, error) {
+	whole := normalize(text)
+	rest := whole
 	var total float64
-	for rest := normalize(text); ; {
-		m := spanPattern.FindStringSubmatch(rest)
-		if m == nil || unitLength(m[2]) == 0 || (m[1] == "" && m[0] != normalize(text)) {
-			return 0, fmt.Errorf("%q is not a length of time: write it like 250ms, 10s, 5m, 1h30m or 7d", text)
+	for {
+		match := spanPattern.FindStringSubmatch(rest)
+		if match == nil {
+			return 0, notASpan(text)
 		}
+		term := match[0]
+		number := match[1]
+		unit := unitLength(match[2])
+		// A unit needs a number, unless it is the whole text.
+		if unit == 0 || (number == "" && term != whole) {
+			return 0, notASpan(text)
+		}
+
 		count := 1.0
-		if m[1] != "" {
-			count, _ = strconv.ParseFloat(m[1], 64) // out of range gives +Inf, refused below
+		if number != "" {
+			count, _ = strconv.ParseFloat(number, 64) // out of range gives +Inf, refused below
 		}
-		total += count * float64(unitLength(m[2]))
+		total += count * float64(unit)
 		if total > float64(MaxPeriod) {
 			return 0, fmt.Errorf("%q is longer than 10 years", text)
 		}
-		rest = rest[len(m[0]):]
+		rest = rest[len(term):]
 		if rest == "" {
 			return time.Duration(total).Round(time.Microsecond), nil
 		}
 	}
 }
 
+func notASpan(text string) error {
+	return fmt.Errorf("%q is not a length of time: write it like 250ms, 10s, 5m, 1h30m or 7d", text)
+}
+
+// normalize puts text in lower case, with one space between its words.
 func normalize(text string) string {
 	return strings.Join(strings.Fields(strings.ToLower(text)), " ")
 }
 
+// unitLength returns zero for a name that is no unit.
 func unitLength(name string) time.Duration {
 	for _, u := range units {
 		if strings.Contains(" "+u.names+" ", " "+name+" ") {

@@ -9,9 +9,9 @@ import (
 type State struct {
 	Meters []Meter
 	Leases []Lease
-	// Control is text that the store compares and never reads: the limits in
-	// force, pauses, the breaker. Every grant is conditional on it, so a change
-	// reaches each worker with its next request.
+	// Control is text that the store compares but does not interpret. It holds the
+	// limits in force, pauses and the breaker. Every grant is conditional on it, so
+	// a change reaches each worker with its next request.
 	Control string
 	// Latency is how long the key's calls take, as last reported.
 	Latency time.Duration
@@ -40,6 +40,7 @@ func (s *State) Meter(id MeterID) *Meter {
 	return &emptyMeter
 }
 
+// ensureMeter returns the meter with that id for writing, and adds it if need be.
 func (s *State) ensureMeter(id MeterID) *Meter {
 	meter := s.Meter(id)
 	if meter != &emptyMeter {
@@ -54,7 +55,8 @@ func (s *State) Holds(lease string) bool {
 	return lease != "" && slices.ContainsFunc(s.Leases, func(l Lease) bool { return l.ID == lease })
 }
 
-// InFlight counts the leases that have not expired, and says when the first does.
+// InFlight counts the leases that have not expired, and says when the first of
+// them will.
 func (s *State) InFlight(now Instant) (n int, first Instant) {
 	for _, lease := range s.Leases {
 		if lease.Until > now {
@@ -74,19 +76,20 @@ func (s *State) Decide(req *Request, now Instant) (decision Decision) {
 	return decision
 }
 
-// decide fills in d, which must be zero. A Decision is large enough that
-// returning one shows in the memory store's speed.
+// decide fills in decision, which must be zero. A Decision is large enough that
+// returning one would slow the memory store measurably.
 func (s *State) decide(decision *Decision, req *Request, now Instant) {
 	decision.Verdict = Granted
 	decision.At = now
 	if s.Holds(req.Lease) {
-		return
+		return // the request is a repeat of one that was granted
 	}
 	if s.Writes != 0 && s.Control != req.Control {
 		decision.Verdict = Stale
 		decision.Control = s.Control
 		return
 	}
+
 	for i := range req.Limits {
 		limit := &req.Limits[i]
 		cost := req.CostOf(i)
@@ -95,30 +98,36 @@ func (s *State) decide(decision *Decision, req *Request, now Instant) {
 		}
 		meter := s.Meter(limit.Meter)
 		wait := meter.wait(limit, req, cost, now)
-		if wait > decision.Wait {
+		switch {
+		case wait > decision.Wait:
 			decision.Verdict = Full
 			decision.Wait = wait
 			decision.Limit = i
-		} else if decision.Verdict == Granted && req.Ceilings != nil && req.Ceilings[i] != 0 && meter.Spent+cost > req.Ceilings[i] {
+		case decision.Verdict == Granted && req.overCeiling(i, meter.Spent+cost):
 			decision.Verdict = Capped
 			decision.Limit = i
 		}
 	}
+
 	if decision.Verdict == Granted && req.Concurrency > 0 {
-		n, first := s.InFlight(now)
-		if n >= req.Concurrency {
+		inFlight, firstExpiry := s.InFlight(now)
+		if inFlight >= req.Concurrency {
 			decision.Verdict = Busy
-			decision.Wait = first.Sub(now)
+			decision.Wait = firstExpiry.Sub(now)
 		}
 	}
 }
 
-// Describe completes d from the state that d left behind.
+// Describe fills in the decision's Limit, Remaining, Reset and State. Call it on
+// the state as it is after the decision.
 func (s *State) Describe(decision *Decision, req *Request) {
 	refused := decision.Verdict == Full || decision.Verdict == Capped
 	found := false
 	for i := range req.Limits {
-		if (req.CostOf(i) == 0 && !req.DescribeAll) || (refused && i != decision.Limit) {
+		if req.CostOf(i) == 0 && !req.DescribeAll {
+			continue
+		}
+		if refused && i != decision.Limit {
 			continue
 		}
 		limit := &req.Limits[i]
@@ -155,7 +164,8 @@ func (s *State) Spend(req *Request, now Instant) {
 		limit := &req.Limits[i]
 		cost := req.CostOf(i)
 		if cost > 0 {
-			s.Until = max(s.Until, s.ensureMeter(limit.Meter).charge(limit, req, cost, now))
+			until := s.ensureMeter(limit.Meter).charge(limit, req, cost, now)
+			s.Until = max(s.Until, until)
 		}
 	}
 	if req.Lease != "" {
@@ -165,8 +175,8 @@ func (s *State) Spend(req *Request, now Instant) {
 	}
 }
 
-// Settle applies a settlement, and reports whether it counted.
-func (s *State) Settle(settlement *Settlement, now Instant) bool {
+// Settle applies a settlement, unless the key is unused or the lease is gone.
+func (s *State) Settle(settlement *Settlement, now Instant) (applied bool) {
 	req := &settlement.Grant
 	if s.Writes == 0 || (req.Lease != "" && !s.Holds(req.Lease)) {
 		return false
@@ -181,7 +191,8 @@ func (s *State) Settle(settlement *Settlement, now Instant) bool {
 		change := settlement.Correction(i)
 		switch {
 		case change > 0:
-			s.Until = max(s.Until, s.ensureMeter(limit.Meter).charge(limit, req, change, now))
+			until := s.ensureMeter(limit.Meter).charge(limit, req, change, now)
+			s.Until = max(s.Until, until)
 		case change < 0:
 			s.ensureMeter(limit.Meter).credit(settlement, i, now)
 		}
@@ -189,13 +200,14 @@ func (s *State) Settle(settlement *Settlement, now Instant) bool {
 	return true
 }
 
-// Accepts reports whether the key has the control that a starts from, or is unused.
+// Accepts reports whether the key is unused, or has the control that the amendment
+// starts from.
 func (s *State) Accepts(amendment Amendment) bool {
 	return s.Writes == 0 || s.Control == amendment.From
 }
 
-// Amend applies a if s accepts it, and reports whether it did.
-func (s *State) Amend(amendment Amendment) bool {
+// Amend applies the amendment if s accepts it.
+func (s *State) Amend(amendment Amendment) (applied bool) {
 	if !s.Accepts(amendment) {
 		return false
 	}

@@ -122,7 +122,8 @@ func TestRemainingIsWhatCanBeHad(t *testing.T) {
 }
 
 func TestBacklogUsesTheWholeQuota(t *testing.T) {
-	const windows, margin = 20, 250 * time.Millisecond
+	const windows = 20
+	const margin = 250 * time.Millisecond
 	for a := range gate.LeakyBucket + 1 {
 		r := gate.Request{Limits: prepare(t, gate.Limit{Amount: 60, Period: time.Minute, Algorithm: a}), Cost: 1, Margin: margin}
 		var state gate.State

@@ -1,4 +1,11 @@
 // Package memgate keeps gate state in the memory of one process.
+//
+// Keys are spread over shards (shard.go). A shard keeps its most recently used keys
+// active, in a table that is read without a lock (active.go), and packs the others
+// into strings that take half the memory (packed.go). Start with memgate.go.
+//
+// The store has its own table and eviction because an LRU library would take a
+// shared lock and rewrite a list on every decision, and cost more memory a key.
 package memgate
 
 import (
@@ -14,15 +21,15 @@ import (
 const (
 	// maxShards spreads keys over locks, and keeps each sweep short.
 	maxShards = 256
-	// minShardKeys is the least share of a bound that a shard gets. Keys fall
-	// unevenly on smaller shards, which would fill long before the store does.
+	// minShardKeys is the fewest keys that a shard of a bounded store may hold. Keys
+	// fall unevenly on smaller shards, which would fill long before the store does.
 	minShardKeys = 4096
 	// sweepRound is the time in which every shard is searched for idle keys once.
 	sweepRound = time.Minute
 )
 
 // Store is a [gate.Store]. It starts no goroutine and needs no closing. Every
-// call, for whichever key, does its part in dropping idle keys.
+// call, for whichever key, does a share of the work of dropping idle keys.
 type Store struct {
 	seed   maphash.Seed
 	shards []shard // a power of two of them
@@ -35,12 +42,13 @@ type Store struct {
 func New() *Store { return NewBounded(0) }
 
 // NewBounded returns an empty store that holds at most maxKeys, or any number if
-// that is zero. Near the bound, a new key displaces one that is little used and
-// soon to expire, and the displaced key's limits start afresh.
+// that is zero. Near the bound, a new key evicts one that is little used and
+// soon to expire, and the evicted key's limits start afresh.
 func NewBounded(maxKeys int) *Store {
 	count := maxShards
 	if maxKeys > 0 {
-		count = min(maxShards, 1<<(bits.Len(uint(maxKeys/minShardKeys|1))-1))
+		fit := uint(maxKeys/minShardKeys | 1)
+		count = min(maxShards, 1<<(bits.Len(fit)-1)) // round down to a power of two
 	}
 	s := &Store{seed: maphash.MakeSeed(), shards: make([]shard, count)}
 	for i := range s.shards {
@@ -49,7 +57,8 @@ func NewBounded(maxKeys int) *Store {
 	return s
 }
 
-// lock returns the key's entry, locked; nil if there is none and create is not set.
+// lock returns the key's entry, locked. If there is none, it makes one if create is
+// set, and otherwise returns nil.
 func (s *Store) lock(key string, create bool, now gate.Instant) *entry {
 	if int64(now) >= s.sweepDue.Load() {
 		s.Sweep(now)
@@ -77,7 +86,8 @@ func (s *Store) Sweep(now gate.Instant) {
 	if int64(now) < due || !s.sweepDue.CompareAndSwap(due, int64(now)+step) {
 		return
 	}
-	for range min(count, 1+(int64(now)-due)/step) {
+	dueShards := min(count, 1+(int64(now)-due)/step)
+	for range dueShards {
 		sh := &s.shards[s.sweepNext.Add(1)%uint64(count)]
 		sh.Lock()
 		sh.sweep(now)
@@ -97,7 +107,8 @@ func (s *Store) Len() int {
 	return n
 }
 
-// AcquireInto is Take without the copying, which would be much of its cost.
+// AcquireInto is [Store.Acquire] without copying the request and the decision, which
+// would be much of its cost.
 func (s *Store) AcquireInto(decision *gate.Decision, key string, req *gate.Request, now gate.Instant) {
 	e := s.lock(key, true, now)
 	*decision = e.Acquire(req, now)
@@ -105,7 +116,9 @@ func (s *Store) AcquireInto(decision *gate.Decision, key string, req *gate.Reque
 }
 
 // Acquire implements [gate.Store].
-func (s *Store) Acquire(_ context.Context, key string, req gate.Request, now gate.Instant) (decision gate.Decision, _ error) {
+func (s *Store) Acquire(
+	_ context.Context, key string, req gate.Request, now gate.Instant,
+) (decision gate.Decision, _ error) {
 	s.AcquireInto(&decision, key, &req, now)
 	return decision, nil
 }
@@ -149,7 +162,7 @@ func (s *Store) Amend(_ context.Context, key string, amendment gate.Amendment, n
 }
 
 // Replace implements [gate.Store].
-func (s *Store) Replace(_ context.Context, key string, next gate.State, now gate.Instant) (bool, error) {
+func (s *Store) Replace(_ context.Context, key string, next gate.State, now gate.Instant) (replaced bool, err error) {
 	e := s.lock(key, true, now)
 	defer e.Unlock()
 	if e.Writes != next.Writes {

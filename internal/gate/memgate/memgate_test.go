@@ -49,9 +49,11 @@ func TestPackingKeepsEveryField(t *testing.T) {
 }
 
 func TestKeysStayExactWhileOthersPackThem(t *testing.T) {
-	const keys, amount = 3 * maxActive, 3
-	s := NewBounded(minShardKeys)
-	r := request(t, amount, time.Hour) // one shard
+	const keys = 3 * maxActive
+	const amount = 3
+	s := NewBounded(minShardKeys) // one shard
+
+	r := request(t, amount, time.Hour)
 	var grants [keys]atomic.Int64
 	var wg sync.WaitGroup
 	for range 8 {

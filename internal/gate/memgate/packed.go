@@ -26,7 +26,8 @@ func pack(b []byte, state *gate.State) []byte {
 		}
 	}
 	for _, lease := range state.Leases {
-		b = append(appendInts(b, int64(state.Until-lease.Until), int64(len(lease.ID))), lease.ID...)
+		b = appendInts(b, int64(state.Until-lease.Until), int64(len(lease.ID)))
+		b = append(b, lease.ID...)
 	}
 	return b
 }
@@ -57,19 +58,22 @@ func (p packed) unpack(state *gate.State) {
 		buckets := int(p.int())
 		meter.Buckets = slices.Grow(meter.Buckets, buckets)
 		for range buckets {
-			meter.Buckets = append(meter.Buckets, gate.Bucket{Until: state.Until - gate.Instant(p.int()), Amount: p.int()})
+			until := state.Until - gate.Instant(p.int())
+			meter.Buckets = append(meter.Buckets, gate.Bucket{Until: until, Amount: p.int()})
 		}
 	}
 	for p != "" {
-		state.Leases = append(state.Leases, gate.Lease{Until: state.Until - gate.Instant(p.int()), ID: p.text()})
+		until := state.Until - gate.Instant(p.int())
+		state.Leases = append(state.Leases, gate.Lease{Until: until, ID: p.text()})
 	}
 }
 
 // int consumes a number.
 func (p *packed) int() int64 {
-	v, n := binary.Varint([]byte((*p)[:min(len(*p), binary.MaxVarintLen64)]))
-	*p = (*p)[n:]
-	return v
+	head := (*p)[:min(len(*p), binary.MaxVarintLen64)] // short enough to convert without allocating
+	value, size := binary.Varint([]byte(head))
+	*p = (*p)[size:]
+	return value
 }
 
 // text consumes a length and that many bytes.

@@ -11,14 +11,14 @@ import (
 
 const (
 	// maxActive is how many of a shard's keys are kept ready for use. The others
-	// are packed, which takes half the memory but costs an allocation to undo.
+	// are packed, which takes half the memory but costs an allocation to unpack.
 	maxActive = 128
 	// sampleSize is how many keys are compared to choose one to pack or to drop.
 	// A few random ones come close to the best choice, with no list to keep.
 	sampleSize = 5
 )
 
-// A shard holds each of its keys either busy or packed. Its lock is taken before
+// A shard holds each of its keys either active or packed. Its lock is taken before
 // an entry's, and only to add, pack or drop a key.
 type shard struct {
 	sync.Mutex
@@ -38,15 +38,18 @@ func (sh *shard) len() int { return sh.active.len + len(sh.packed) }
 func (sh *shard) activate(hash uint64, key string, create bool, now gate.Instant) *entry {
 	sh.Lock()
 	defer sh.Unlock()
-	if e := sh.active.get(hash, key); e != nil {
-		e.Lock()
-		return e
+	existing := sh.active.get(hash, key)
+	if existing != nil {
+		existing.Lock()
+		return existing
 	}
 	p, known := sh.packed[key]
 	if !known && !create {
 		return nil
 	}
-	e := &entry{hash: hash, key: strings.Clone(key), lastUsed: now} // the caller's key may be part of something large
+
+	// The key is cloned because the caller's may be part of a much larger string.
+	e := &entry{hash: hash, key: strings.Clone(key), lastUsed: now}
 	e.Meters = e.firstMeter[:0]
 	if known {
 		delete(sh.packed, key)
@@ -62,7 +65,7 @@ func (sh *shard) activate(hash uint64, key string, create bool, now gate.Instant
 	return e
 }
 
-// pack packs an entry that is gone, if it still matters.
+// pack keeps a removed entry in packed form, unless it has expired.
 func (sh *shard) pack(e *entry, now gate.Instant) {
 	if e.Until <= now {
 		return
@@ -70,30 +73,35 @@ func (sh *shard) pack(e *entry, now gate.Instant) {
 	if sh.packed == nil {
 		sh.packed = map[string]packed{}
 	}
-	// One allocation for both is smaller, and leaves the heap less fragmented.
-	both := string(pack(append(make([]byte, 0, 128), e.key...), &e.State))
+	// One allocation for the key and its state is smaller than two, and leaves the
+	// heap less fragmented.
+	buffer := append(make([]byte, 0, 128), e.key...)
+	both := string(pack(buffer, &e.State))
 	sh.packed[both[:len(e.key)]] = packed(both[len(e.key):])
 	sh.peak = max(sh.peak, len(sh.packed))
 }
 
-// removeLeastRecent removes the least recently used of a few busy keys.
-func (sh *shard) removeLeastRecent() (quiet *entry) {
-	var used gate.Instant
-	seen := 0
+// removeLeastRecent removes the least recently used of a few active keys.
+func (sh *shard) removeLeastRecent() *entry {
+	var (
+		oldest   *entry
+		lastUsed gate.Instant
+		seen     int
+	)
 	for e := range sh.active.all(rand.Uint64()) {
-		if quiet == nil || e.lastUsed < used {
-			quiet = e
-			used = e.lastUsed
+		if oldest == nil || e.lastUsed < lastUsed {
+			oldest = e
+			lastUsed = e.lastUsed
 		}
 		seen++
 		if seen == sampleSize {
 			break
 		}
 	}
-	quiet.Lock()
-	defer quiet.Unlock()
-	sh.active.remove(quiet)
-	return quiet
+	oldest.Lock()
+	defer oldest.Unlock()
+	sh.active.remove(oldest)
+	return oldest
 }
 
 // evict makes room by dropping the first to expire of a few packed keys.
@@ -133,6 +141,7 @@ func (sh *shard) sweep(now gate.Instant) {
 	}
 	maps.DeleteFunc(sh.packed, func(_ string, p packed) bool { return p.until() <= now })
 	if len(sh.packed) < sh.peak/4 {
-		sh.packed, sh.peak = maps.Collect(maps.All(sh.packed)), len(sh.packed)
+		sh.packed = maps.Collect(maps.All(sh.packed))
+		sh.peak = len(sh.packed)
 	}
 }

@@ -1,0 +1,46 @@
+package gate
+
+import (
+	"time"
+)
+
+// A Settlement ends a grant.
+type Settlement struct {
+	// Grant is the request that was granted, and At its [Decision.At]. If it had
+	// a lease, the settlement applies only while that lease is there, and so is
+	// safe to repeat. Without a lease it must be sent at most once.
+	Grant Request
+	At    Instant
+	// Unsent gives back all that the grant spent: the call was never made.
+	Unsent bool
+	// Actual, if set, is what the call turned out to cost against each limit.
+	Actual []int64
+	// Latency, if set, replaces [State.Latency].
+	Latency time.Duration
+}
+
+// Correction is the change, up or down, to what was spent against limit i.
+func (s *Settlement) Correction(i int) int64 {
+	switch {
+	case s.Unsent:
+		return -s.Grant.CostOf(i)
+	case s.Actual != nil:
+		return s.Actual[i] - s.Grant.CostOf(i)
+	}
+	return 0
+}
+
+// Rewind is how much sooner a credit makes limit i's bucket full again.
+func (s *Settlement) Rewind(i int, now Instant) time.Duration {
+	return max(0, s.Grant.Limits[i].Refill(-s.Correction(i))-s.lostRefill(now))
+}
+
+// lostRefill is the part of an unsent grant's refill time that cannot be refunded.
+// Had the grant never been made, the bucket might have been full for all the time
+// since, and a full bucket gains nothing.
+func (s *Settlement) lostRefill(now Instant) time.Duration {
+	if !s.Unsent {
+		return 0
+	}
+	return max(0, now.Sub(s.At))
+}
