@@ -23,11 +23,15 @@ type datedClient struct {
 
 func (c *datedClient) clockOffset() time.Duration { return time.Duration(c.offset.Load()) }
 
-func (c *datedClient) GetItem(ctx context.Context, in *dynamodb.GetItemInput, options ...func(*dynamodb.Options)) (*dynamodb.GetItemOutput, error) {
+func (c *datedClient) GetItem(
+	ctx context.Context, in *dynamodb.GetItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.GetItemOutput, error) {
 	return c.Client.GetItem(ctx, in, append(options, c.watchDates)...)
 }
 
-func (c *datedClient) UpdateItem(ctx context.Context, in *dynamodb.UpdateItemInput, options ...func(*dynamodb.Options)) (*dynamodb.UpdateItemOutput, error) {
+func (c *datedClient) UpdateItem(
+	ctx context.Context, in *dynamodb.UpdateItemInput, options ...func(*dynamodb.Options),
+) (*dynamodb.UpdateItemOutput, error) {
 	return c.Client.UpdateItem(ctx, in, append(options, c.watchDates)...)
 }
 
@@ -46,7 +50,8 @@ func (w dateWatcher) Do(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return resp, err
 	}
-	if date, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+	date, err := http.ParseTime(resp.Header.Get("Date"))
+	if err == nil {
 		w.offset.Store(int64(clockOffset(date, sent, time.Now())))
 	}
 	return resp, nil

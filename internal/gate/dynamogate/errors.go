@@ -10,11 +10,11 @@ import (
 
 // classify marks the errors that mean a wrong table or wrong credentials.
 func classify(err error) error {
-	refusal, ok := errors.AsType[smithy.APIError](err)
+	apiErr, ok := errors.AsType[smithy.APIError](err)
 	if !ok {
 		return err
 	}
-	switch refusal.ErrorCode() {
+	switch apiErr.ErrorCode() {
 	case "ResourceNotFoundException", "ValidationException", "AccessDeniedException",
 		"UnrecognizedClientException", "ExpiredTokenException", "InvalidSignatureException",
 		"IncompleteSignatureException", "MissingAuthenticationTokenException":

@@ -11,6 +11,13 @@ import (
 	"github.com/sluice/sluice/internal/table"
 )
 
+// A condition expression has no arithmetic, so it cannot add up a window's buckets.
+// Instead each meter has a counter, Spent, that only grows, and each bucket has a
+// mark: the value of that counter before the bucket's first grant. A window allows
+// the counter to rise to its quota plus the lowest mark that has not expired. A
+// refund is a credit, stored beside the mark of its grant's bucket.
+
+// format is the version of the item's layout.
 const format = 1
 
 const partitionPrefix = "gate#"
@@ -33,18 +40,22 @@ const (
 
 const second = gate.Instant(time.Second / time.Microsecond)
 
-// An snapshot is an immutable copy of a key's item.
+// A snapshot is an immutable copy of a key's item. It may be out of date.
 type snapshot struct {
-	state       gate.State
+	state gate.State
+	// incarnation tells this item from one that had the same key and expired.
 	incarnation int64
-	// entries lists each meter's marks and credits, to know which can go.
+	// entries lists each meter's marks and credits, so that a write can remove
+	// those that have expired.
 	entries map[gate.MeterID][]entry
+	// charged is when each token or leaky bucket was last charged.
 	charged map[gate.MeterID]gate.Instant
-	readAt    gate.Instant
+	readAt  gate.Instant
 	// indexed says that the item is in the table's index.
 	indexed bool
 }
 
+// An entry is a mark or a credit.
 type entry struct {
 	name  string
 	until gate.Instant
@@ -55,6 +66,7 @@ func itemKey(key string) table.Item { return table.Key(partitionPrefix+key, "gat
 
 func meterName(id gate.MeterID) string { return meterPrefix + strconv.FormatUint(uint64(id), 36) }
 
+// markName is a bucket's expiry in base 36: seconds, then microseconds if there are any.
 func markName(until gate.Instant) string {
 	name := strconv.FormatInt(int64(until/second), 36)
 	micros := until % second
@@ -64,6 +76,7 @@ func markName(until gate.Instant) string {
 	return name
 }
 
+// markExpiry reverses markName, for the name of a mark or of a credit.
 func markExpiry(name string) gate.Instant {
 	whole, fraction, _ := strings.Cut(strings.TrimPrefix(name, creditPrefix), "_")
 	seconds, _ := strconv.ParseInt(whole, 36, 64)
@@ -74,43 +87,53 @@ func markExpiry(name string) gate.Instant {
 	return gate.Instant(seconds)*second + gate.Instant(micros)
 }
 
-func (it *snapshot) exists() bool { return it.state.Writes != 0 }
+func (s *snapshot) exists() bool { return s.state.Writes != 0 }
 
-func (it *snapshot) hasMeter(id gate.MeterID) bool {
-	_, ok := it.entries[id]
+func (s *snapshot) hasMeter(id gate.MeterID) bool {
+	_, ok := s.entries[id]
 	return ok
 }
 
-func (it *snapshot) hasMark(id gate.MeterID, name string) bool {
-	return slices.ContainsFunc(it.entries[id], func(e entry) bool { return e.name == name })
+func (s *snapshot) hasMark(id gate.MeterID, name string) bool {
+	return slices.ContainsFunc(s.entries[id], func(e entry) bool { return e.name == name })
 }
 
 func decode(raw table.Item, now gate.Instant) (*snapshot, error) {
 	if err := table.CheckFormat(raw, format); err != nil {
 		return nil, err
 	}
-	snap := &snapshot{incarnation: table.Int(raw[attrIncarnation]), entries: map[gate.MeterID][]entry{}, charged: map[gate.MeterID]gate.Instant{}, readAt: now}
-	snap.indexed = raw[table.WakeShard] != nil
-	snap.state = gate.State{
-		Control: table.Text(raw[attrControl]),
-		Latency: time.Duration(table.Int(raw[attrLatency])) * time.Microsecond,
-		Until:   gate.Instant(table.Int(raw[table.TTL])) * second,
-		Writes:  table.Int(raw[attrWrites]),
+	snap := &snapshot{
+		state: gate.State{
+			Control: table.Text(raw[attrControl]),
+			Latency: time.Duration(table.Int(raw[attrLatency])) * time.Microsecond,
+			Until:   gate.Instant(table.Int(raw[table.TTL])) * second,
+			Writes:  table.Int(raw[attrWrites]),
+		},
+		incarnation: table.Int(raw[attrIncarnation]),
+		entries:     map[gate.MeterID][]entry{},
+		charged:     map[gate.MeterID]gate.Instant{},
+		readAt:      now,
+		indexed:     raw[table.WakeShard] != nil,
 	}
+
 	for id, until := range table.Map(raw[attrLeases]) {
 		snap.state.Leases = append(snap.state.Leases, gate.Lease{ID: id, Until: gate.Instant(table.Int(until))})
 	}
 	slices.SortFunc(snap.state.Leases, func(a, b gate.Lease) int {
 		return cmp.Or(cmp.Compare(a.Until, b.Until), cmp.Compare(a.ID, b.ID))
 	})
+
 	for name, value := range raw {
-		if digits, ok := strings.CutPrefix(name, meterPrefix); ok {
-			id, _ := strconv.ParseUint(digits, 36, 32)
-			meter, entries := decodeMeter(gate.MeterID(id), table.Map(value))
-			snap.state.Meters = append(snap.state.Meters, meter)
-			snap.entries[meter.ID] = entries
-			snap.charged[meter.ID] = gate.Instant(table.Int(table.Map(value)[attrCharged]))
+		digits, isMeter := strings.CutPrefix(name, meterPrefix)
+		if !isMeter {
+			continue
 		}
+		id, _ := strconv.ParseUint(digits, 36, 32)
+		attributes := table.Map(value)
+		meter, entries := decodeMeter(gate.MeterID(id), attributes)
+		snap.state.Meters = append(snap.state.Meters, meter)
+		snap.entries[meter.ID] = entries
+		snap.charged[meter.ID] = gate.Instant(table.Int(attributes[attrCharged]))
 	}
 	slices.SortFunc(snap.state.Meters, func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) })
 	return snap, nil
@@ -133,7 +156,9 @@ func decodeMeter(id gate.MeterID, raw table.Item) (gate.Meter, []entry) {
 			marks = append(marks, e)
 		}
 	}
-	byValue := func(a, b entry) int { return cmp.Or(cmp.Compare(a.value, b.value), cmp.Compare(a.until, b.until)) }
+	byValue := func(a, b entry) int {
+		return cmp.Or(cmp.Compare(a.value, b.value), cmp.Compare(a.until, b.until))
+	}
 	slices.SortFunc(marks, byValue)
 	slices.SortFunc(credits, byValue)
 
@@ -162,4 +187,9 @@ func encodeMeter(meter *gate.Meter) table.Item {
 		raw[markName(bucket.Until)] = table.N(mark)
 	}
 	return raw
+}
+
+func (s *snapshot) expiredLeases(now gate.Instant) []gate.Lease {
+	live, _ := s.state.InFlight(now)
+	return s.state.Leases[:len(s.state.Leases)-live] // sorted by expiry
 }

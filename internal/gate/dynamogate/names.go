@@ -19,31 +19,29 @@ import (
 // its time is up.
 const maxNames = 5000
 
-// Client is the part of the DynamoDB client that a [Store] uses. Only
-// [Store.Names] makes a query.
-type Client interface {
-	table.Client
-	Query(context.Context, *dynamodb.QueryInput, ...func(*dynamodb.Options)) (*dynamodb.QueryOutput, error)
-}
-
-// addToIndex has the write enter the item in the table's index, if its key is one
+// addToIndex makes the write enter the item in the table's index, if its key is one
 // that [Store.Names] may be asked for. The index is written once in an item's life.
 func (w *write) addToIndex(key string) {
 	family, _, found := strings.Cut(key, "/")
-	if !found || !strings.HasPrefix(family, "key:") || w.from == nil || w.from.indexed {
+	if !found || !strings.HasPrefix(family, "key:") {
 		return
 	}
-	// Any short text will do that lets DynamoDB split a busy partition of the index.
+	if w.from == nil || w.from.indexed {
+		return
+	}
+	// The sort key is there only so that DynamoDB can split a busy partition of the
+	// index. Any short text that varies will do.
 	spread := crc32.ChecksumIEEE([]byte(key)) % (36 * 36)
 	w.Set(w.Path(table.WakeShard), table.S(family+"/"))
 	w.Set(w.Path(table.WakeAt), table.S(strconv.FormatUint(uint64(spread), 36)))
 }
 
-// Names implements [gate.Lister]. It lacks an item that was made just now, or that
-// only a release which does not enter it in the index has written.
+// Names implements [gate.Lister]. It misses an item that was made just now, and one
+// that has been written only by a version of Sluice that did not index gates.
 func (s *Store) Names(ctx context.Context, prefix string) ([]string, error) {
 	pages := dynamodb.NewQueryPaginator(s.client, &dynamodb.QueryInput{
-		TableName: &s.table.Name, IndexName: aws.String(table.WakeIndex),
+		TableName:                 &s.table.Name,
+		IndexName:                 aws.String(table.WakeIndex),
 		KeyConditionExpression:    aws.String(table.WakeShard + " = :prefix"),
 		ExpressionAttributeValues: table.Item{":prefix": table.S(prefix)},
 	})
@@ -54,7 +52,8 @@ func (s *Store) Names(ctx context.Context, prefix string) ([]string, error) {
 			return nil, s.listingError(err)
 		}
 		for _, entry := range page.Items {
-			names = append(names, strings.TrimPrefix(table.Text(entry[table.PartitionKey]), partitionPrefix))
+			partition := table.Text(entry[table.PartitionKey])
+			names = append(names, strings.TrimPrefix(partition, partitionPrefix))
 		}
 		if len(names) > maxNames {
 			return nil, fmt.Errorf("%w: there are more than %d", gate.ErrUnlisted, maxNames)

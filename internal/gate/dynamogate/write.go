@@ -12,19 +12,21 @@ import (
 const (
 	maxMarkRemovals  = 64
 	maxLeaseRemovals = 16
+	maxSweepRemovals = 8 * maxLeaseRemovals
 )
 
 // ttlSlack is added whenever the TTL is raised, so that few writes raise it.
 const ttlSlack = 24 * time.Hour
 
-// A write is one conditional update, planned from a copy that may be stale.
+// A write is one conditional update, planned from a snapshot that may be stale.
 type write struct {
 	table.Update
 	from *snapshot
 	now  gate.Instant
 }
 
-// newWrite plans a change to the item that from is a copy of, and to no other.
+// newWrite plans a change to the item that from is a snapshot of. It does not apply
+// to a later item under the same key, since that has other marks.
 func newWrite(from *snapshot, now gate.Instant) *write {
 	w := &write{from: from, now: now}
 	w.Require(w.Path(attrIncarnation), "=", table.N(from.incarnation))
@@ -32,7 +34,7 @@ func newWrite(from *snapshot, now gate.Instant) *write {
 	return w
 }
 
-// planReplace writes s whole, over exactly the item that from shows.
+// planReplace writes a whole state, if the item is still exactly as from shows it.
 func planReplace(from *snapshot, state *gate.State, now gate.Instant) *write {
 	w := &write{from: from, now: now}
 	if from.exists() {
@@ -41,6 +43,7 @@ func planReplace(from *snapshot, state *gate.State, now gate.Instant) *write {
 	} else {
 		w.RequireMissing(w.Path(attrIncarnation))
 	}
+
 	leases := table.Item{}
 	for _, lease := range state.Leases {
 		leases[lease.ID] = table.N(lease.Until)
@@ -51,19 +54,22 @@ func planReplace(from *snapshot, state *gate.State, now gate.Instant) *write {
 	w.Set(w.Path(attrControl), table.S(state.Control))
 	w.Set(w.Path(attrLeases), table.M(leases))
 	w.Set(w.Path(attrLatency), table.N(state.Latency/time.Microsecond))
-	w.Set(w.Path(table.TTL), table.N(max(state.Until, now).Add(ttlSlack)/second))
+	w.Set(w.Path(table.TTL), table.N(ttlSeconds(state.Until, now)))
+
 	for i := range state.Meters {
-		w.Set(w.Path(meterName(state.Meters[i].ID)), table.M(encodeMeter(&state.Meters[i])))
+		meter := &state.Meters[i]
+		w.Set(w.Path(meterName(meter.ID)), table.M(encodeMeter(meter)))
 	}
 	for _, old := range from.state.Meters {
-		if !slices.ContainsFunc(state.Meters, func(meter gate.Meter) bool { return meter.ID == old.ID }) {
+		kept := slices.ContainsFunc(state.Meters, func(meter gate.Meter) bool { return meter.ID == old.ID })
+		if !kept {
 			w.Remove(w.Path(meterName(old.ID)))
 		}
 	}
 	return w
 }
 
-// planAcquire writes the grant that from shows room for.
+// planAcquire writes a grant that the snapshot has room for.
 func planAcquire(from *snapshot, req *gate.Request, now gate.Instant) *write {
 	after := from.state.Clone()
 	after.Spend(req, now)
@@ -107,7 +113,7 @@ func planSettle(from *snapshot, settlement *gate.Settlement, now gate.Instant) *
 	return w
 }
 
-// planRelease writes a settlement that only hands back a lease. That needs no copy.
+// planRelease writes a settlement that only releases a lease. That needs no snapshot.
 func planRelease(settlement *gate.Settlement) *write {
 	w := &write{}
 	w.Add(w.Path(attrWrites), 1)
@@ -115,17 +121,29 @@ func planRelease(settlement *gate.Settlement) *write {
 	return w
 }
 
+// planAmend writes an amendment.
+func planAmend(from *snapshot, amendment gate.Amendment, now gate.Instant) *write {
+	if !from.exists() {
+		return planReplace(from, &gate.State{Control: amendment.To, Until: amendment.Until}, now)
+	}
+	w := newWrite(from, now)
+	w.Require(w.Path(attrControl), "=", table.S(amendment.From))
+	w.Set(w.Path(attrControl), table.S(amendment.To))
+	w.extendTTL(max(amendment.Until, from.state.Until))
+	return w
+}
+
 // planSweep removes expired leases that are too many for one grant to remove.
 func planSweep(from *snapshot, now gate.Instant) *write {
 	w := newWrite(from, now)
 	expired := from.expiredLeases(now)
-	for _, lease := range expired[:min(len(expired), 8*maxLeaseRemovals)] {
+	for _, lease := range expired[:min(len(expired), maxSweepRemovals)] {
 		w.Remove(w.Path(attrLeases, lease.ID))
 	}
 	return w
 }
 
-// charge spends cost against l; after is the state that the copy predicts.
+// charge spends cost against a limit. after is the state that the snapshot predicts.
 func (w *write) charge(limit *gate.Limit, req *gate.Request, cost int64, after *gate.State) {
 	meter := meterName(limit.Meter)
 	if !w.from.hasMeter(limit.Meter) {
@@ -136,10 +154,12 @@ func (w *write) charge(limit *gate.Limit, req *gate.Request, cost int64, after *
 	spent := w.Path(meter, attrSpent)
 	switch {
 	case !limit.Algorithm.Refills():
-		// Before Spent changes, for stand-ins that let a clause see an earlier one.
-		w.SetIfMissing(w.Path(meter, markName(limit.Expiry(w.now.Add(req.Lead), req.Margin))), spent)
+		// The mark must be set before Spent is raised, because some emulators let a
+		// clause see the result of an earlier one.
+		mark := markName(limit.Expiry(w.now.Add(req.Lead), req.Margin))
+		w.SetIfMissing(w.Path(meter, mark), spent)
 	case w.from.state.Meter(limit.Meter).Full <= w.now:
-		// An update has no max(), so the copy picks a side and the condition checks it.
+		// An update has no max(), so the snapshot picks a side and the condition checks it.
 		w.Require(w.Path(meter, attrFull), "<=", table.N(w.now))
 		w.Set(w.Path(meter, attrFull), table.N(w.now.Add(limit.Refill(cost))))
 	default:
@@ -152,43 +172,50 @@ func (w *write) charge(limit *gate.Limit, req *gate.Request, cost int64, after *
 	w.Add(spent, cost)
 }
 
-// requireRoom makes the write conditional on limit i having room. Marks are
-// history, so a stale copy gives a lower ceiling, never an unsafe one, and the
-// condition holds however many others wrote in between.
+// requireRoom makes the write conditional on limit i having room. A mark never
+// changes once it is set, so a stale snapshot gives a ceiling that is too low, never
+// one that is too high, and the condition holds however many others wrote in between.
 func (w *write) requireRoom(req *gate.Request, i int) {
 	limit := &req.Limits[i]
-	cost := req.CostOf(i)
 	if !w.from.hasMeter(limit.Meter) {
 		return
 	}
-	meter := meterName(limit.Meter)
-	m := w.from.state.Meter(limit.Meter)
+	cost := req.CostOf(i)
+	name := meterName(limit.Meter)
 	if limit.Algorithm.Refills() {
-		w.Require(w.Path(meter, attrFull), "<=", table.N(w.now.Add(limit.Tolerance(cost, req.Urgent, req.Margin+req.Lead))))
+		tolerance := limit.Tolerance(cost, req.Urgent, req.Margin+req.Lead)
+		w.Require(w.Path(name, attrFull), "<=", table.N(w.now.Add(tolerance)))
 	} else {
-		w.Require(w.Path(meter, attrSpent), "<=", table.N(m.Spent+limit.Quota(req.Urgent)-m.Used(limit, w.now)-cost))
+		meter := w.from.state.Meter(limit.Meter)
+		left := limit.Quota(req.Urgent) - meter.Used(limit, w.now)
+		w.Require(w.Path(name, attrSpent), "<=", table.N(meter.Spent+left-cost))
 	}
 	if req.Ceilings != nil && req.Ceilings[i] != 0 {
-		w.Require(w.Path(meter, attrSpent), "<=", table.N(req.Ceilings[i]-cost))
+		w.Require(w.Path(name, attrSpent), "<=", table.N(req.Ceilings[i]-cost))
 	}
 }
 
-// credit gives back part of a grant. It never lowers Spent, which stale copies
-// would go on taking as their base.
+// credit refunds part of a grant. It never lowers Spent, because stale snapshots
+// would go on using the higher value as their base.
 func (w *write) credit(settlement *gate.Settlement, i int) {
-	limit := &settlement.Grant.Limits[i]
-	meter := meterName(limit.Meter)
+	grant := &settlement.Grant
+	limit := &grant.Limits[i]
 	if limit.Algorithm.Refills() {
 		if w.from.hasMeter(limit.Meter) {
 			w.rewind(settlement, i)
 		}
-	} else if mark := markName(limit.Expiry(settlement.At.Add(settlement.Grant.Lead), settlement.Grant.Margin)); w.from.hasMark(limit.Meter, mark) {
-		w.Add(w.Path(meter, creditPrefix+mark), -settlement.Correction(i))
+		return
+	}
+	mark := markName(limit.Expiry(settlement.At.Add(grant.Lead), grant.Margin))
+	if w.from.hasMark(limit.Meter, mark) {
+		w.Add(w.Path(meterName(limit.Meter), creditPrefix+mark), -settlement.Correction(i))
 	}
 }
 
-// rewind credits a bucket. An unsent grant is worth less as time passes, and this
-// write may be held up, so its worth is reckoned as of the bucket's last charge.
+// rewind credits a token or leaky bucket. The refund for an unsent grant shrinks as
+// time passes, and this write may be delayed on its way. So the refund is worked out
+// for a time no earlier than the bucket's last charge, and the write fails if there
+// has been a later one.
 func (w *write) rewind(settlement *gate.Settlement, i int) {
 	id := settlement.Grant.Limits[i].Meter
 	meter := meterName(id)
@@ -202,13 +229,14 @@ func (w *write) rewind(settlement *gate.Settlement, i int) {
 	w.Add(w.Path(meter, attrFull), -settlement.Rewind(i, now).Microseconds())
 }
 
+// acquireLease adds the request's lease and removes the expired ones.
 func (w *write) acquireLease(req *gate.Request) {
 	own := w.Path(attrLeases, req.Lease)
 	w.RequireMissing(own)
 	w.Set(own, table.N(w.now.Add(req.LeaseFor)))
 
-	// The room that expired leases make counts only if this write is the one
-	// that removes them.
+	// If the grant needs the room that expired leases leave, each of them must still
+	// be there. Otherwise two workers could both count the same room.
 	room := req.Concurrency
 	needed := req.Concurrency > 0 && len(w.from.state.Leases) >= req.Concurrency
 	for _, lease := range w.from.expiredLeases(w.now) {
@@ -228,7 +256,7 @@ func (w *write) release(settlement *gate.Settlement) {
 		w.Set(w.Path(attrLatency), table.N(settlement.Latency/time.Microsecond))
 	}
 	if settlement.Grant.Lease == "" {
-		w.Once = true // nothing would tell a repeat from the first
+		w.Once = true // without a lease, a repeat would be applied again
 		return
 	}
 	own := w.Path(attrLeases, settlement.Grant.Lease)
@@ -236,6 +264,7 @@ func (w *write) release(settlement *gate.Settlement) {
 	w.Remove(own)
 }
 
+// removeOldMarks removes the marks and credits that have expired.
 func (w *write) removeOldMarks() {
 	removed := 0
 	for _, meter := range w.from.state.Meters {
@@ -254,12 +283,12 @@ func (w *write) extendTTL(until gate.Instant) {
 	if until == w.from.state.Until && until > w.now.Add(ttlSlack/2) {
 		return
 	}
-	ttl := table.N(max(until, w.now).Add(ttlSlack) / second)
+	ttl := table.N(ttlSeconds(until, w.now))
 	w.Require(w.Path(table.TTL), "<=", ttl)
 	w.Set(w.Path(table.TTL), ttl)
 }
 
-func (it *snapshot) expiredLeases(now gate.Instant) []gate.Lease {
-	live, _ := it.state.InFlight(now)
-	return it.state.Leases[:len(it.state.Leases)-live] // sorted by expiry
+// ttlSeconds is the TTL of an item that matters until the given instant.
+func ttlSeconds(until, now gate.Instant) int64 {
+	return int64(max(until, now).Add(ttlSlack) / second)
 }

@@ -2,42 +2,33 @@ package gateclient
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
-	"unicode/utf8"
 	"weak"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/gate/memgate"
 )
 
-const (
-	// maxKeyBytes is the longest key that is stored as it is. Keys may come from
-	// strangers, so a bound on their number is no bound on memory without this.
-	maxKeyBytes = 96
-	// idleSweep is how often a memory store with no callers drops idle keys.
-	idleSweep = 10 * time.Second
-)
+// idleSweep is how often a memory store with no callers drops idle keys.
+const idleSweep = 10 * time.Second
 
 // ErrDown is wrapped by every error that is the store's and not the caller's.
 var ErrDown = errors.New("the limit store is unavailable")
 
 // Options configure a [Client].
 type Options struct {
-	// Store is the shared store. Nil is memory of the client's own, which holds
-	// at most MaxKeys if that is set.
+	// Store is the shared store. If it is nil the client has a memory store of its
+	// own, which holds at most MaxKeys if that is set.
 	Store   gate.Store
 	MaxKeys int
 	// Prefix begins every key in a shared store.
 	Prefix string
 	// Timeout bounds each call to a shared store.
 	Timeout time.Duration
-	// OnError, if set, is told of each call to the store that failed.
+	// OnError, if set, is called with the error of each call to the store that fails.
 	OnError func(error)
 }
 
@@ -47,7 +38,7 @@ type Client struct {
 	clock    clock
 	options  Options
 	health   health
-	controls controlCache
+	controls controlCache // used only with a shared store
 	releases pendingReleases
 	// storeOffset is a time.Duration: how far a shared store's clock was ahead of the
 	// steady one at the last decision.
@@ -58,15 +49,18 @@ type Client struct {
 func NewClient(options Options) *Client {
 	c := &Client{options: options}
 	c.clock.init()
-	if options.Store == nil {
-		c.memory = memgate.NewBounded(options.MaxKeys)
-		c.options.Store = c.memory
-		sweepWhileUsed(weak.Make(c))
+	if options.Store != nil {
+		c.controls = newControlCache()
+		return c
 	}
+	c.memory = memgate.NewBounded(options.MaxKeys)
+	c.options.Store = c.memory
+	sweepWhileUsed(weak.Make(c))
 	return c
 }
 
-// sweepWhileUsed keeps a timer going until the client is garbage.
+// sweepWhileUsed sweeps the memory store on a timer, until the client is garbage
+// collected.
 func sweepWhileUsed(client weak.Pointer[Client]) {
 	time.AfterFunc(idleSweep, func() {
 		c := client.Value()
@@ -115,7 +109,8 @@ func (c *Client) Peek(key string, req gate.Request) (decision gate.Decision) {
 	return decision
 }
 
-// Control is a guess at the key's control that saves a Stale round trip.
+// Control returns the control that the key was last seen to have. Sending it with a
+// request saves the round trip of a Stale refusal.
 func (c *Client) Control(key string) string {
 	if c.memory != nil {
 		return ""
@@ -123,13 +118,15 @@ func (c *Client) Control(key string) string {
 	return c.controls.get(c.sharedKey(key))
 }
 
-// Acquire is [gate.Store.Acquire], with the decision in d. After an error, do not ask
-// for r's lease again: it may have been granted, and is handed back in the background.
+// Acquire is [gate.Store.Acquire], but fills in decision instead of returning one.
+// After an error, do not ask for the same lease again: it may have been granted, and
+// is released in the background.
 func (c *Client) Acquire(ctx context.Context, decision *gate.Decision, key string, req *gate.Request) error {
 	if c.memory == nil {
 		return c.acquireShared(ctx, decision, key, req)
 	}
-	// Memory runs on the steady clock, so that a step neither frees nor holds quota.
+	// Memory runs on the steady clock, so that a step of the wall clock neither frees
+	// quota nor withholds it.
 	now, wallOffset := c.clock.read()
 	if wallOffset == 0 {
 		c.memory.AcquireInto(decision, compact(key), req, now)
@@ -141,7 +138,7 @@ func (c *Client) Acquire(ctx context.Context, decision *gate.Decision, key strin
 	return nil
 }
 
-func (c *Client) acquireShared(ctx context.Context, d *gate.Decision, key string, req *gate.Request) error {
+func (c *Client) acquireShared(ctx context.Context, result *gate.Decision, key string, req *gate.Request) error {
 	return c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) error {
 		decision, err := c.options.Store.Acquire(ctx, name, *req, now)
 		if err == nil && decision.Saved != nil {
@@ -151,18 +148,20 @@ func (c *Client) acquireShared(ctx context.Context, d *gate.Decision, key string
 			c.releaseLater(key, gate.Settlement{Grant: *req})
 			return err
 		}
-		*d = decision
-		c.storeOffset.Store(int64(d.StoreTime().Sub(c.clock.steady())))
-		if d.Verdict == gate.Stale {
-			c.controls.set(name, d.Control)
+
+		*result = decision
+		offset := decision.StoreTime().Sub(c.clock.steady())
+		c.storeOffset.Store(int64(offset))
+		if decision.Verdict == gate.Stale {
+			c.controls.set(name, decision.Control)
 		}
 		return nil
 	})
 }
 
 // Settle is [gate.Store.Settle]. It is tried even if ctx has ended, since a call
-// that was cancelled must hand back its lease too. If it fails, one that has a lease
-// is tried again in the background.
+// that was cancelled must release its lease too. A settlement that fails is tried
+// again in the background, if it has a lease.
 func (c *Client) Settle(ctx context.Context, key string, settlement gate.Settlement) error {
 	if c.memory != nil {
 		now, wallOffset := c.clock.read()
@@ -194,6 +193,9 @@ func (c *Client) Amend(ctx context.Context, key string, amendment gate.Amendment
 	return control, err
 }
 
+// call runs do with the key's name in the store and the time to decide by. For a
+// shared store it adds the timeout, fails fast during an outage, and wraps the
+// store's errors in [ErrDown].
 func (c *Client) call(ctx context.Context, key string, do func(context.Context, string, gate.Instant) error) error {
 	now, wallOffset := c.clock.read()
 	if c.memory != nil {
@@ -205,6 +207,7 @@ func (c *Client) call(ctx context.Context, key string, do func(context.Context, 
 	if err := c.health.allow(now); err != nil {
 		return err
 	}
+
 	bounded, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
 	err := do(bounded, c.sharedKey(key), now.Add(wallOffset))
@@ -213,8 +216,9 @@ func (c *Client) call(ctx context.Context, key string, do func(context.Context, 
 		return nil
 	}
 	if err := contextErr(ctx); err != nil {
-		return err
+		return err // the caller gave up, which says nothing about the store
 	}
+
 	err = fmt.Errorf("%w: %w", ErrDown, err)
 	c.health.recordFailure(err, c.clock.steady())
 	if c.options.OnError != nil {
@@ -231,25 +235,4 @@ func contextErr(ctx context.Context) error {
 		return context.DeadlineExceeded
 	}
 	return ctx.Err()
-}
-
-// sharedKey is the key in a shared store, which may insist on UTF-8.
-func (c *Client) sharedKey(key string) string {
-	if !utf8.ValidString(key) {
-		return c.options.Prefix + digest(key)
-	}
-	return c.options.Prefix + compact(key)
-}
-
-func compact(key string) string {
-	if len(key) > maxKeyBytes || strings.HasPrefix(key, "#") {
-		return digest(key)
-	}
-	return key
-}
-
-// digest stands in for a key. No key that is kept as it is begins with "#".
-func digest(key string) string {
-	sum := sha256.Sum256([]byte(key))
-	return "#" + base64.RawURLEncoding.EncodeToString(sum[:24])
 }

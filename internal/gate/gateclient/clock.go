@@ -11,14 +11,14 @@ const (
 	// checkWallEvery is how long a step of the wall clock, or a suspended machine,
 	// can go unnoticed.
 	checkWallEvery = 100 * time.Millisecond
-	// minStep is the least difference taken for a step. Smaller ones come from
-	// reading two clocks one after the other.
+	// minStep is the least difference that counts as a step of the wall clock. Smaller
+	// ones come from reading two clocks one after the other.
 	minStep = time.Millisecond
 )
 
-// A clock tells a steady time, which starts at the wall time and then follows the
+// A clock gives a steady time, which starts at the wall time and then follows the
 // monotonic clock alone. It looks at the wall clock only now and then, because
-// that reading is a quarter of a decision in memory.
+// reading it takes a quarter of the time of a decision in memory.
 type clock struct {
 	start     time.Time
 	startedAt gate.Instant

@@ -2,39 +2,35 @@ package gateclient
 
 import (
 	"strings"
-	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
-// maxControls bounds the controls remembered. A forgotten one costs a round trip.
+// maxControls bounds the controls that are cached. One that is evicted costs a
+// round trip.
 const maxControls = 16_384
 
-// controlCache remembers the keys whose control is not empty.
+// A controlCache holds the last control seen of each key whose control is not empty.
 type controlCache struct {
-	mu   sync.RWMutex
-	seen map[string]string
+	byKey *lru.Cache[string, string]
 }
 
-func (c *controlCache) get(key string) string {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.seen[key]
+func newControlCache() controlCache {
+	byKey, _ := lru.New[string, string](maxControls) // fails only if the size is not positive
+	return controlCache{byKey: byKey}
 }
 
-func (c *controlCache) set(key, control string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.seen, key)
+// get uses Peek, which shares the lock. Get would make concurrent requests wait for
+// one another.
+func (c controlCache) get(key string) string {
+	control, _ := c.byKey.Peek(key)
+	return control
+}
+
+func (c controlCache) set(key, control string) {
 	if control == "" {
+		c.byKey.Remove(key)
 		return
 	}
-	if c.seen == nil {
-		c.seen = map[string]string{}
-	}
-	if len(c.seen) >= maxControls {
-		for other := range c.seen {
-			delete(c.seen, other)
-			break
-		}
-	}
-	c.seen[strings.Clone(key)] = control
+	c.byKey.Add(strings.Clone(key), control)
 }

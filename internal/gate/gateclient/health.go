@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// outageThreshold make an outage. One slow call or one hot key does not.
+	// outageThreshold is how many failures in a row count as an outage. One slow call
+	// or one hot key should not.
 	outageThreshold = 3
 	// ProbeEvery is how often one call is let through to a store that is down.
 	ProbeEvery = time.Second
@@ -25,7 +26,7 @@ type health struct {
 	nextProbe gate.Instant
 }
 
-// allow returns the outage's cause, unless the store is worth a call.
+// allow returns nil if the store may be called, and otherwise the cause of its outage.
 func (h *health) allow(now gate.Instant) error {
 	if h.failures.Load() < outageThreshold {
 		return nil

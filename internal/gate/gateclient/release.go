@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// RetryEvery spaces the tries of whatever waits for a store that failed. Most
-	// of them are answered from memory; see [ProbeEvery].
+	// RetryEvery is the pause between the tries of anything that waits for a failed
+	// store. Most of those tries fail without reaching it; see [ProbeEvery].
 	RetryEvery = 100 * time.Millisecond
 	// maxPendingReleases bounds memory. A lease that finds no room expires by itself.
 	maxPendingReleases = 10_000
 )
 
-// A pendingRelease hands back a lease that the store may still hold.
+// A pendingRelease releases a lease that the store may still hold.
 type pendingRelease struct {
 	key        string
 	settlement gate.Settlement
@@ -31,8 +31,8 @@ type pendingReleases struct {
 	retrying bool
 }
 
-// releaseLater tries s in the background until it succeeds or its lease has
-// expired. It drops a settlement that has no lease, which could count twice.
+// releaseLater retries a settlement in the background until it succeeds or its lease
+// has expired. It drops a settlement that has no lease, which could count twice.
 func (c *Client) releaseLater(key string, settlement gate.Settlement) {
 	if settlement.Grant.Lease == "" {
 		return
@@ -74,7 +74,7 @@ func (p *pendingReleases) push(release pendingRelease) (start bool) {
 }
 
 // pop takes the oldest release. If there is none, the retries are over.
-func (p *pendingReleases) pop() (pendingRelease, bool) {
+func (p *pendingReleases) pop() (release pendingRelease, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.queue) == 0 {

@@ -180,7 +180,7 @@ func TestShortLimitsNeverReachTheBackStore(t *testing.T) {
 	expect(t, "grants", grants(t, store, r, 0, 500), 5)
 	r.Limits = r.Limits[:1]
 	expect(t, "grants", grants(t, store, r, time.Minute, 500), 5)
-	expect(t, "draws", back.acquires.Load(), 5)
+	expect(t, "acquires", back.acquires.Load(), 5)
 }
 
 func TestShortLivedWorkersWasteNothing(t *testing.T) {
@@ -210,7 +210,7 @@ func TestBusyKeyAcquiresBlocksAndGivesBackTheRest(t *testing.T) {
 			t.Errorf("%d calls took %d writes", calls, writes)
 		}
 		if spare := used(t, back, r, time.Minute) - 2*calls; spare <= 0 || spare > 3*5000/rateShare {
-			t.Errorf("%d are drawn and unused", spare)
+			t.Errorf("%d are acquired and unused", spare)
 		}
 		time.Sleep(blockLife)
 		synctest.Wait()
@@ -243,7 +243,7 @@ func TestWaitingCallersShareOneRefill(t *testing.T) {
 			done.Go(func() { acquire(t, store, r, 0) })
 		}
 		done.Wait()
-		expect(t, "draws", back.acquires.Load(), 2)
+		expect(t, "acquires", back.acquires.Load(), 2)
 		expect(t, "used", used(t, back, r, 0), 200)
 	})
 }
@@ -325,7 +325,8 @@ func TestReplacedMetersReachTheBackStore(t *testing.T) {
 // The front store forgets everything all the time, so only the blocks keep the
 // limit. Calls come in rushes around the ends of buckets and windows.
 func TestBlocksAreNeverOver(t *testing.T) {
-	const amount, period = 1500, time.Hour
+	const amount = 1500
+	const period = time.Hour
 	for seed := range uint64(6) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 1))
