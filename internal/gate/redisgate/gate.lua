@@ -1,6 +1,6 @@
 -- Applies a plan to each key's record, atomically. record.go describes the
 -- record and plan.go the plan. Whatever does not depend on the clock or the
--- record was worked out by the caller, who also explains the outcome.
+-- record was worked out by the caller, which also works out why a request was refused.
 --
 -- ARGV holds the same number of arguments for each key; see apply. The reply is
 -- apply's for one key, and a list of them for several.
@@ -8,19 +8,27 @@
 -- The server runs this whole file for every call, and pays for each closure,
 -- table and string that it makes. That is why there is only one function.
 
-local call, pack, unpack, sub = redis.call, struct.pack, struct.unpack, string.sub
+local call = redis.call
+local pack = struct.pack
+local unpack = struct.unpack
+local sub = string.sub
 
 ---@type integer? the server's time in microseconds, read at most once
 local clock
 
 ---@param key string
 ---@param plan string
----@param asked string the control that the caller expects
+---@param expected string the control that the caller expects
 ---@param subject string a lease's id, an amendment's control or a replacement's record
 ---@return string|table # the record that was written, or {now, record} if none was
-local function apply(key, plan, asked, subject)
-  local TAKE, SETTLE, AMEND, REPLACE = 1, 2, 3, 4
-  local VERSION, HEADER, BUCKET = 1, '<ddddddd', 16
+local function apply(key, plan, expected, subject)
+  local ACQUIRE = 1
+  local SETTLE = 2
+  local AMEND = 3
+  local REPLACE = 4
+  local VERSION = 1
+  local HEADER = '<ddddddd'
+  local BUCKET = 16 -- bytes
 
   local op, now, value, concurrency, step = unpack('<dddd', plan)
   local ownClock = now == 0
@@ -34,26 +42,39 @@ local function apply(key, plan, asked, subject)
 
   -- A new key counts its writes from the time, so that a copy of an expired key
   -- is not taken for a copy of its successor.
-  local writes, keep, latency, control, leases = now, 0, 0, asked, ''
-  local old, at, last = call('GET', key), 1, 0
+  local writes = now
+  local keep = 0 -- until when the key matters
+  local latency = 0
+  local control = expected
+  local leases = ''
+  -- The meters that are still to be read are the bytes of old from at to last.
+  local old = call('GET', key)
+  local at = 1
+  local last = 0
   if old then
     if #old < 56 or sub(old, 1, 8) ~= '\0\0\0\0\0\0\240\63' then -- VERSION, packed
       return {now, old}
     end
     local _, _, w, k, l, controlSize, leasesSize, body = unpack(HEADER, old)
-    writes, keep, latency, at, last = w, k, l, body + controlSize + leasesSize, #old
+    writes = w
+    keep = k
+    latency = l
+    at = body + controlSize + leasesSize
+    last = #old
     control = controlSize > 0 and sub(old, body, body + controlSize - 1) or ''
     leases = leasesSize > 0 and sub(old, body + controlSize, at - 1) or ''
-    if op ~= SETTLE and op ~= REPLACE and control ~= asked then
+    if op ~= SETTLE and op ~= REPLACE and control ~= expected then
       return {now, old}
     end
   elseif op == SETTLE then
     return {now, ''}
   end
-  local kept, meters = keep, ''
+  local kept = keep
+  local meters = ''
 
   if op == AMEND then
-    control, keep = subject, math.max(keep, value)
+    control = subject
+    keep = math.max(keep, value)
   elseif op == REPLACE then
     if value ~= (old and writes or 0) then
       return {now, old or ''}
@@ -62,27 +83,38 @@ local function apply(key, plan, asked, subject)
     local _, _, _, k, l, controlSize, leasesSize, body = unpack(HEADER, record)
     control = sub(record, body, body + controlSize - 1)
     leases = sub(record, body + controlSize, body + controlSize + leasesSize - 1)
-    keep, latency, meters, last = k, l, sub(record, body + controlSize + leasesSize), 0
+    keep = k
+    latency = l
+    meters = sub(record, body + controlSize + leasesSize)
+    last = 0
   elseif subject ~= '' or concurrency > 0 then
-    -- A take drops the expired leases, and a settlement its own.
-    local lease, others, from, open, held, p = subject, '', 1, 0, false, 1
+    -- An acquire drops the expired leases, and a settlement its own. The leases
+    -- that stay are others, and then the bytes of leases that start at from.
+    local lease = subject
+    local others = ''
+    local from = 1
+    local open = 0
+    local found = false
+    local p = 1
     local mayHold = lease ~= '' and string.find(leases, lease, 1, true)
     while p <= #leases do
       local ends, size, id = unpack('<dd', leases, p)
       local own = mayHold and size == #lease and sub(leases, id, id + size - 1) == lease
-      if own or (op == TAKE and ends <= now) then
-        others, from, held = others .. sub(leases, from, p - 1), id + size, held or own
+      if own or (op == ACQUIRE and ends <= now) then
+        others = others .. sub(leases, from, p - 1)
+        from = id + size
+        found = found or own
       else
         open = open + 1
       end
       p = id + size
     end
     if op == SETTLE then
-      if not held then
+      if not found then
         return {now, ''}
       end
       leases = others .. sub(leases, from)
-    elseif held or (concurrency > 0 and open >= concurrency) then
+    elseif found or (concurrency > 0 and open >= concurrency) then
       return {now, old}
     elseif lease ~= '' then
       leases = others .. sub(leases, from) .. pack('<dd', now + value, #lease) .. lease
@@ -99,18 +131,28 @@ local function apply(key, plan, asked, subject)
     id, cost, room, ceiling, shift, grain, pad, step = unpack('<ddddddd', plan, step)
 
     -- The meter's buckets are the bytes of old from first up to stop.
-    local spent, full, held, first, stop = 0, 0, 0, 1, 1
+    local first = 1
+    local stop = 1
+    local spent = 0
+    local full = 0
+    local total = 0
     while at <= last do
-      local other, s, f, h, count, buckets = unpack('<ddddd', old, at)
+      local other, s, f, t, count, buckets = unpack('<ddddd', old, at)
       if other > id then
         break
       end
       local after = buckets + count * BUCKET
       if other == id then
-        spent, full, held, first, stop, at = s, f, h, buckets, after, after
+        spent = s
+        full = f
+        total = t
+        first = buckets
+        stop = after
+        at = after
         break
       end
-      meters, at = meters .. sub(old, at, after - 1), after
+      meters = meters .. sub(old, at, after - 1)
+      at = after
     end
 
     if cost > 0 then
@@ -124,7 +166,7 @@ local function apply(key, plan, asked, subject)
       if cost < 0 then
         local lost = pad > 0 and math.max(0, now - pad) or 0
         full = full - math.max(0, shift - lost)
-      elseif op == TAKE and full > now and full - now > room then
+      elseif op == ACQUIRE and full > now and full - now > room then
         return {now, old}
       else
         full = (full > now and full or now) + shift
@@ -139,9 +181,10 @@ local function apply(key, plan, asked, subject)
           if ends > now then
             break
           end
-          first, held = first + BUCKET, held - amount
+          first = first + BUCKET
+          total = total - amount
         end
-        if op == TAKE and held > room and held > 0 then
+        if op == ACQUIRE and total > room and total > 0 then
           return {now, old}
         end
 
@@ -154,7 +197,8 @@ local function apply(key, plan, asked, subject)
           if dated < from or dated >= beyond then
             return redis.error_reply("ERR this machine's clock is hours away from the server's")
           elseif dated >= to then
-            from, to = to, beyond
+            from = to
+            to = beyond
           end
           expiry = math.min(to, dated - (dated - from) % -grain - grain) + pad
         end
@@ -162,7 +206,9 @@ local function apply(key, plan, asked, subject)
       end
 
       -- The bucket belongs between before and after, nearly always at the end.
-      local before, after, amount = stop, stop, 0
+      local before = stop
+      local after = stop
+      local amount = 0
       while before > first do
         local ends, there = unpack('<dd', old, before - BUCKET)
         if ends < expiry then
@@ -178,7 +224,7 @@ local function apply(key, plan, asked, subject)
       cost = cost < -amount and -amount or cost
       amount = amount + cost
       local count = (before - first + stop - after) / BUCKET + (amount > 0 and 1 or 0)
-      meters = meters .. pack('<ddddd', id, spent, 0, held + cost, count)
+      meters = meters .. pack('<ddddd', id, spent, 0, total + cost, count)
         .. (before > first and sub(old, first, before - 1) or '')
         .. (amount > 0 and pack('<dd', expiry, amount) or '')
         .. (stop > after and sub(old, after, stop - 1) or '')
@@ -206,11 +252,15 @@ if #KEYS == 1 then
 end
 
 -- One key's failure is no other key's.
-local keys, args, replies = KEYS, ARGV, {}
+local keys = KEYS
+local args = ARGV
+local replies = {}
 local each = #args / #keys
 for i = 1, #keys do
   local first = (i - 1) * each + 1
-  local ok, reply = pcall(apply, keys[i], args[first], each > 1 and args[first + 1] or '', each > 2 and args[first + 2] or '')
+  local expected = each > 1 and args[first + 1] or ''
+  local subject = each > 2 and args[first + 2] or ''
+  local ok, reply = pcall(apply, keys[i], args[first], expected, subject)
   replies[i] = (ok or type(reply) == 'table') and reply or {err = reply}
 end
 return replies

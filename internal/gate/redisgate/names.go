@@ -27,9 +27,10 @@ func (s *Store) Names(ctx context.Context, prefix string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := map[string]bool{} // a replica has the same keys
+	pattern := globEscaper.Replace(s.prefix+prefix) + "*"
+	found := map[string]bool{} // a set, because a replica has the same keys as its primary
 	for _, node := range (*client).Nodes() {
-		err := scan(ctx, node, globEscaper.Replace(s.prefix+prefix)+"*", found)
+		err := scan(ctx, node, pattern, found)
 		if errors.Is(err, gate.ErrUnlisted) {
 			return nil, err
 		}
@@ -53,7 +54,8 @@ func (s *Store) Names(ctx context.Context, prefix string) ([]string, error) {
 func scan(ctx context.Context, node valkey.Client, pattern string, found map[string]bool) error {
 	var cursor uint64
 	for range maxScanned / scanPage {
-		page, err := node.Do(ctx, node.B().Scan().Cursor(cursor).Match(pattern).Count(scanPage).Build()).AsScanEntry()
+		command := node.B().Scan().Cursor(cursor).Match(pattern).Count(scanPage).Build()
+		page, err := node.Do(ctx, command).AsScanEntry()
 		if err != nil {
 			return err
 		}

@@ -8,13 +8,14 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// A plan tells the script what to do, in numbers like a record's:
+// A plan tells the script what to do, in numbers encoded like a record's:
 //
-//	header  operation, now (zero: the server's), value, concurrency
-//	steps   one for each meter that changes, by id; see [step]
+//	header  operation, now (zero for the server's time), value, concurrency
+//	steps   one for each meter that changes, in order of id; see [step]
 //
-// The value is a take's length of lease, a settlement's latency, an amendment's
-// until, or the writes that a replacement expects.
+// The value depends on the operation. It is the lease's length for opAcquire, the
+// latency for opSettle, the amendment's Until for opAmend, and the expected number
+// of writes for opReplace.
 type plan []byte
 
 type operation int64
@@ -26,18 +27,31 @@ const (
 	opReplace
 )
 
-// A step changes one meter by cost. A grain of zero marks a token or leaky
-// bucket; any other, a window.
+// A step changes one meter. Everything in it that does not depend on the time or on
+// the record is worked out here, to keep the script short. Times are in microseconds.
 //
-//	               window                                    bucket
-//	take           if it holds at most room                  if it is full within room
-//	cost above 0   until pad past the end of the grain       is full later by shift
-//	               that holds now + shift
-//	cost below 0   from the bucket that expires at shift     is full sooner by shift, less the time since pad
-//
-// A negative grain follows a calendar: three of its boundaries come next.
+// What the fields mean depends on whether the meter is a window, or a token or leaky
+// bucket (a "bucket" below).
 type step struct {
-	id, cost, room, ceiling, shift, grain, pad int64
+	id int64
+	// cost is charged if it is above zero, and credited if it is below.
+	cost int64
+	// room is checked by opAcquire. A window may hold at most that much, and a bucket
+	// must be full within that time.
+	room int64
+	// ceiling, unless it is zero, caps what the meter has ever spent.
+	ceiling int64
+	// shift is how much later a charge makes a bucket full, or a credit sooner. A
+	// charge to a window falls in the grain that holds now + shift, and a credit comes
+	// out of the spending that expires at shift.
+	shift int64
+	// grain is the step to which a window rounds expiries up, and zero for a bucket.
+	// A negative grain follows a calendar, and three of its boundaries follow the step.
+	grain int64
+	// pad is how long past the end of its grain a charge to a window counts. In a
+	// credit to a bucket it is the date of an unsent grant, and the time since then is
+	// taken off shift.
+	pad int64
 }
 
 func (p plan) add(s step) plan {
@@ -46,7 +60,8 @@ func (p plan) add(s step) plan {
 
 func micros(d time.Duration) int64 { return int64(d / time.Microsecond) }
 
-// byMeter appends the indexes of limits to order, as the script walks them.
+// byMeter appends the indexes of limits to order, sorted by meter id, which is the
+// order in which the script walks them.
 func byMeter(order []int, limits []gate.Limit) []int {
 	for i := range limits {
 		order = append(order, i)
@@ -93,7 +108,7 @@ func (p plan) settle(settlement *gate.Settlement, now gate.Instant) plan {
 			p = p.add(s)
 		case s.cost < 0:
 			s.shift = int64(limit.Expiry(settlement.At.Add(req.Lead), req.Margin))
-			s.grain = 1
+			s.grain = 1 // any grain but zero marks a window
 			p = p.add(s)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 //	header   version, written at, writes, until, latency, bytes of control, bytes of leases
 //	control  text
 //	leases   each: until, bytes of id, id
-//	meters   each, by id: id, spent, full, held, count, then count times: until, amount
+//	meters   each, by id: id, spent, full, total, count, then count times: until, amount
 const (
 	recordVersion = 1
 	numberSize    = 8
@@ -38,11 +38,15 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 func encode(state *gate.State, writtenAt gate.Instant) string {
 	var leases []byte
 	for _, lease := range state.Leases {
-		leases = append(appendNumbers(leases, int64(lease.Until), int64(len(lease.ID))), lease.ID...)
+		leases = appendNumbers(leases, int64(lease.Until), int64(len(lease.ID)))
+		leases = append(leases, lease.ID...)
 	}
+
 	b := appendNumbers(nil, recordVersion, int64(writtenAt), state.Writes, int64(state.Until), int64(state.Latency),
 		int64(len(state.Control)), int64(len(leases)))
-	b = append(append(b, state.Control...), leases...)
+	b = append(b, state.Control...)
+	b = append(b, leases...)
+
 	byID := func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) }
 	for _, meter := range slices.SortedFunc(slices.Values(state.Meters), byID) {
 		b = appendNumbers(b, int64(meter.ID), meter.Spent, int64(meter.Full), meter.Total, int64(len(meter.Buckets)))
@@ -53,7 +57,7 @@ func encode(state *gate.State, writtenAt gate.Instant) string {
 	return string(b)
 }
 
-// decode reads a record into s, reusing its arrays, and returns when the record
+// decode reads a record into state, reusing its arrays, and returns when the record
 // was written. No record at all is an unused key.
 func decode(record string, state *gate.State) (gate.Instant, error) {
 	*state = gate.State{Meters: state.Meters[:0], Leases: state.Leases[:0]}
@@ -65,10 +69,12 @@ func decode(record string, state *gate.State) (gate.Instant, error) {
 	if version != recordVersion {
 		const plausible = 1000 // text read as a number is tiny or huge
 		if version > recordVersion && version < plausible {
-			return 0, fmt.Errorf("the record has format %d, and this version of Sluice reads %d: upgrade it", version, recordVersion)
+			return 0, fmt.Errorf("the record has format %d, and this version of Sluice reads %d: upgrade it",
+				version, recordVersion)
 		}
 		return 0, errNotARecord
 	}
+
 	writtenAt := gate.Instant(r.number())
 	state.Writes = r.number()
 	state.Until = gate.Instant(r.number())
@@ -80,7 +86,8 @@ func decode(record string, state *gate.State) (gate.Instant, error) {
 	leases := reader{rest: r.text(leasesSize)}
 	for leases.rest != "" {
 		until := gate.Instant(leases.number())
-		state.Leases = append(state.Leases, gate.Lease{Until: until, ID: leases.text(leases.number())})
+		idSize := leases.number()
+		state.Leases = append(state.Leases, gate.Lease{Until: until, ID: leases.text(idSize)})
 	}
 	for r.rest != "" {
 		state.Meters = slices.Grow(state.Meters, 1)[:len(state.Meters)+1]
@@ -92,7 +99,8 @@ func decode(record string, state *gate.State) (gate.Instant, error) {
 	return writtenAt, nil
 }
 
-// A reader that runs short says so, and is empty from then on.
+// A reader consumes a record. If the record ends too soon it sets short, and gives
+// zero values from then on.
 type reader struct {
 	rest  string
 	short bool
@@ -124,6 +132,7 @@ func (r *reader) meter(meter *gate.Meter) {
 	meter.Total = r.number()
 	meter.Buckets = meter.Buckets[:0]
 	for count := r.number(); count > 0 && !r.short; count-- {
-		meter.Buckets = append(meter.Buckets, gate.Bucket{Until: gate.Instant(r.number()), Amount: r.number()})
+		until := gate.Instant(r.number())
+		meter.Buckets = append(meter.Buckets, gate.Bucket{Until: until, Amount: r.number()})
 	}
 }

@@ -16,8 +16,9 @@ const (
 	// maxInFlight is how many commands may be under way before further calls wait
 	// for one of them to end, and then share a command.
 	maxInFlight = 8
-	// maxBatch calls hold the server for a fraction of a millisecond. That many
-	// are sent without waiting, so a distant server does not cap the throughput.
+	// maxBatch is the most calls in one command. That many keep the server busy for a
+	// fraction of a millisecond. A full batch is sent without waiting, so that a
+	// distant server does not cap the throughput.
 	maxBatch = 32
 )
 
@@ -77,7 +78,8 @@ func (r *runner) run(ctx context.Context, key string, args [3]string) (valkey.Va
 	return r.eval(ctx, client, []string{key}, args[:argCount(args)])
 }
 
-// argCount leaves out the last arguments if empty: each costs the server an allocation.
+// argCount leaves out the last arguments if they are empty, since each argument costs
+// the server an allocation.
 func argCount(args [3]string) int {
 	n := len(args)
 	for args[n-1] == "" {
@@ -86,7 +88,8 @@ func argCount(args [3]string) int {
 	return n
 }
 
-// enqueue puts a call in the next batch, or returns nil if it should go alone.
+// enqueue puts a call in the next batch. If few commands are in flight it returns nil
+// instead, and the caller must send its own command and then call commandDone.
 func (r *runner) enqueue(ctx context.Context, key string, args [3]string) *call {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -102,7 +105,7 @@ func (r *runner) enqueue(ctx context.Context, key string, args [3]string) *call 
 	return c
 }
 
-// commandDone notes that a command has ended, and sends the calls that waited for that.
+// commandDone records that a command has ended, and sends the calls that waited for that.
 func (r *runner) commandDone() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -112,13 +115,15 @@ func (r *runner) commandDone() {
 	}
 }
 
+// startBatch sends the waiting calls in the background. The caller holds the mutex.
 func (r *runner) startBatch() {
 	batch := r.waiting
 	r.waiting = make([]*call, 0, maxBatch)
 	r.inFlight++
 	go func() {
 		defer r.commandDone()
-		r.send(slices.DeleteFunc(batch, func(c *call) bool { return c.ctx.Err() != nil }))
+		wanted := slices.DeleteFunc(batch, func(c *call) bool { return c.ctx.Err() != nil })
+		r.send(wanted)
 	}()
 }
 
@@ -147,16 +152,17 @@ func (r *runner) send(batch []*call) {
 }
 
 func (r *runner) evalBatch(ctx context.Context, client *valkey.Client, batch []*call) ([]valkey.ValkeyMessage, error) {
-	each := 0
+	argsPerKey := 0
 	for _, c := range batch {
-		each = max(each, argCount(c.args))
+		argsPerKey = max(argsPerKey, argCount(c.args))
 	}
 	keys := make([]string, 0, len(batch))
-	args := make([]string, 0, each*len(batch))
+	args := make([]string, 0, argsPerKey*len(batch))
 	for _, c := range batch {
 		keys = append(keys, c.key)
-		args = append(args, c.args[:each]...)
+		args = append(args, c.args[:argsPerKey]...)
 	}
+
 	reply, err := r.eval(ctx, client, keys, args)
 	if err != nil || len(batch) == 1 {
 		return []valkey.ValkeyMessage{reply}, err
@@ -169,13 +175,15 @@ func (r *runner) evalBatch(ctx context.Context, client *valkey.Client, batch []*
 }
 
 // eval sends EVALSHA, and the script itself if the server does not have it.
-func (r *runner) eval(ctx context.Context, client *valkey.Client, keys, args []string) (reply valkey.ValkeyMessage, err error) {
+func (r *runner) eval(
+	ctx context.Context, client *valkey.Client, keys, args []string,
+) (reply valkey.ValkeyMessage, err error) {
 	portable := r.portable.Load()
 	if !portable {
 		reply, err = script.Exec(ctx, *client, keys, args).ToMessage()
 		portable = err != nil && strings.Contains(err.Error(), "global variable 'struct'")
 		if portable {
-			r.portable.Store(true) // the script stopped before it read anything
+			r.portable.Store(true) // running it again is safe, since it stopped before it read anything
 		}
 	}
 	if portable {

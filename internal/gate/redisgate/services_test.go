@@ -88,7 +88,12 @@ func TestCluster(t *testing.T) {
 func TestConnectionsDoNotGrowWithCallers(t *testing.T) { crowdShares(t, valkeytest.Start(t)) }
 
 func crowdShares(t *testing.T, nodes ...*valkeytest.Server) {
-	const callers, keys, amount, mostConnections = 2000, 20, 30, 4
+	const (
+		callers         = 2000
+		keys            = 20
+		amount          = 30
+		mostConnections = 4
+	)
 	count := func(node *valkeytest.Server) int {
 		n, err := strconv.Atoi(node.Info("total_connections_received"))
 		must(t, err)

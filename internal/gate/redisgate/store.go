@@ -1,9 +1,12 @@
 // Package redisgate keeps gate state in Redis or Valkey.
 //
 // A key's whole state is one string. One script changes it, on the server's
-// clock and in one round trip, and returns it; the pure decisions of package
-// gate then explain what the script did. Nothing is sent twice, so a lost reply
-// can waste quota but never credit it twice.
+// clock and in one round trip, and returns it. The pure decisions of package
+// gate then work out the rest of the answer from that state. Nothing is sent twice,
+// so a lost reply can waste quota but never credit it twice.
+//
+// Start with store.go. plan.go builds the arguments of the script, gate.lua, and
+// record.go describes the string that is stored.
 package redisgate
 
 import (
@@ -49,16 +52,16 @@ func Open(url string) (*Store, error) {
 // New returns a store on a client that stays the caller's to close. The client
 // must have no ConnLifetime, which makes it send some commands twice.
 func New(client valkey.Client) *Store {
-	l := new(connector)
-	l.current.Store(&client)
-	return newStore(l, defaultPrefix)
+	c := new(connector)
+	c.current.Store(&client)
+	return newStore(c, defaultPrefix)
 }
 
-func newStore(l *connector, prefix string) *Store {
-	return &Store{connector: l, runner: runner{connector: l}, prefix: prefix}
+func newStore(c *connector, prefix string) *Store {
+	return &Store{connector: c, runner: runner{connector: c}, prefix: prefix}
 }
 
-// Close closes the connections that [Open] led to.
+// Close closes the connections of a store that was made by [Open].
 func (s *Store) Close() error {
 	s.connector.close()
 	return nil
@@ -72,13 +75,17 @@ func (s *Store) UseCallersClock() { s.callersClock = true }
 func (s *Store) Acquire(ctx context.Context, key string, req gate.Request, now gate.Instant) (gate.Decision, error) {
 	state := statePool.Get().(*gate.State)
 	defer statePool.Put(state)
-	p := s.plan(opAcquire, now, micros(req.LeaseFor), req.Concurrency, len(req.Limits)).acquire(&req, now)
+
+	p := s.newPlan(opAcquire, now, micros(req.LeaseFor), req.Concurrency, len(req.Limits))
+	p = p.acquire(&req, now)
 	at, written, err := s.run(ctx, key, p, req.Control, req.Lease, state)
 	if err != nil {
 		return gate.Decision{}, err
 	}
+
 	decision := gate.Decision{Verdict: gate.Granted, At: at}
 	if !written {
+		// The script does not say why it wrote nothing, but the same decision here does.
 		decision = state.Decide(&req, at)
 		if decision.Verdict == gate.Granted && !state.Holds(req.Lease) {
 			return gate.Decision{}, fmt.Errorf("redis: key %q: the script refused a request that has room", key)
@@ -90,7 +97,8 @@ func (s *Store) Acquire(ctx context.Context, key string, req gate.Request, now g
 
 // Settle implements [gate.Store].
 func (s *Store) Settle(ctx context.Context, key string, settlement gate.Settlement, now gate.Instant) error {
-	p := s.plan(opSettle, now, int64(settlement.Latency), 0, len(settlement.Grant.Limits)).settle(&settlement, now)
+	p := s.newPlan(opSettle, now, int64(settlement.Latency), 0, len(settlement.Grant.Limits))
+	p = p.settle(&settlement, now)
 	state := statePool.Get().(*gate.State)
 	defer statePool.Put(state)
 	_, _, err := s.run(ctx, key, p, "", settlement.Grant.Lease, state)
@@ -104,7 +112,8 @@ func (s *Store) Load(ctx context.Context, key string, _ gate.Instant) (gate.Stat
 	if err != nil {
 		return state, err
 	}
-	record, err := (*client).Do(ctx, (*client).B().Get().Key(s.prefix+key).Build()).ToString()
+	get := (*client).B().Get().Key(s.prefix + key).Build()
+	record, err := (*client).Do(ctx, get).ToString()
 	if err != nil && !valkey.IsValkeyNil(err) {
 		return state, s.connector.failed(client, err)
 	}
@@ -115,14 +124,16 @@ func (s *Store) Load(ctx context.Context, key string, _ gate.Instant) (gate.Stat
 // Amend implements [gate.Store].
 func (s *Store) Amend(ctx context.Context, key string, amendment gate.Amendment, now gate.Instant) (string, error) {
 	var state gate.State
-	_, _, err := s.run(ctx, key, s.plan(opAmend, now, int64(amendment.Until), 0, 0), amendment.From, amendment.To, &state)
+	p := s.newPlan(opAmend, now, int64(amendment.Until), 0, 0)
+	_, _, err := s.run(ctx, key, p, amendment.From, amendment.To, &state)
 	return state.Control, err
 }
 
 // Replace implements [gate.Store].
-func (s *Store) Replace(ctx context.Context, key string, next gate.State, now gate.Instant) (bool, error) {
-	_, written, err := s.run(ctx, key, s.plan(opReplace, now, next.Writes, 0, 0), "", encode(&next, now), new(gate.State))
-	return written, err
+func (s *Store) Replace(ctx context.Context, key string, next gate.State, now gate.Instant) (replaced bool, err error) {
+	p := s.newPlan(opReplace, now, next.Writes, 0, 0)
+	_, replaced, err = s.run(ctx, key, p, "", encode(&next, now), new(gate.State))
+	return replaced, err
 }
 
 // Check implements [gate.Store].
@@ -138,27 +149,35 @@ func (s *Store) Check(limits []gate.Limit, concurrency int) error {
 	return nil
 }
 
-func (s *Store) plan(op operation, now gate.Instant, value int64, concurrency, steps int) plan {
+// newPlan returns a plan's header, with room for that many steps.
+func (s *Store) newPlan(op operation, now gate.Instant, value int64, concurrency, steps int) plan {
+	const headerNumbers = 4
+	const stepNumbers = 7
 	if !s.callersClock {
-		now = 0
+		now = 0 // the script reads the server's clock
 	}
-	const headerNumbers, stepNumbers = 4, 7
 	p := make(plan, 0, (headerNumbers+steps*stepNumbers)*numberSize)
 	return appendNumbers(p, int64(op), int64(now), value, int64(concurrency))
 }
 
 // run runs the script, and reads the key's state afterwards into state. The
 // subject is a lease's id, an amendment's new control or a replacement's record.
-func (s *Store) run(ctx context.Context, key string, p plan, control, subject string, state *gate.State) (at gate.Instant, written bool, err error) {
+func (s *Store) run(
+	ctx context.Context, key string, p plan, control, subject string, state *gate.State,
+) (at gate.Instant, written bool, err error) {
 	reply, err := s.runner.run(ctx, s.prefix+key, [3]string{valkey.BinaryString(p), control, subject})
 	if err != nil {
 		return 0, false, err
 	}
+
+	// After a write the reply is the new record.
 	if reply.IsString() {
 		record, _ := reply.ToString()
 		at, err = s.decode(key, record, state)
 		return at, err == nil, err
 	}
+
+	// Otherwise it is the server's time and the record as it was.
 	pair, err := reply.ToArray()
 	if err != nil || len(pair) != 2 {
 		return 0, false, s.connector.describe(errShape)

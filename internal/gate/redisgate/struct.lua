@@ -12,7 +12,8 @@ function struct.pack(format, ...)
     local fraction, exponent = math.frexp(math.abs(n))
     local mantissa = n == 0 and 0 or (fraction * 2 - 1) * 2 ^ 52
     for _ = 1, 6 do
-      bytes[#bytes + 1], mantissa = string.char(mantissa % 256), math.floor(mantissa / 256)
+      bytes[#bytes + 1] = string.char(mantissa % 256)
+      mantissa = math.floor(mantissa / 256)
     end
     local top = n == 0 and 0 or mantissa + (exponent + 1022) * 16 + (n < 0 and 32768 or 0)
     bytes[#bytes + 1] = string.char(top % 256, math.floor(top / 256))
@@ -34,7 +35,8 @@ function struct.unpack(format, text, at)
       mantissa = mantissa * 256 + string.byte(text, p)
     end
     local size = top == 0 and 0 or math.ldexp(mantissa, math.floor(top % 32768 / 16) - 1075)
-    values[i], at = top >= 32768 and -size or size, at + 8
+    values[i] = top >= 32768 and -size or size
+    at = at + 8
   end
   values[#format] = at
   return unpack(values)

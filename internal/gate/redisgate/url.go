@@ -29,7 +29,9 @@ const (
 	flushEvery = 40 * time.Microsecond
 )
 
-var urlOptions = []string{"addr", "ca_file", "db", "master_set", "prefix", "sentinel_password", "sentinel_username", "timeout"}
+var urlOptions = []string{
+	"addr", "ca_file", "db", "master_set", "prefix", "sentinel_password", "sentinel_username", "timeout",
+}
 
 // A target is what a URL says.
 type target struct {
@@ -37,51 +39,59 @@ type target struct {
 	prefix string
 }
 
-// parseURL quotes no part of the URL in an error: an unescaped character can
-// move a password into any part.
+// parseURL quotes no part of the URL in an error, because an unescaped character can
+// move a password into any part. That is also why it does not use [valkey.ParseURL].
 func parseURL(text string) (*target, error) {
-	u, query, err := splitURL(strings.TrimSpace(text))
+	parsed, query, err := splitURL(strings.TrimSpace(text))
 	if err != nil {
 		return nil, err
 	}
-	password, _ := u.User.Password()
-	t := &target{prefix: cmp.Or(query.Get("prefix"), defaultPrefix), option: valkey.ClientOption{
-		Username: u.User.Username(), Password: password,
+	password, _ := parsed.User.Password()
+	option := valkey.ClientOption{
+		Username: parsed.User.Username(),
+		Password: password,
 		Sentinel: valkey.SentinelOption{
 			MasterSet: query.Get("master_set"),
-			Username:  query.Get("sentinel_username"), Password: query.Get("sentinel_password"),
+			Username:  query.Get("sentinel_username"),
+			Password:  query.Get("sentinel_password"),
 		},
-		DisableRetry: true, DisableCache: true, MaxFlushDelay: flushEvery,
-		PipelineMultiplex:  -1, // one connection a node: the server runs one script at a time
-		ReadBufferEachConn: bufferSize, WriteBufferEachConn: bufferSize,
-	}}
-	o := &t.option
+		DisableRetry:        true,
+		DisableCache:        true,
+		MaxFlushDelay:       flushEvery,
+		PipelineMultiplex:   -1, // one connection a node: the server runs one script at a time
+		ReadBufferEachConn:  bufferSize,
+		WriteBufferEachConn: bufferSize,
+	}
 
-	for _, host := range append([]string{u.Host}, query["addr"]...) {
-		addr, err := address(host, o.Sentinel.MasterSet != "")
+	hosts := append([]string{parsed.Host}, query["addr"]...)
+	for _, host := range hosts {
+		addr, err := address(host, option.Sentinel.MasterSet != "")
 		if err != nil {
 			return nil, err
 		}
-		o.InitAddress = append(o.InitAddress, addr)
+		option.InitAddress = append(option.InitAddress, addr)
 	}
-	db := cmp.Or(query.Get("db"), strings.Trim(u.Path, "/"), "0")
-	o.SelectDB, err = strconv.Atoi(db)
-	if err != nil || o.SelectDB < 0 {
+
+	db := cmp.Or(query.Get("db"), strings.Trim(parsed.Path, "/"), "0")
+	option.SelectDB, err = strconv.Atoi(db)
+	if err != nil || option.SelectDB < 0 {
 		return nil, errors.New("the database must be a number, as in redis://host:6379/0")
 	}
+
 	timeout, err := gate.ParseSpan(cmp.Or(query.Get("timeout"), defaultTimeout.String()))
 	if err != nil || timeout <= 0 {
 		return nil, errors.New("the timeout must be a length of time, such as 2s")
 	}
-	o.ConnWriteTimeout = timeout
-	o.Dialer.Timeout = timeout
-	o.Sentinel.Dialer.Timeout = timeout
-	o.TLSConfig, err = tlsConfig(u, query.Get("ca_file"))
+	option.ConnWriteTimeout = timeout
+	option.Dialer.Timeout = timeout
+	option.Sentinel.Dialer.Timeout = timeout
+
+	option.TLSConfig, err = tlsConfig(parsed, query.Get("ca_file"))
 	if err != nil {
 		return nil, err
 	}
-	o.Sentinel.TLSConfig = o.TLSConfig
-	return t, nil
+	option.Sentinel.TLSConfig = option.TLSConfig
+	return &target{option: option, prefix: cmp.Or(query.Get("prefix"), defaultPrefix)}, nil
 }
 
 func splitURL(text string) (*url.URL, url.Values, error) {

@@ -11,9 +11,8 @@ import (
 )
 
 // Warning says how the server could lose keys while it runs, or is empty. It reads
-// INFO, which managed services allow where they forbid CONFIG; a server that will
-// not tell is given the benefit of the doubt. An error means that the server could
-// not be reached.
+// INFO, which managed services allow where they forbid CONFIG. A server that refuses
+// INFO gets no warning. An error means that the server could not be reached.
 func (s *Store) Warning(ctx context.Context) (string, error) {
 	return s.inspect(ctx, evictionRisk)
 }
