@@ -1,5 +1,6 @@
-// Package kv is the small key-value store on which the ledger is built, so
-// that DynamoDB and the embedded store need know nothing of jobs.
+// Package kv is the small key-value store on which the job store is built, so
+// that DynamoDB and the embedded store need know nothing of jobs. Packages dynamokv
+// and embedded implement it, and package kvtest is its conformance suite.
 package kv
 
 import (
@@ -9,8 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// A Key names an item. Items of one Part can be listed in the order of Sort.
-// Neither is empty, and Part holds no NUL.
+// A Key names an item. The items of one Partition can be listed in the order of Sort.
+// Neither is empty, and Partition holds no NUL.
 type Key struct{ Partition, Sort string }
 
 // An Item is a value and its revision. Rev is zero only for a missing item.
@@ -30,24 +31,26 @@ const AnyRev = 0
 // A Store holds items. Each write is atomic for one item and is seen by every
 // later read, except by Due. After an error a write may or may not have happened.
 type Store interface {
+	// Get returns the item. A missing one has only its Key set.
 	Get(ctx context.Context, key Key) (Item, error)
-	// CompareAndSwap stores next if the item's revision is still rev, and returns the item
-	// as it then stands. It is safe to repeat.
+	// CompareAndSwap stores next if the item's revision is still rev, and returns the
+	// item as it then stands. It is safe to repeat.
 	CompareAndSwap(ctx context.Context, next Item, rev int64) (current Item, swapped bool, err error)
-	// Put stores items with distinct keys, whatever is there.
+	// Put stores items, whatever is there. Their keys must be distinct.
 	Put(ctx context.Context, items []Item) error
-	// Delete removes the item if its revision is rev, and reports whether it did.
-	Delete(ctx context.Context, key Key, rev int64) (bool, error)
+	// Delete removes the item if its revision is rev.
+	Delete(ctx context.Context, key Key, rev int64) (deleted bool, err error)
 	// Add adds to the Rev of an item that serves as a counter. A repeat counts twice.
 	Add(ctx context.Context, key Key, n int64) error
 
-	// List returns up to limit items of part whose Sort comes after the given one.
+	// List returns up to limit items of a partition whose Sort comes after the given
+	// one. The limit must be positive.
 	List(ctx context.Context, partition, after string, limit int) ([]Item, error)
 	// Due yields the items whose Wake is not after until, with only Key and Wake
 	// set. It may lag a moment behind writes.
 	Due(ctx context.Context, until gate.Instant) iter.Seq2[Item, error]
-	// Scan yields the items whose Part starts with prefix. It reads the whole
-	// shelf, so it is for an operator's commands.
+	// Scan yields the items whose Partition starts with prefix. It reads the whole
+	// store, so it is only for an operator's commands.
 	Scan(ctx context.Context, prefix string) iter.Seq2[Item, error]
 
 	// Sync waits until every earlier write would survive a crash. A crash never
@@ -55,9 +58,9 @@ type Store interface {
 	Sync(ctx context.Context) error
 }
 
-// A Sizer is a Shelf whose items can be large, and which knows their size without
+// A Sizer is a [Store] whose items can be large, and which knows their size without
 // reading them.
 type Sizer interface {
-	// Size is about the length of the item's Value; zero if that cannot be told.
+	// Size is about the length of the item's Value, or zero if that is not known.
 	Size(key Key) int64
 }

@@ -5,7 +5,7 @@ import "context"
 type messageKey struct{}
 
 // WithMessage marks ctx as the work on one message, so that a client which
-// traces requests can tell apart those that a batch makes side by side.
+// traces requests can separate those of messages that are handled concurrently.
 func WithMessage(ctx context.Context, id string) context.Context {
 	return context.WithValue(ctx, messageKey{}, id)
 }

@@ -30,8 +30,8 @@ type Outgoing struct {
 	Delay time.Duration
 }
 
-// A Hiding keeps a received message from being delivered again For a while,
-// which may be rounded up to a second.
+// A Hiding keeps a received message from being delivered again for a while, as SQS's
+// ChangeMessageVisibility does. For may be rounded up to a second.
 type Hiding struct {
 	Receipt string
 	For     time.Duration

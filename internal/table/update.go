@@ -10,8 +10,12 @@ import (
 )
 
 // An Update builds one conditional UpdateItem. Every name and value goes in as
-// a placeholder, so no text can become part of an expression. Unlike the SDK's
-// builder it keeps clauses in the order given and links no reflection.
+// a placeholder, so no text can become part of an expression.
+//
+// It is used in place of the SDK's expression package because the order of clauses
+// matters. A gate's write copies a counter and then raises it, and some emulators let
+// a clause see the result of an earlier one. An Update promises to keep clauses in the
+// order given, which that package does not. It also needs no reflection.
 type Update struct {
 	// Once turns off the SDK's retries, for a write that must not apply twice.
 	Once bool
@@ -21,7 +25,8 @@ type Update struct {
 	values               Item
 }
 
-// Path returns the placeholder for a nested attribute. Use every one.
+// Path returns the placeholder for a nested attribute. DynamoDB refuses a request
+// with a placeholder that is not used, so the result must go into a clause.
 func (u *Update) Path(names ...string) string {
 	if u.placeholders == nil {
 		u.placeholders = map[string]string{}
@@ -36,8 +41,8 @@ func (u *Update) Path(names ...string) string {
 	return strings.Join(parts, ".")
 }
 
-// Value returns the placeholder for v. Use every one.
-func (u *Update) Value(v types.AttributeValue) string {
+// value returns a new placeholder for v.
+func (u *Update) value(v types.AttributeValue) string {
 	if u.values == nil {
 		u.values = Item{}
 	}
@@ -47,10 +52,12 @@ func (u *Update) Value(v types.AttributeValue) string {
 }
 
 // Set stores v at path.
-func (u *Update) Set(path string, v types.AttributeValue) { u.assign(path, u.Value(v)) }
+func (u *Update) Set(path string, v types.AttributeValue) { u.assign(path, u.value(v)) }
 
 // assign stores the value of an expression at path.
-func (u *Update) assign(path, expression string) { u.set = append(u.set, path+" = "+expression) }
+func (u *Update) assign(path, expression string) {
+	u.set = append(u.set, path+" = "+expression)
+}
 
 // SetIfMissing stores the value of operand at path, unless something is there.
 func (u *Update) SetIfMissing(path, operand string) {
@@ -59,7 +66,9 @@ func (u *Update) SetIfMissing(path, operand string) {
 
 // Add adds n to the number at path, which counts as zero if it is missing.
 func (u *Update) Add(path string, n int64) {
-	u.assign(path, "if_not_exists("+path+", "+u.Value(N(0))+") + "+u.Value(N(n)))
+	zero := u.value(N(0))
+	amount := u.value(N(n))
+	u.assign(path, "if_not_exists("+path+", "+zero+") + "+amount)
 }
 
 // Remove removes path.
@@ -67,7 +76,7 @@ func (u *Update) Remove(path string) { u.remove = append(u.remove, path) }
 
 // Require makes the update conditional on a comparison, such as path "<=" v.
 func (u *Update) Require(operand, comparison string, v types.AttributeValue) {
-	u.require = append(u.require, operand+" "+comparison+" "+u.Value(v))
+	u.require = append(u.require, operand+" "+comparison+" "+u.value(v))
 }
 
 // RequirePresent makes the update conditional on path being there.
@@ -88,6 +97,7 @@ func (u *Update) input() *dynamodb.UpdateItemInput {
 	if len(u.remove) > 0 {
 		clauses = append(clauses, "REMOVE "+strings.Join(u.remove, ", "))
 	}
+
 	in := &dynamodb.UpdateItemInput{
 		UpdateExpression:          aws.String(strings.Join(clauses, " ")),
 		ExpressionAttributeNames:  make(map[string]string, len(u.placeholders)),

@@ -23,7 +23,7 @@ const (
 
 func keyOf(k kv.Key) table.Item { return table.Key(k.Partition, k.Sort) }
 
-// wakeText sorts as the instant does.
+// wakeText pads an instant with zeros, so that the texts sort as the instants do.
 func wakeText(at gate.Instant) string { return fmt.Sprintf("%019d", at) }
 
 func encode(item kv.Item) table.Item {
@@ -39,9 +39,10 @@ func encode(item kv.Item) table.Item {
 		raw[table.TTL] = table.N(item.Expires.Time().Unix() + 1)
 	}
 	if item.Wake != 0 {
-		h := fnv.New32a()
-		h.Write([]byte(item.Partition + item.Sort))
-		raw[table.WakeShard] = table.S(strconv.Itoa(int(h.Sum32() % wakeShards)))
+		hash := fnv.New32a()
+		hash.Write([]byte(item.Partition + item.Sort))
+		shard := int(hash.Sum32() % wakeShards)
+		raw[table.WakeShard] = table.S(strconv.Itoa(shard))
 		raw[table.WakeAt] = table.S(wakeText(item.Wake))
 	}
 	return raw

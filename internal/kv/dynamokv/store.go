@@ -21,19 +21,21 @@ const (
 	// maxBatch is DynamoDB's bound on one BatchWriteItem.
 	maxBatch = 25
 	// Items that a batch leaves unprocessed are sent again after firstBackoff,
-	// doubling, up to maxResends times.
+	// doubling, up to maxResends times. The SDK's retryer does not do this, since such
+	// a response is a success. Its back-off will not do either: that starts at a
+	// second, and its jitter cannot be seeded for the simulator.
 	firstBackoff = 25 * time.Millisecond
 	maxResends   = 6
 )
 
-// Client is the part of the DynamoDB client that a shelf uses.
+// Client is the part of the DynamoDB client that a [Store] uses.
 type Client interface {
 	table.Client
 	PutItem(context.Context, *dynamodb.PutItemInput, ...func(*dynamodb.Options)) (*dynamodb.PutItemOutput, error)
 	DeleteItem(context.Context, *dynamodb.DeleteItemInput, ...func(*dynamodb.Options)) (*dynamodb.DeleteItemOutput, error)
 	BatchWriteItem(context.Context, *dynamodb.BatchWriteItemInput, ...func(*dynamodb.Options)) (*dynamodb.BatchWriteItemOutput, error)
-	Query(context.Context, *dynamodb.QueryInput, ...func(*dynamodb.Options)) (*dynamodb.QueryOutput, error)
-	Scan(context.Context, *dynamodb.ScanInput, ...func(*dynamodb.Options)) (*dynamodb.ScanOutput, error)
+	dynamodb.QueryAPIClient
+	dynamodb.ScanAPIClient
 }
 
 // Store is a [kv.Store].
@@ -42,7 +44,7 @@ type Store struct {
 	table  table.Table
 }
 
-// New returns a shelf on a table made as [table.Definition] says.
+// New returns a store on a table made as [table.Definition] says.
 func New(client Client, name string) *Store {
 	return &Store{client: client, table: table.Table{Client: client, Name: name}}
 }
@@ -57,34 +59,42 @@ func (s *Store) Get(ctx context.Context, key kv.Key) (kv.Item, error) {
 }
 
 // CompareAndSwap implements [kv.Store].
-func (s *Store) CompareAndSwap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
+func (s *Store) CompareAndSwap(
+	ctx context.Context, next kv.Item, rev int64,
+) (current kv.Item, swapped bool, err error) {
 	in := &dynamodb.PutItemInput{
-		TableName: &s.table.Name, Item: encode(next),
+		TableName:                           &s.table.Name,
+		Item:                                encode(next),
 		ConditionExpression:                 aws.String("attribute_not_exists(" + attrRev + ")"),
 		ReturnValuesOnConditionCheckFailure: types.ReturnValuesOnConditionCheckFailureAllOld,
 	}
 	if rev != 0 {
-		in.ConditionExpression, in.ExpressionAttributeValues = hasRev(rev)
+		in.ConditionExpression, in.ExpressionAttributeValues = revCondition(rev)
 	}
-	_, err := s.client.PutItem(ctx, in)
+	_, err = s.client.PutItem(ctx, in)
 	if err == nil {
 		return next, true, nil
 	}
+
 	refusal, refused := errors.AsType[*types.ConditionalCheckFailedException](err)
 	if !refused {
 		return kv.Item{}, false, s.table.Wrap(err)
 	}
-	var current kv.Item
 	if len(refusal.Item) > 0 {
 		current, err = decode(refusal.Item)
 	} else {
-		current, err = s.Get(ctx, next.Key)
+		current, err = s.Get(ctx, next.Key) // the item is gone, or an emulator left it out
 	}
-	// Finding our own write means that a retry followed one that was applied.
-	return current, err == nil && current.Rev == next.Rev && bytes.Equal(current.Value, next.Value), err
+	if err != nil {
+		return current, false, err
+	}
+	// Finding our own write means that this was a retry of one that had been applied.
+	swapped = current.Rev == next.Rev && bytes.Equal(current.Value, next.Value)
+	return current, swapped, nil
 }
 
-func hasRev(rev int64) (*string, table.Item) {
+// revCondition makes a write conditional on the item's revision.
+func revCondition(rev int64) (expression *string, values table.Item) {
 	return aws.String(attrRev + " = :rev"), table.Item{":rev": table.N(rev)}
 }
 
@@ -104,7 +114,8 @@ func (s *Store) Put(ctx context.Context, items []kv.Item) error {
 
 func (s *Store) putBatch(ctx context.Context, writes []types.WriteRequest) error {
 	for resends := 0; ; resends++ {
-		out, err := s.client.BatchWriteItem(ctx, &dynamodb.BatchWriteItemInput{RequestItems: map[string][]types.WriteRequest{s.table.Name: writes}})
+		in := &dynamodb.BatchWriteItemInput{RequestItems: map[string][]types.WriteRequest{s.table.Name: writes}}
+		out, err := s.client.BatchWriteItem(ctx, in)
 		if err != nil {
 			return err
 		}
@@ -124,17 +135,23 @@ func (s *Store) putBatch(ctx context.Context, writes []types.WriteRequest) error
 }
 
 // Delete implements [kv.Store].
-func (s *Store) Delete(ctx context.Context, key kv.Key, rev int64) (bool, error) {
-	in := &dynamodb.DeleteItemInput{TableName: &s.table.Name, Key: keyOf(key), ConditionExpression: aws.String("attribute_exists(" + attrRev + ")")}
+func (s *Store) Delete(ctx context.Context, key kv.Key, rev int64) (deleted bool, err error) {
+	in := &dynamodb.DeleteItemInput{
+		TableName:           &s.table.Name,
+		Key:                 keyOf(key),
+		ConditionExpression: aws.String("attribute_exists(" + attrRev + ")"),
+	}
 	if rev != kv.AnyRev {
-		in.ConditionExpression, in.ExpressionAttributeValues = hasRev(rev)
+		in.ConditionExpression, in.ExpressionAttributeValues = revCondition(rev)
 	}
-	_, err := s.client.DeleteItem(ctx, in)
-	_, refused := errors.AsType[*types.ConditionalCheckFailedException](err)
-	if err != nil && !refused {
-		return false, s.table.Wrap(err)
+	_, err = s.client.DeleteItem(ctx, in)
+	if err == nil {
+		return true, nil
 	}
-	return err == nil, nil
+	if _, refused := errors.AsType[*types.ConditionalCheckFailedException](err); refused {
+		return false, nil
+	}
+	return false, s.table.Wrap(err)
 }
 
 // Add implements [kv.Store].

@@ -1,13 +1,10 @@
 package sqsqueue
 
 import (
-	"context"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
-	"github.com/aws/aws-lambda-go/events"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
@@ -24,47 +21,22 @@ const (
 	attrAltered = "sluice-body-altered"
 )
 
-// Handler makes a Lambda handler of consume, which returns the ids of the
-// messages that must stay in the queue. The event source mapping has to list
-// ReportBatchItemFailures, or those are deleted too.
-func Handler(consume func(context.Context, []queue.Message) []string) func(context.Context, events.SQSEvent) (events.SQSEventResponse, error) {
-	return func(ctx context.Context, event events.SQSEvent) (events.SQSEventResponse, error) {
-		messages := make([]queue.Message, len(event.Records))
-		for i, r := range event.Records {
-			messages[i] = messageOf(r.MessageId, r.ReceiptHandle, r.Body, r.Attributes)
-			for name, attribute := range r.MessageAttributes {
-				messages[i].Attributes[name] = aws.ToString(attribute.StringValue)
-			}
-			messages[i].Waited = waited(&messages[i], r.Attributes)
-		}
-		response := events.SQSEventResponse{BatchItemFailures: []events.SQSBatchItemFailure{}}
-		for _, id := range consume(ctx, messages) {
-			response.BatchItemFailures = append(response.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: id})
-		}
-		return response, nil
-	}
-}
-
 func messageOf(id, receipt, body string, system map[string]string) queue.Message {
 	receives, _ := strconv.Atoi(system[receiveCount]) // a hand-made event may have none
-	return queue.Message{ID: id, Receipt: receipt, Body: []byte(body), Attributes: map[string]string{}, Receives: max(1, receives)}
-}
-
-func waited(message *queue.Message, system map[string]string) time.Duration {
-	sent, err := strconv.ParseInt(system[sentAt], 10, 64)
-	if err != nil || message.Receives > 1 {
-		return 0
+	return queue.Message{
+		ID:         id,
+		Receipt:    receipt,
+		Body:       []byte(body),
+		Attributes: map[string]string{},
+		Receives:   max(1, receives),
 	}
-	received, _ := strconv.ParseInt(system[firstReceivedAt], 10, 64) // zero, as is the delay, if there is none
-	delay, _ := strconv.Atoi(message.Attributes[attrDelay])
-	return max(0, time.Duration(received-sent)*time.Millisecond-time.Duration(delay)*time.Second)
 }
 
-// entryOf returns m as SQS takes it, and its size. Sluice's own messages always
-// fit; what others sent may be anything, and must still reach the DLQ.
-func entryOf(message queue.Outgoing) (types.SendMessageBatchRequestEntry, int) {
-	entry := types.SendMessageBatchRequestEntry{DelaySeconds: seconds(message.Delay, maxDelay)}
-	size := 0
+// entryOf returns a message in a form that SQS accepts, and its size. Sluice's own
+// messages always fit. What others sent may be anything, and is altered if need be,
+// because it must still reach the DLQ.
+func entryOf(message queue.Outgoing) (entry types.SendMessageBatchRequestEntry, size int) {
+	entry.DelaySeconds = seconds(message.Delay, maxDelay)
 	set := func(name, value string) {
 		if entry.MessageAttributes == nil {
 			entry.MessageAttributes = map[string]types.MessageAttributeValue{}
@@ -79,6 +51,7 @@ func entryOf(message queue.Outgoing) (types.SendMessageBatchRequestEntry, int) {
 	if entry.DelaySeconds > 0 {
 		set(attrDelay, strconv.Itoa(int(entry.DelaySeconds)))
 	}
+
 	body := strings.Map(replaceIllegal, string(message.Body))
 	if body == "" {
 		body = " "
@@ -91,8 +64,10 @@ func entryOf(message queue.Outgoing) (types.SendMessageBatchRequestEntry, int) {
 	return entry, size + len(body)
 }
 
+// replaceIllegal replaces the characters that SQS refuses.
 func replaceIllegal(r rune) rune {
-	if (r < ' ' && r != '\t' && r != '\n' && r != '\r') || r == 0xFFFE || r == 0xFFFF {
+	control := r < ' ' && r != '\t' && r != '\n' && r != '\r'
+	if control || r == 0xFFFE || r == 0xFFFF {
 		return utf8.RuneError
 	}
 	return r

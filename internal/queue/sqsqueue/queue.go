@@ -15,8 +15,8 @@ import (
 	"github.com/sluice/sluice/internal/queue"
 )
 
-// SQS's bounds. Visibility counts from the receive, which may be a whole
-// invocation ago, so it stops short of 12 hours.
+// These are SQS's bounds. It allows a message to be hidden for 12 hours, but counts
+// them from the receive, which may be a whole invocation ago.
 const (
 	maxDelay      = 15 * time.Minute
 	maxVisibility = 11 * time.Hour
@@ -52,30 +52,38 @@ func (q *Queue) Send(ctx context.Context, messages []queue.Outgoing) error {
 			entries[i].MessageGroupId = &message.Group
 		}
 	}
-	return q.wrap(inBatches(ctx, entries, sizes, func(batch []types.SendMessageBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
+	send := func(batch []types.SendMessageBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
 		out, err := q.Client.SendMessageBatch(ctx, &sqs.SendMessageBatchInput{QueueUrl: &q.URL, Entries: batch})
 		if err != nil {
 			return nil, err
 		}
 		return out.Failed, nil
-	}))
+	}
+	return q.wrap(inBatches(ctx, entries, sizes, send))
 }
 
 // Receive implements [queue.Queue].
 func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration) ([]queue.Message, error) {
 	out, err := q.Client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
-		QueueUrl: &q.URL, MaxNumberOfMessages: int32(min(limit, maxEntries)),
-		VisibilityTimeout: seconds(hide, maxVisibility), WaitTimeSeconds: seconds(wait, maxWait),
-		MessageAttributeNames:       []string{"All"},
-		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameApproximateReceiveCount},
+		QueueUrl:              &q.URL,
+		MaxNumberOfMessages:   int32(min(limit, maxEntries)),
+		VisibilityTimeout:     seconds(hide, maxVisibility),
+		WaitTimeSeconds:       seconds(wait, maxWait),
+		MessageAttributeNames: []string{"All"},
+		MessageSystemAttributeNames: []types.MessageSystemAttributeName{
+			types.MessageSystemAttributeNameApproximateReceiveCount,
+		},
 	})
 	if err != nil {
 		return nil, q.wrap(err)
 	}
+
 	messages := make([]queue.Message, len(out.Messages))
-	for i, m := range out.Messages {
-		messages[i] = messageOf(aws.ToString(m.MessageId), aws.ToString(m.ReceiptHandle), aws.ToString(m.Body), m.Attributes)
-		for name, attribute := range m.MessageAttributes {
+	for i, received := range out.Messages {
+		id := aws.ToString(received.MessageId)
+		receipt := aws.ToString(received.ReceiptHandle)
+		messages[i] = messageOf(id, receipt, aws.ToString(received.Body), received.Attributes)
+		for name, attribute := range received.MessageAttributes {
 			messages[i].Attributes[name] = aws.ToString(attribute.StringValue)
 		}
 	}
@@ -85,17 +93,23 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 // Hide implements [queue.Queue].
 func (q *Queue) Hide(ctx context.Context, hidings []queue.Hiding) error {
 	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(hidings))
-	for i, h := range hidings {
-		// At least a second, so that no message can go round in a tight loop.
-		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{Id: entryID(i), ReceiptHandle: &h.Receipt, VisibilityTimeout: max(1, seconds(h.For, maxVisibility))}
+	for i, hiding := range hidings {
+		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{
+			Id:            entryID(i),
+			ReceiptHandle: &hiding.Receipt,
+			// At least a second, so that no message can go round in a tight loop.
+			VisibilityTimeout: max(1, seconds(hiding.For, maxVisibility)),
+		}
 	}
-	return q.wrap(inBatches(ctx, entries, nil, func(batch []types.ChangeMessageVisibilityBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
-		out, err := q.Client.ChangeMessageVisibilityBatch(ctx, &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &q.URL, Entries: batch})
+	send := func(batch []types.ChangeMessageVisibilityBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
+		in := &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &q.URL, Entries: batch}
+		out, err := q.Client.ChangeMessageVisibilityBatch(ctx, in)
 		if err != nil {
 			return nil, err
 		}
 		return out.Failed, nil
-	}))
+	}
+	return q.wrap(inBatches(ctx, entries, nil, send))
 }
 
 // Delete implements [queue.Queue].
@@ -104,13 +118,14 @@ func (q *Queue) Delete(ctx context.Context, receipts []string) error {
 	for i := range receipts {
 		entries[i] = types.DeleteMessageBatchRequestEntry{Id: entryID(i), ReceiptHandle: &receipts[i]}
 	}
-	return q.wrap(inBatches(ctx, entries, nil, func(batch []types.DeleteMessageBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
+	send := func(batch []types.DeleteMessageBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
 		out, err := q.Client.DeleteMessageBatch(ctx, &sqs.DeleteMessageBatchInput{QueueUrl: &q.URL, Entries: batch})
 		if err != nil {
 			return nil, err
 		}
 		return out.Failed, nil
-	}))
+	}
+	return q.wrap(inBatches(ctx, entries, nil, send))
 }
 
 // Depth implements [queue.Queue].
@@ -120,7 +135,10 @@ func (q *Queue) Depth(ctx context.Context) (queue.Depth, error) {
 		hidden  = types.QueueAttributeNameApproximateNumberOfMessagesNotVisible
 		delayed = types.QueueAttributeNameApproximateNumberOfMessagesDelayed
 	)
-	out, err := q.Client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{QueueUrl: &q.URL, AttributeNames: []types.QueueAttributeName{ready, hidden, delayed}})
+	out, err := q.Client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{
+		QueueUrl:       &q.URL,
+		AttributeNames: []types.QueueAttributeName{ready, hidden, delayed},
+	})
 	if err != nil {
 		return queue.Depth{}, q.wrap(err)
 	}
@@ -138,7 +156,8 @@ func (q *Queue) wrap(err error) error {
 	return fmt.Errorf("queue %s: %w", path.Base(q.URL), err)
 }
 
-// seconds rounds d up, and caps it.
+// seconds caps d at most, and rounds it up to whole seconds.
 func seconds(d, most time.Duration) int32 {
-	return int32((min(max(d, 0), most) + time.Second - 1) / time.Second)
+	capped := min(max(d, 0), most)
+	return int32((capped + time.Second - 1) / time.Second)
 }
