@@ -7,7 +7,8 @@ import (
 
 var errDamaged = errors.New("a stored value is damaged")
 
-// A value in the file is a run of varints, and of texts preceded by their length.
+// An encoder writes a value for the file: a run of varints, and of texts preceded by
+// their length. These bytes are the stored format.
 type encoder []byte
 
 func (e *encoder) int(n int64) { *e = binary.AppendVarint(*e, n) }

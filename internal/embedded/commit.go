@@ -14,25 +14,30 @@ const (
 	// are maxPendingWrites, since the open transaction is held in memory.
 	lazyCommit       = 200 * time.Millisecond
 	maxPendingWrites = 2000
-	// releaseEvery is how often the file's pages are let go of.
+	// releaseEvery is how often the file's pages are released; see [releasePages].
 	releaseEvery = 100 * time.Millisecond
 )
 
-// A committer has the signals by which writers and the committing goroutine meet.
+// A committer holds the signals between writers and the goroutine that commits.
 type committer struct {
 	// next is the commit that will hold every write made so far.
-	next      *atomic.Pointer[commit]
+	next *atomic.Pointer[commit]
+	// soon asks for a commit within lazyCommit, and now for one at once.
 	soon, now chan struct{}
-	released  time.Time
 }
 
+// A commit is something to wait for. err may be read once done is closed.
 type commit struct {
 	done chan struct{}
 	err  error
 }
 
 func newCommitter() committer {
-	c := committer{next: new(atomic.Pointer[commit]), soon: make(chan struct{}, 1), now: make(chan struct{}, 1)}
+	c := committer{
+		next: new(atomic.Pointer[commit]),
+		soon: make(chan struct{}, 1),
+		now:  make(chan struct{}, 1),
+	}
 	c.next.Store(&commit{done: make(chan struct{})})
 	return c
 }
@@ -40,7 +45,7 @@ func newCommitter() committer {
 func (c *committer) commitSoon() { signal(c.soon) }
 func (c *committer) commitNow()  { signal(c.now) }
 
-// failWaiters fails every wait from now on.
+// failWaiters makes every wait for a commit return err, from now on.
 func (c *committer) failWaiters(err error) {
 	last := c.next.Load()
 	if last.err == nil {
@@ -49,6 +54,7 @@ func (c *committer) failWaiters(err error) {
 	}
 }
 
+// signal sends on c, unless a signal is already pending.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -99,16 +105,16 @@ func (s *Store) commit() error {
 	if errors.Is(s.failure, errClosed) {
 		return errClosed
 	}
-	c := s.next.Swap(&commit{done: make(chan struct{})})
-	defer close(c.done)
+	current := s.next.Swap(&commit{done: make(chan struct{})})
+	defer close(current.done)
 	if s.failure == nil {
 		if err := s.flush(); err != nil {
 			// Memory is now ahead of the file, so nothing more may be acted on.
 			s.failLocked(fmt.Errorf("writing %s: %w", s.db.Path(), err))
 		}
 	}
-	c.err = s.failure
-	return c.err
+	current.err = s.failure
+	return current.err
 }
 
 // fail stops the store for a write that went wrong outside its file.
@@ -127,6 +133,7 @@ func (s *Store) failLocked(err error) {
 	}
 }
 
+// flush commits the open transaction, if anything has changed, and opens the next.
 func (s *Store) flush() error {
 	saved, err := s.gates.save(s.tx)
 	if err != nil || saved+s.writes == 0 {

@@ -17,28 +17,37 @@ import (
 // lockRetry is how long one try to lock the file lasts.
 const lockRetry = 200 * time.Millisecond
 
-var errDamagedFile = errors.New("the file is damaged: restore it, or move it away to start afresh, which forgets the jobs, what was spent and any rotated token")
+var errDamagedFile = errors.New("the file is damaged: restore it, or move it away to start afresh, " +
+	"which forgets the jobs, what was spent and any rotated token")
 
 // openFile waits for the file's lock, calling waiting once if it has to.
 func openFile(ctx context.Context, path string, waiting func()) (*bbolt.DB, error) {
-	options := &bbolt.Options{Timeout: lockRetry, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true}
-	for ; ctx.Err() == nil; waiting = nil {
+	options := &bbolt.Options{
+		Timeout:        lockRetry,
+		NoFreelistSync: true,
+		FreelistType:   bbolt.FreelistMapType,
+		NoStatistics:   true,
+	}
+	for ctx.Err() == nil {
 		if err := truncateIfPartial(ctx, path); err != nil {
 			return nil, err
 		}
+		var db *bbolt.DB
 		err := checkFile(path)
 		if err == nil {
-			var db *bbolt.DB
 			db, err = bbolt.Open(path, 0o600, options)
-			if err == nil {
-				return db, nil
-			}
+		}
+		if err == nil {
+			return db, nil
 		}
 		if !errors.Is(err, bolterrors.ErrTimeout) {
 			return nil, err
 		}
+
+		// Another process has the file open.
 		if waiting != nil {
 			waiting()
+			waiting = nil
 		}
 	}
 	return nil, ctx.Err()
@@ -52,15 +61,17 @@ func checkFile(path string) (err error) {
 		return nil //nolint:nilerr // opening it makes the file, or says why it cannot
 	}
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockRetry, ReadOnly: true})
-	// bbolt has no error value for a file that lacks even its first two pages.
-	cutShort := err != nil && !errors.Is(err, bolterrors.ErrTimeout) && info.Mode().IsRegular() && info.Size() < int64(2*os.Getpagesize())
-	if (cutShort && !errors.Is(err, fs.ErrPermission)) || errors.Is(err, bolterrors.ErrInvalid) || errors.Is(err, bolterrors.ErrChecksum) {
-		return errDamagedFile
-	} else if err != nil {
+	if err != nil {
+		if meansDamage(err, info) {
+			return errDamagedFile
+		}
 		return err
 	}
 	defer db.Close()
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+
+	// Reading a damaged page can panic, or fault in the memory map.
+	previous := debug.SetPanicOnFault(true)
+	defer debug.SetPanicOnFault(previous)
 	defer func() {
 		cause := recover()
 		if cause != nil {
@@ -75,6 +86,18 @@ func checkFile(path string) (err error) {
 		}
 		return tx.ForEach(func(_ []byte, b *bbolt.Bucket) error { return checkKeyOrder(b) })
 	})
+}
+
+// meansDamage reports whether an error from opening a file shows that it is damaged.
+func meansDamage(err error, file fs.FileInfo) bool {
+	if errors.Is(err, bolterrors.ErrInvalid) || errors.Is(err, bolterrors.ErrChecksum) {
+		return true
+	}
+	if errors.Is(err, bolterrors.ErrTimeout) || errors.Is(err, fs.ErrPermission) {
+		return false
+	}
+	// bbolt has no error value for a file that lacks even its first two pages.
+	return file.Mode().IsRegular() && file.Size() < int64(2*os.Getpagesize())
 }
 
 func checkKeyOrder(b *bbolt.Bucket) error {

@@ -37,19 +37,21 @@ func loadGates(s *Store) (*Gates, error) {
 		return nil, err
 	}
 	s.writes++
-	return g, bucket.ForEach(func(key, value []byte) (err error) {
-		g.states[string(key)], err = decodeState(value)
+	err = bucket.ForEach(func(key, value []byte) error {
+		state, err := decodeState(value)
+		g.states[string(key)] = state
 		return err
 	})
+	return g, err
 }
 
-func (g *Gates) save(tx *bbolt.Tx) (int, error) {
+// save writes the keys that have changed into tx, and returns their number.
+func (g *Gates) save(tx *bbolt.Tx) (saved int, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	bucket := tx.Bucket(gatesBucket)
-	n := len(g.changed)
+	saved = len(g.changed)
 	for key := range g.changed {
-		var err error
 		state := g.states[key]
 		if state == nil {
 			err = bucket.Delete([]byte(key))
@@ -61,7 +63,7 @@ func (g *Gates) save(tx *bbolt.Tx) (int, error) {
 		}
 	}
 	clear(g.changed)
-	return n, nil
+	return saved, nil
 }
 
 func (g *Gates) sweep(now gate.Instant) {
@@ -75,7 +77,7 @@ func (g *Gates) sweep(now gate.Instant) {
 	}
 }
 
-// RewriteControls gives each gate the control that rewrite makes of its own. Call
+// RewriteControls replaces each gate's control with what rewrite returns for it. Call
 // it before the gates are in use.
 func (g *Gates) RewriteControls(rewrite func(control string) string) {
 	g.mu.Lock()
@@ -107,8 +109,11 @@ func (g *Gates) withState(key string, use func(*gate.State)) {
 }
 
 // Acquire implements [gate.Store].
-func (g *Gates) Acquire(_ context.Context, key string, req gate.Request, now gate.Instant) (decision gate.Decision, _ error) {
-	g.withState(key, func(state *gate.State) { decision = state.Acquire(&req, now) })
+func (g *Gates) Acquire(_ context.Context, key string, req gate.Request, now gate.Instant) (gate.Decision, error) {
+	var decision gate.Decision
+	g.withState(key, func(state *gate.State) {
+		decision = state.Acquire(&req, now)
+	})
 	if decision.Verdict == gate.Granted {
 		decision.Saved = g.store.durableWaiter()
 	}
@@ -123,18 +128,23 @@ func (g *Gates) Settle(_ context.Context, key string, settlement gate.Settlement
 }
 
 // Load implements [gate.Store].
-func (g *Gates) Load(_ context.Context, key string, _ gate.Instant) (state gate.State, _ error) {
-	g.withState(key, func(s *gate.State) { state = *s.Clone() })
-	return state, nil
+func (g *Gates) Load(_ context.Context, key string, _ gate.Instant) (gate.State, error) {
+	var loaded gate.State
+	g.withState(key, func(state *gate.State) {
+		loaded = *state.Clone()
+	})
+	return loaded, nil
 }
 
 // Amend implements [gate.Store].
-func (g *Gates) Amend(ctx context.Context, key string, amendment gate.Amendment, _ gate.Instant) (text string, _ error) {
+func (g *Gates) Amend(ctx context.Context, key string, amendment gate.Amendment, _ gate.Instant) (string, error) {
+	var control string
 	g.withState(key, func(state *gate.State) {
 		state.Amend(amendment)
-		text = state.Control
+		control = state.Control
 	})
-	return text, g.store.durableWaiter()(ctx)
+	wait := g.store.durableWaiter()
+	return control, wait(ctx)
 }
 
 // Replace implements [gate.Store].
@@ -146,7 +156,8 @@ func (g *Gates) Replace(ctx context.Context, key string, next gate.State, _ gate
 			state.Writes++
 		}
 	})
-	return replaced, g.store.durableWaiter()(ctx)
+	wait := g.store.durableWaiter()
+	return replaced, wait(ctx)
 }
 
 // Names implements [gate.Lister].
@@ -166,7 +177,8 @@ func (g *Gates) Names(_ context.Context, prefix string) ([]string, error) {
 func (g *Gates) Check(limits []gate.Limit, _ int) error {
 	for _, limit := range limits {
 		if limit.Algorithm == gate.SlidingLog && limit.Amount > maxLogLength {
-			return fmt.Errorf("%s: a sliding-log in the embedded store holds at most %d calls: use sliding-window", limit, maxLogLength)
+			return fmt.Errorf("%s: a sliding-log in the embedded store holds at most %d calls: use sliding-window",
+				limit, maxLogLength)
 		}
 	}
 	return nil
@@ -199,14 +211,25 @@ func encodeState(state *gate.State) []byte {
 
 func decodeState(data []byte) (*gate.State, error) {
 	d := decoder{rest: data}
-	state := &gate.State{Control: d.text(), Latency: time.Duration(d.int()), Until: gate.Instant(d.int()), Writes: d.int()}
+	state := new(gate.State)
+	state.Control = d.text()
+	state.Latency = time.Duration(d.int())
+	state.Until = gate.Instant(d.int())
+	state.Writes = d.int()
 	for range d.count() {
-		state.Leases = append(state.Leases, gate.Lease{ID: d.text(), Until: gate.Instant(d.int())})
+		id := d.text()
+		until := gate.Instant(d.int())
+		state.Leases = append(state.Leases, gate.Lease{ID: id, Until: until})
 	}
 	for range d.count() {
-		meter := gate.Meter{ID: gate.MeterID(d.int()), Spent: d.int(), Full: gate.Instant(d.int())}
+		var meter gate.Meter
+		meter.ID = gate.MeterID(d.int())
+		meter.Spent = d.int()
+		meter.Full = gate.Instant(d.int())
 		for range d.count() {
-			meter.Add(gate.Instant(d.int()), d.int())
+			until := gate.Instant(d.int())
+			amount := d.int()
+			meter.Add(until, amount)
 		}
 		state.Meters = append(state.Meters, meter)
 	}

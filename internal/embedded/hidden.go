@@ -9,7 +9,7 @@ type hiddenMessage struct {
 	seq      uint64
 	until    time.Time
 	receives int
-	index    int
+	index    int // in the heap
 }
 
 // hide keeps a message from being delivered until an instant.
@@ -26,7 +26,7 @@ func (q *Queue) hide(seq uint64, until time.Time) *hiddenMessage {
 	return hidden
 }
 
-// hiddenMessages is a heap, with the first to come out of hiding on top.
+// hiddenMessages is a [heap.Interface], with the first to become visible on top.
 type hiddenMessages []*hiddenMessage
 
 func (m hiddenMessages) Len() int { return len(m) }
@@ -46,7 +46,8 @@ func (m hiddenMessages) Swap(i, j int) {
 
 func (m *hiddenMessages) Push(x any) {
 	hidden := x.(*hiddenMessage)
-	hidden.index, *m = len(*m), append(*m, hidden)
+	hidden.index = len(*m)
+	*m = append(*m, hidden)
 }
 
 func (m *hiddenMessages) Pop() any {

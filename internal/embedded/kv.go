@@ -14,18 +14,20 @@ import (
 	"github.com/sluice/sluice/internal/kv"
 )
 
-// A long walk reads pageSize items, or about pageBytes, before it lets others in.
+// A long walk reads pageSize items, or about pageBytes, before it releases the lock.
 const (
 	pageSize  = 500
 	pageBytes = 4 << 20
 )
 
-// KV is a [kv.KV].
+// KV is a [kv.Store].
 type KV struct {
 	store *Store
-	// items maps Part NUL Sort to an item. wakes has a key for each item with a
-	// Wake: that instant, then the item's key.
-	items, wakes []byte
+	// items names the bucket that maps Partition, NUL, Sort to an item.
+	items []byte
+	// wakes names the bucket that has a key for each item with a Wake: that instant,
+	// then the item's key.
+	wakes []byte
 }
 
 func itemsBucket(name string) []byte { return []byte("items/" + name) }
@@ -35,16 +37,17 @@ func (s *Store) newKV(name string) *KV {
 	return &KV{store: s, items: itemsBucket(name), wakes: wakesBucket(name)}
 }
 
-// KV opens the shelf of that name.
+// KV opens the key-value store of that name.
 func (s *Store) KV(name string) (*KV, error) {
-	store := s.newKV(name)
-	return store, s.write(1, func(tx *bbolt.Tx) error {
-		if _, err := tx.CreateBucketIfNotExists(store.items); err != nil {
+	opened := s.newKV(name)
+	err := s.write(1, func(tx *bbolt.Tx) error {
+		if _, err := tx.CreateBucketIfNotExists(opened.items); err != nil {
 			return err
 		}
-		_, err := tx.CreateBucketIfNotExists(store.wakes)
+		_, err := tx.CreateBucketIfNotExists(opened.wakes)
 		return err
 	})
+	return opened, err
 }
 
 func itemKey(k kv.Key) []byte { return []byte(k.Partition + "\x00" + k.Sort) }
@@ -64,41 +67,48 @@ func decodeItem(key kv.Key, raw []byte) (kv.Item, error) {
 		return kv.Item{Key: key}, nil
 	}
 	d := decoder{rest: raw}
-	item := kv.Item{Key: key, Rev: d.int(), Wake: gate.Instant(d.int()), Expires: gate.Instant(d.int())}
+	item := kv.Item{Key: key}
+	item.Rev = d.int()
+	item.Wake = gate.Instant(d.int())
+	item.Expires = gate.Instant(d.int())
 	item.Value = d.rest
 	return item, d.err
 }
 
-func (s *KV) get(tx *bbolt.Tx, key kv.Key) (kv.Item, error) {
-	return decodeItem(key, tx.Bucket(s.items).Get(itemKey(key)))
+func encodeItem(item *kv.Item) []byte {
+	e := make(encoder, 0, 3*binary.MaxVarintLen64+len(item.Value))
+	e.int(item.Rev)
+	e.int(int64(item.Wake))
+	e.int(int64(item.Expires))
+	return append(e, item.Value...)
+}
+
+func (k *KV) get(tx *bbolt.Tx, key kv.Key) (kv.Item, error) {
+	return decodeItem(key, tx.Bucket(k.items).Get(itemKey(key)))
 }
 
 // replace stores next in place of old, or removes old if next is nil.
-func (s *KV) replace(tx *bbolt.Tx, old, next *kv.Item) error {
+func (k *KV) replace(tx *bbolt.Tx, old, next *kv.Item) error {
 	if old.Wake != 0 {
-		if err := tx.Bucket(s.wakes).Delete(wakeKey(old)); err != nil {
+		if err := tx.Bucket(k.wakes).Delete(wakeKey(old)); err != nil {
 			return err
 		}
 	}
 	if next == nil {
-		return tx.Bucket(s.items).Delete(itemKey(old.Key))
+		return tx.Bucket(k.items).Delete(itemKey(old.Key))
 	}
 	if next.Wake != 0 {
-		if err := tx.Bucket(s.wakes).Put(wakeKey(next), []byte{}); err != nil {
+		if err := tx.Bucket(k.wakes).Put(wakeKey(next), []byte{}); err != nil {
 			return err
 		}
 	}
-	e := make(encoder, 0, 3*binary.MaxVarintLen64+len(next.Value))
-	e.int(next.Rev)
-	e.int(int64(next.Wake))
-	e.int(int64(next.Expires))
-	return tx.Bucket(s.items).Put(itemKey(next.Key), append(e, next.Value...))
+	return tx.Bucket(k.items).Put(itemKey(next.Key), encodeItem(next))
 }
 
 // Get implements [kv.Store].
-func (s *KV) Get(_ context.Context, key kv.Key) (item kv.Item, err error) {
-	err = s.store.read(func(tx *bbolt.Tx) error {
-		item, err = s.get(tx, key)
+func (k *KV) Get(_ context.Context, key kv.Key) (item kv.Item, err error) {
+	err = k.store.read(func(tx *bbolt.Tx) error {
+		item, err = k.get(tx, key)
 		item.Value = bytes.Clone(item.Value)
 		return err
 	})
@@ -106,20 +116,21 @@ func (s *KV) Get(_ context.Context, key kv.Key) (item kv.Item, err error) {
 }
 
 // Size implements [kv.Sizer].
-func (s *KV) Size(key kv.Key) (size int64) {
+func (k *KV) Size(key kv.Key) (size int64) {
 	// If the store has failed, Get says so.
-	_ = s.store.read(func(tx *bbolt.Tx) error {
-		size = int64(len(tx.Bucket(s.items).Get(itemKey(key))))
+	_ = k.store.read(func(tx *bbolt.Tx) error {
+		size = int64(len(tx.Bucket(k.items).Get(itemKey(key))))
 		return nil
 	})
 	return size
 }
 
 // CompareAndSwap implements [kv.Store].
-func (s *KV) CompareAndSwap(_ context.Context, next kv.Item, rev int64) (current kv.Item, swapped bool, err error) {
-	err = s.store.write(1, func(tx *bbolt.Tx) error {
-		old, err := s.get(tx, next.Key)
+func (k *KV) CompareAndSwap(_ context.Context, next kv.Item, rev int64) (current kv.Item, swapped bool, err error) {
+	err = k.store.write(1, func(tx *bbolt.Tx) error {
+		old, err := k.get(tx, next.Key)
 		if err != nil || old.Rev != rev {
+			// Finding next there already means that this is a repeat.
 			current = old
 			swapped = old.Rev == next.Rev && bytes.Equal(old.Value, next.Value)
 			current.Value = bytes.Clone(old.Value)
@@ -127,20 +138,20 @@ func (s *KV) CompareAndSwap(_ context.Context, next kv.Item, rev int64) (current
 		}
 		current = next
 		swapped = true
-		return s.replace(tx, &old, &next)
+		return k.replace(tx, &old, &next)
 	})
 	return current, swapped && err == nil, err
 }
 
 // Put implements [kv.Store].
-func (s *KV) Put(_ context.Context, items []kv.Item) error {
-	return s.store.write(len(items), func(tx *bbolt.Tx) error {
+func (k *KV) Put(_ context.Context, items []kv.Item) error {
+	return k.store.write(len(items), func(tx *bbolt.Tx) error {
 		for i := range items {
-			old, err := s.get(tx, items[i].Key)
-			if err == nil {
-				err = s.replace(tx, &old, &items[i])
-			}
+			old, err := k.get(tx, items[i].Key)
 			if err != nil {
+				return err
+			}
+			if err := k.replace(tx, &old, &items[i]); err != nil {
 				return err
 			}
 		}
@@ -149,40 +160,42 @@ func (s *KV) Put(_ context.Context, items []kv.Item) error {
 }
 
 // Delete implements [kv.Store].
-func (s *KV) Delete(_ context.Context, key kv.Key, rev int64) (deleted bool, err error) {
-	err = s.store.write(1, func(tx *bbolt.Tx) error {
-		old, err := s.get(tx, key)
+func (k *KV) Delete(_ context.Context, key kv.Key, rev int64) (deleted bool, err error) {
+	err = k.store.write(1, func(tx *bbolt.Tx) error {
+		old, err := k.get(tx, key)
 		deleted = old.Value != nil && (rev == kv.AnyRev || rev == old.Rev)
 		if err != nil || !deleted {
 			return err
 		}
-		return s.replace(tx, &old, nil)
+		return k.replace(tx, &old, nil)
 	})
 	return deleted && err == nil, err
 }
 
 // Add implements [kv.Store].
-func (s *KV) Add(_ context.Context, key kv.Key, n int64) error {
-	return s.store.write(1, func(tx *bbolt.Tx) error {
-		old, err := s.get(tx, key)
+func (k *KV) Add(_ context.Context, key kv.Key, n int64) error {
+	return k.store.write(1, func(tx *bbolt.Tx) error {
+		old, err := k.get(tx, key)
 		if err != nil {
 			return err
 		}
-		return s.replace(tx, &old, &kv.Item{Key: key, Rev: old.Rev + n})
+		return k.replace(tx, &old, &kv.Item{Key: key, Rev: old.Rev + n})
 	})
 }
 
 // List implements [kv.Store].
-func (s *KV) List(_ context.Context, partition, after string, limit int) ([]kv.Item, error) {
-	return s.page(itemKey(kv.Key{Partition: partition}), itemKey(kv.Key{Partition: partition, Sort: after}), limit, math.MaxInt)
+func (k *KV) List(_ context.Context, partition, after string, limit int) ([]kv.Item, error) {
+	prefix := itemKey(kv.Key{Partition: partition})
+	afterKey := itemKey(kv.Key{Partition: partition, Sort: after})
+	return k.page(prefix, afterKey, limit, math.MaxInt)
 }
 
 // page reads up to limit items whose keys start with prefix and come after a key.
 // It ends early once it has read maxBytes.
-func (s *KV) page(prefix, after []byte, limit, maxBytes int) (items []kv.Item, err error) {
+func (k *KV) page(prefix, after []byte, limit, maxBytes int) (items []kv.Item, err error) {
 	size := 0
-	err = s.store.read(func(tx *bbolt.Tx) error {
-		for key, raw := range walk(tx.Bucket(s.items), after) {
+	err = k.store.read(func(tx *bbolt.Tx) error {
+		for key, raw := range walk(tx.Bucket(k.items), after) {
 			if !bytes.HasPrefix(key, prefix) || len(items) == limit || size >= maxBytes {
 				break
 			}
@@ -201,33 +214,35 @@ func (s *KV) page(prefix, after []byte, limit, maxBytes int) (items []kv.Item, e
 // walk yields a bucket's entries whose keys come after the given one.
 func walk(bucket *bbolt.Bucket, after []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		c := bucket.Cursor()
-		key, value := c.Seek(append(bytes.Clone(after), 0))
-		for key != nil && yield(key, value) {
-			key, value = c.Next()
+		cursor := bucket.Cursor()
+		first := append(bytes.Clone(after), 0) // the least key that is greater than after
+		for key, value := cursor.Seek(first); key != nil; key, value = cursor.Next() {
+			if !yield(key, value) {
+				return
+			}
 		}
 	}
 }
 
 // Scan implements [kv.Store].
-func (s *KV) Scan(_ context.Context, prefix string) iter.Seq2[kv.Item, error] {
+func (k *KV) Scan(_ context.Context, prefix string) iter.Seq2[kv.Item, error] {
 	return pages(func(last *kv.Item) ([]kv.Item, error) {
 		if last == nil {
-			return s.page([]byte(prefix), []byte(prefix), pageSize, pageBytes)
+			return k.page([]byte(prefix), []byte(prefix), pageSize, pageBytes)
 		}
-		return s.page([]byte(prefix), itemKey(last.Key), pageSize, pageBytes)
+		return k.page([]byte(prefix), itemKey(last.Key), pageSize, pageBytes)
 	})
 }
 
 // Due implements [kv.Store].
-func (s *KV) Due(_ context.Context, until gate.Instant) iter.Seq2[kv.Item, error] {
+func (k *KV) Due(_ context.Context, until gate.Instant) iter.Seq2[kv.Item, error] {
 	return pages(func(last *kv.Item) (items []kv.Item, err error) {
 		var after []byte
 		if last != nil {
 			after = wakeKey(last)
 		}
-		err = s.store.read(func(tx *bbolt.Tx) error {
-			for key := range walk(tx.Bucket(s.wakes), after) {
+		err = k.store.read(func(tx *bbolt.Tx) error {
+			for key := range walk(tx.Bucket(k.wakes), after) {
 				wake := gate.Instant(binary.BigEndian.Uint64(key))
 				if wake > until || len(items) == pageSize {
 					break
@@ -243,7 +258,8 @@ func (s *KV) Due(_ context.Context, until gate.Instant) iter.Seq2[kv.Item, error
 // pages yields the items of one page after another, holding no lock meanwhile.
 func pages(read func(last *kv.Item) ([]kv.Item, error)) iter.Seq2[kv.Item, error] {
 	return func(yield func(kv.Item, error) bool) {
-		for last := (*kv.Item)(nil); ; {
+		var last *kv.Item
+		for {
 			items, err := read(last)
 			if err != nil {
 				yield(kv.Item{}, err)
@@ -263,4 +279,7 @@ func pages(read func(last *kv.Item) ([]kv.Item, error)) iter.Seq2[kv.Item, error
 }
 
 // Sync implements [kv.Store].
-func (s *KV) Sync(ctx context.Context) error { return s.store.durableWaiter()(ctx) }
+func (k *KV) Sync(ctx context.Context) error {
+	wait := k.store.durableWaiter()
+	return wait(ctx)
+}

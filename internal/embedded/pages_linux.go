@@ -2,8 +2,8 @@ package embedded
 
 import "syscall"
 
-// releasePages unmaps the file's pages, which stay in the system's cache. If
-// not, every page ever read would count as this process's memory.
+// releasePages drops the file's pages from this process's memory, though they stay
+// in the system's cache. Otherwise every page ever read would count as its memory.
 func releasePages(start uintptr, size int64) {
 	_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, start, uintptr(size), syscall.MADV_DONTNEED)
 }

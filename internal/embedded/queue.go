@@ -19,16 +19,19 @@ const maxReceiveBytes = 8 << 20
 
 // Queue is a [queue.Queue] that delivers in order. Only the messages are on
 // disk: after a restart none is hidden, and their receives count from one.
-// Writes are as durable as a shelf's, and share its Sync.
+// Its writes are as durable as those of a [KV], and [KV.Sync] waits for them too.
 type Queue struct {
-	store   *Store
-	bucket  []byte
+	store  *Store
+	bucket []byte
+	// changed wakes a Receive that is waiting.
 	changed chan struct{}
 
-	// Guarded by the store's mutex. Each message up to seen is among the hidden,
-	// and so is each that was sent with a delay.
-	size   int
+	// The store's mutex guards the rest.
+	size int
+	// cursor is the highest sequence number that Receive has reached.
 	cursor uint64
+	// hidden has every message up to cursor, and every one that was sent with a delay.
+	// bySeq has the same messages, by sequence number.
 	hidden hiddenMessages
 	bySeq  map[uint64]*hiddenMessage
 }
@@ -37,8 +40,13 @@ func queueBucket(name string) []byte { return []byte("queue/" + name) }
 
 // Queue opens the queue of that name. Open each only once.
 func (s *Store) Queue(name string) (*Queue, error) {
-	q := &Queue{store: s, bucket: queueBucket(name), changed: make(chan struct{}, 1), bySeq: map[uint64]*hiddenMessage{}}
-	return q, s.write(1, func(tx *bbolt.Tx) error {
+	q := &Queue{
+		store:   s,
+		bucket:  queueBucket(name),
+		changed: make(chan struct{}, 1),
+		bySeq:   map[uint64]*hiddenMessage{},
+	}
+	err := s.write(1, func(tx *bbolt.Tx) error {
 		bucket, err := tx.CreateBucketIfNotExists(q.bucket)
 		if err != nil {
 			return err
@@ -48,6 +56,7 @@ func (s *Store) Queue(name string) (*Queue, error) {
 		}
 		return nil
 	})
+	return q, err
 }
 
 // Send implements [queue.Queue].
@@ -58,10 +67,10 @@ func (q *Queue) Send(_ context.Context, messages []queue.Outgoing) error {
 		bucket.FillPercent = 1 // keys only ever grow
 		for _, message := range messages {
 			seq, err := bucket.NextSequence()
-			if err == nil {
-				err = bucket.Put(sortableKey(seq), encodeMessage(message))
-			}
 			if err != nil {
+				return err
+			}
+			if err := bucket.Put(sortableKey(seq), encodeMessage(message)); err != nil {
 				return err
 			}
 			q.size++
@@ -75,21 +84,23 @@ func (q *Queue) Send(_ context.Context, messages []queue.Outgoing) error {
 
 // Receive implements [queue.Queue].
 func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration) ([]queue.Message, error) {
-	for giveUp := time.Now().Add(wait); ; {
+	deadline := time.Now().Add(wait)
+	for {
 		var messages []queue.Message
-		next := giveUp
+		nextLook := deadline
 		err := q.store.read(func(tx *bbolt.Tx) (err error) {
 			messages, err = q.deliverReady(tx.Bucket(q.bucket), limit, hide)
-			if len(q.hidden) > 0 && q.hidden[0].until.Before(next) {
-				next = q.hidden[0].until
+			if len(q.hidden) > 0 && q.hidden[0].until.Before(nextLook) {
+				nextLook = q.hidden[0].until
 			}
 			return err
 		})
-		if err != nil || len(messages) > 0 || !time.Now().Before(giveUp) {
+		if err != nil || len(messages) > 0 || !time.Now().Before(deadline) {
 			return messages, err
 		}
+
 		select {
-		case <-time.After(time.Until(next)):
+		case <-time.After(time.Until(nextLook)):
 		case <-q.changed:
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -97,32 +108,50 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 	}
 }
 
-// deliverReady delivers the messages that have come out of hiding, and then new ones.
-func (q *Queue) deliverReady(bucket *bbolt.Bucket, limit int, hide time.Duration) (messages []queue.Message, err error) {
+// deliverReady delivers the messages that are no longer hidden, and then new ones.
+func (q *Queue) deliverReady(bucket *bbolt.Bucket, limit int, hide time.Duration) ([]queue.Message, error) {
 	now := time.Now()
+	var messages []queue.Message
 	size := 0
-	more := func() bool { return err == nil && len(messages) < limit && size < maxReceiveBytes }
-	deliver := func(seq uint64, raw []byte) {
+	hasRoom := func() bool {
+		return len(messages) < limit && size < maxReceiveBytes
+	}
+	deliver := func(seq uint64, raw []byte) error {
+		// Hide it for at least a nanosecond, so that this call does not deliver it again.
 		hidden := q.hide(seq, now.Add(max(hide, 1)))
 		hidden.receives++
-		message := queue.Message{ID: strconv.FormatUint(seq, 10), Receives: hidden.receives}
-		message.Receipt, err = message.ID+"/"+strconv.Itoa(hidden.receives), decodeMessage(raw, &message)
+		id := strconv.FormatUint(seq, 10)
+		message := queue.Message{
+			ID:       id,
+			Receipt:  id + "/" + strconv.Itoa(hidden.receives),
+			Receives: hidden.receives,
+		}
+		err := decodeMessage(raw, &message)
 		messages = append(messages, message)
-		size = size + len(raw)
+		size += len(raw)
+		return err
 	}
-	for more() && len(q.hidden) > 0 && !q.hidden[0].until.After(now) {
-		deliver(q.hidden[0].seq, bucket.Get(sortableKey(q.hidden[0].seq)))
+
+	for hasRoom() && len(q.hidden) > 0 && !q.hidden[0].until.After(now) {
+		seq := q.hidden[0].seq
+		if err := deliver(seq, bucket.Get(sortableKey(seq))); err != nil {
+			return messages, err
+		}
 	}
+
 	for key, raw := range walk(bucket, sortableKey(q.cursor)) {
-		if !more() {
+		if !hasRoom() {
 			break
 		}
 		q.cursor = binary.BigEndian.Uint64(key)
-		if q.bySeq[q.cursor] == nil {
-			deliver(q.cursor, raw)
+		if q.bySeq[q.cursor] != nil {
+			continue // it was sent with a delay
+		}
+		if err := deliver(q.cursor, raw); err != nil {
+			return messages, err
 		}
 	}
-	return messages, err
+	return messages, nil
 }
 
 // Hide implements [queue.Queue].
@@ -144,14 +173,15 @@ func (q *Queue) Delete(_ context.Context, receipts []string) error {
 	return q.store.write(len(receipts), func(tx *bbolt.Tx) error {
 		for _, receipt := range receipts {
 			hidden := q.byReceipt(receipt)
-			if hidden != nil {
-				if err := tx.Bucket(q.bucket).Delete(sortableKey(hidden.seq)); err != nil {
-					return err
-				}
-				heap.Remove(&q.hidden, hidden.index)
-				delete(q.bySeq, hidden.seq)
-				q.size--
+			if hidden == nil {
+				continue
 			}
+			if err := tx.Bucket(q.bucket).Delete(sortableKey(hidden.seq)); err != nil {
+				return err
+			}
+			heap.Remove(&q.hidden, hidden.index)
+			delete(q.bySeq, hidden.seq)
+			q.size--
 		}
 		return nil
 	})

@@ -17,10 +17,10 @@ import (
 // resultsFolder is beside the store's file.
 const resultsFolder = "sluice-results"
 
-// Results keeps each large result in a file of its own. In the store's
-// own file, every commit and every opening would pay for their size.
+// Results keeps each large result in a file of its own. If they were in the store's
+// file, their size would slow every commit and every opening.
 //
-// A file's name ends in its expiry, which a copy of the folder keeps.
+// A file's name ends in its expiry, so that the expiry survives a copy of the folder.
 type Results struct {
 	dir string
 	// fail stops the store. A full disk must end the run, not cut each later result short.
@@ -73,11 +73,11 @@ var resultName = regexp.MustCompile(`^[\w-]+\.until-(\d+)\.json$`)
 func (r Results) sweep(now time.Time) {
 	files, _ := os.ReadDir(r.dir)
 	for _, file := range files {
-		m := resultName.FindStringSubmatch(file.Name())
-		if m == nil {
+		match := resultName.FindStringSubmatch(file.Name())
+		if match == nil {
 			continue
 		}
-		expires, err := strconv.ParseInt(m[1], 10, 64)
+		expires, err := strconv.ParseInt(match[1], 10, 64)
 		if err == nil && expires <= now.Unix() {
 			_ = os.Remove(filepath.Join(r.dir, file.Name()))
 		}

@@ -1,9 +1,12 @@
-// Package embedded keeps the queue, the ledger and the gates of one process in
+// Package embedded keeps the queue, the job store and the gates of one process in
 // a single crash-safe file, and large results in a folder beside it.
 //
 // All writes go into one open transaction, where they are seen at once. Whoever
 // needs a write to be durable waits for the next commit, which everyone waiting
-// shares. So a crash loses only a tail of writes that no one had acted on.
+// shares. So a crash loses only the last few writes, which no one had acted on.
+//
+// Start with store.go and commit.go. The interfaces that the package implements are
+// in queue.go, kv.go and gates.go.
 package embedded
 
 import (
@@ -44,7 +47,9 @@ type Store struct {
 	tx      *bbolt.Tx
 	writes  int
 	failure error // once set, nothing more is read or written
-	// onFailure, if set, is told of a commit that has failed.
+	// released is when the file's pages were last released.
+	released time.Time
+	// onFailure, if set, is called when a write to the disk has failed.
 	onFailure func()
 
 	committer
@@ -73,6 +78,7 @@ func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
 		}
 		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), db.Close())
 	}
+
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
 	s.gates.sweep(gate.At(time.Now()))
@@ -81,6 +87,7 @@ func Open(ctx context.Context, dir string, waiting func()) (*Store, error) {
 	return s, nil
 }
 
+// begin opens the first transaction, checks the file's format and loads the gates.
 func (s *Store) begin() (err error) {
 	s.tx, err = s.db.Begin(true)
 	if err != nil {
@@ -101,8 +108,9 @@ func (s *Store) begin() (err error) {
 	return err
 }
 
-// OnFailure has stop called once the file cannot be written, as when the disk is
-// full. The store is of no more use then, and Close says why. stop must not block.
+// OnFailure arranges for stop to be called once the file cannot be written, as when
+// the disk is full. The store is of no more use then, and Close returns the cause.
+// stop must not block.
 func (s *Store) OnFailure(stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,9 +137,9 @@ func (s *Store) Close() error {
 	return errors.Join(err, s.db.Close())
 }
 
-// read runs look on the open transaction. What it finds there is valid only
-// until it returns.
-func (s *Store) read(look func(tx *bbolt.Tx) error) error {
+// read runs fn on the open transaction. What fn finds there is valid only until it
+// returns.
+func (s *Store) read(fn func(tx *bbolt.Tx) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.failure != nil {
@@ -141,7 +149,7 @@ func (s *Store) read(look func(tx *bbolt.Tx) error) error {
 		s.released = time.Now()
 		releasePages(s.db.Info().Data, s.tx.Size())
 	}
-	return look(s.tx)
+	return fn(s.tx)
 }
 
 // write runs change, which makes about n writes, on the open transaction.
@@ -152,7 +160,7 @@ func (s *Store) write(n int, change func(tx *bbolt.Tx) error) error {
 	})
 }
 
-// countWrites sees to it that n more writes are committed. The caller holds the mutex.
+// countWrites schedules a commit for n more writes. The caller holds the mutex.
 func (s *Store) countWrites(n int) {
 	s.writes += n
 	s.commitSoon()
@@ -161,7 +169,8 @@ func (s *Store) countWrites(n int) {
 	}
 }
 
-// Drop deletes the shelves and queues of these names. Call it before opening them.
+// Drop deletes the key-value stores and queues of these names. Call it before
+// opening them.
 func (s *Store) Drop(names ...string) error {
 	return s.write(1, func(tx *bbolt.Tx) error {
 		for _, name := range names {

@@ -79,12 +79,12 @@ func holdsSample(t *testing.T, file []byte) {
 	dir := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, fileName), file, 0o600))
 	s := open(t, dir)
-	sh := must(s.KV("test"))
-	if got := must(sh.Get(t.Context(), sampleItem.Key)); !reflect.DeepEqual(got, sampleItem) {
+	items := must(s.KV("test"))
+	if got := must(items.Get(t.Context(), sampleItem.Key)); !reflect.DeepEqual(got, sampleItem) {
 		t.Errorf("item: got %+v, want %+v", got, sampleItem)
 	}
 	due := 0
-	for range sh.Due(t.Context(), sampleItem.Wake) {
+	for range items.Due(t.Context(), sampleItem.Wake) {
 		due++
 	}
 	messages := must(must(s.Queue("test")).Receive(t.Context(), 10, time.Minute, 0))
@@ -180,16 +180,16 @@ func TestWhatHasExpiredIsSwept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, t.TempDir())
 		now := gate.At(time.Now())
-		sh := must(s.KV("test"))
+		items := must(s.KV("test"))
 		short := sampleItem
 		long := sampleItem
 		short.Sort = "short"
 		short.Expires = now.Add(time.Minute)
-		check(t, sh.Put(t.Context(), []kv.Item{short, long}))
+		check(t, items.Put(t.Context(), []kv.Item{short, long}))
 		must(s.Gates().Acquire(t.Context(), "key", sampleRequest, now))
 
 		time.Sleep(2 * sweepEvery)
-		if left := must(sh.List(t.Context(), long.Partition, "", 10)); !reflect.DeepEqual(left, []kv.Item{long}) {
+		if left := must(items.List(t.Context(), long.Partition, "", 10)); !reflect.DeepEqual(left, []kv.Item{long}) {
 			t.Errorf("left: %+v", left)
 		}
 		if state := must(s.Gates().Load(t.Context(), "key", now)); state.Writes != 0 {

@@ -19,7 +19,7 @@ const (
 )
 
 // sweepLoop drops what has expired, as TTL does in DynamoDB. It starts at
-// once, so that this run's records take the room of the last one's.
+// once, so that this run's records can reuse the room of the last run's.
 func (s *Store) sweepLoop(ctx context.Context) {
 	s.sweepItems(ctx, gate.At(time.Now()))
 	close(s.swept)
@@ -42,7 +42,8 @@ func (s *Store) awaitFirstSweep() {
 	}
 }
 
-// sweepItems ignores errors: nothing depends on it, and the next writer meets them too.
+// sweepItems drops the results and items that have expired. It ignores errors, since
+// nothing depends on it and the next writer will meet them too.
 func (s *Store) sweepItems(ctx context.Context, now gate.Instant) {
 	s.results.sweep(now.Time())
 	for _, store := range s.allKVs() {
@@ -57,7 +58,7 @@ func (s *Store) sweepItems(ctx context.Context, now gate.Instant) {
 	}
 }
 
-// allKVs lists the shelves in the file, whether or not this process uses them.
+// allKVs lists the key-value stores in the file, whether or not this process uses them.
 func (s *Store) allKVs() []*KV {
 	var all []*KV
 	_ = s.read(func(tx *bbolt.Tx) error {
@@ -71,11 +72,11 @@ func (s *Store) allKVs() []*KV {
 	return all
 }
 
-// sweepPage looks at a page of items after a key, and returns the last key that
-// it saw; nil at the end of the shelf.
-func (s *KV) sweepPage(after []byte, now gate.Instant) (last []byte, err error) {
-	err = s.store.read(func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket(s.items)
+// sweepPage drops the expired items of the page after a key. It returns the last key that
+// it saw, or nil at the end of the store.
+func (k *KV) sweepPage(after []byte, now gate.Instant) (last []byte, err error) {
+	err = k.store.read(func(tx *bbolt.Tx) error {
+		bucket := tx.Bucket(k.items)
 		if bucket == nil {
 			return nil // it has been dropped
 		}
@@ -94,8 +95,8 @@ func (s *KV) sweepPage(after []byte, now gate.Instant) (last []byte, err error) 
 			}
 		}
 		for i := range expired {
-			s.store.countWrites(1)
-			if err := s.replace(tx, &expired[i], nil); err != nil {
+			k.store.countWrites(1)
+			if err := k.replace(tx, &expired[i], nil); err != nil {
 				return err
 			}
 		}

@@ -20,8 +20,8 @@ const (
 	txidEnd      = 72
 )
 
-// truncateIfPartial empties a file whose making was cut short, as by a full disk,
-// so that it is made again.
+// truncateIfPartial empties a file whose creation was cut short, as by a full disk,
+// so that bbolt creates it again.
 func truncateIfPartial(ctx context.Context, path string) error {
 	if !isPartial(path) {
 		return nil
@@ -32,7 +32,7 @@ func truncateIfPartial(ctx context.Context, path string) error {
 		return err
 	}
 	defer lock.Close()
-	// A process that is making the file now has it locked, which inspect finds.
+	// A process that is making the file now has it locked, so checkFile times out.
 	err := checkFile(path)
 	if !errors.Is(err, errDamagedFile) || !isPartial(path) {
 		return nil
@@ -55,5 +55,7 @@ func isPartial(path string) bool {
 	if len(bytes.Trim(data, "\x00")) == 0 {
 		return true
 	}
-	return binary.NativeEndian.Uint32(data[magicOffset:]) == magic && binary.NativeEndian.Uint64(data[txidOffset:]) == 0
+	hasMagic := binary.NativeEndian.Uint32(data[magicOffset:]) == magic
+	txid := binary.NativeEndian.Uint64(data[txidOffset:])
+	return hasMagic && txid == 0
 }
