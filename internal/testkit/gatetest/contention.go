@@ -76,7 +76,7 @@ func crowdAtTheWindowsEndGetsOnlyTheLimit(w *worker) {
 func contendedLimitsHoldOnSkewedClocks(w *worker) {
 	const (
 		margin  = 400 * ms
-		step    = 650 * ms // in no step with the windows
+		step    = 650 * ms // so that the rounds do not line up with the windows
 		rounds  = 20
 		callers = 6
 	)
@@ -100,7 +100,7 @@ func contendedLimitsHoldOnSkewedClocks(w *worker) {
 					mu.Lock()
 					defer mu.Unlock()
 					calls = append(calls, Call{At: start.Add(at), Cost: cost})
-					spent = spent + cost
+					spent += cost
 				}
 				return err
 			})
@@ -114,7 +114,8 @@ func contendedLimitsHoldOnSkewedClocks(w *worker) {
 }
 
 func contendedLeasesHold(w *worker) {
-	const concurrency, callers = 3, 12
+	const concurrency = 3
+	const callers = 12
 	r := w.request(gate.Limit{Amount: 1000, Period: 10 * minute})
 	c := w.crowd()
 	// Nobody releases, so the second crowd races to clear the first one's leases.

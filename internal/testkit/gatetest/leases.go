@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// grant takes r, and returns the settlement that would release it.
+// grant acquires r, and returns the settlement that would release it.
 func (w *worker) grant(at time.Duration, r gate.Request) gate.Settlement {
 	w.Helper()
 	return gate.Settlement{Grant: r, At: w.granted(at, r).At}

@@ -131,8 +131,9 @@ func ceilingCapsWhatIsSpent(w *worker) {
 		w.granted(0, costing(capped, 2))
 		w.expect(0, costing(capped, 2), gate.Capped, 0)
 		w.granted(0, capped)
-		if d := w.expect(0, capped, gate.Capped, 0); d.Limit != 1 {
-			w.Fatalf("limit %d is capped, want 1", d.Limit)
+		refusal := w.expect(0, capped, gate.Capped, 0)
+		if refusal.Limit != 1 {
+			w.Fatalf("limit %d is capped, want 1", refusal.Limit)
 		}
 		w.used(0, r, 5, 5)
 

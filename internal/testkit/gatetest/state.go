@@ -179,14 +179,19 @@ func replaceLosesToAnyWrite(w *worker) {
 }
 
 func stateIsBoundedByTheLimitNotByHistory(w *worker) {
-	const workers, concurrency, amount = 200, 3, 8
+	const (
+		workers     = 200
+		concurrency = 3
+		amount      = 8
+	)
 	r := w.request(
 		gate.Limit{Amount: amount, Period: minute},
 		gate.Limit{Amount: amount, Period: minute, Algorithm: gate.SlidingLog},
 		gate.Limit{Amount: amount, Period: minute, Algorithm: gate.FixedWindow},
 	)
 	var at time.Duration
-	for i, visitor := 0, w; i < workers; i, at = i+1, at+9*second {
+	var visitor *worker
+	for i := range workers {
 		if i%20 == 0 {
 			visitor = w.another()
 		}
@@ -198,6 +203,7 @@ func stateIsBoundedByTheLimitNotByHistory(w *worker) {
 		default:
 			visitor.settle(at, end)
 		}
+		at += 9 * second
 	}
 	state := w.load(at)
 	if len(state.Leases) > concurrency || len(state.Meters) != len(r.Limits) {

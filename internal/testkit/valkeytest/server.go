@@ -21,7 +21,7 @@ import (
 const (
 	// waitTimeout bounds every wait. It is long because a busy CI machine is slow.
 	waitTimeout = time.Minute
-	// pollEvery spaces the looks at a state that the server does not announce.
+	// pollEvery is how often a state that the server does not announce is checked.
 	pollEvery = 20 * time.Millisecond
 )
 
@@ -115,9 +115,17 @@ func (s *Server) Info(field string) string {
 
 func (s *Server) try(command []string) (valkey.ValkeyMessage, error) {
 	client, err := valkey.NewClient(valkey.ClientOption{
-		InitAddress: []string{s.Addr}, Password: s.password, TLSConfig: s.tls,
-		ForceSingleClient: true, PipelineMultiplex: -1, DisableCache: true, DisableRetry: true,
-		ReadBufferEachConn: 4096, WriteBufferEachConn: 4096, RingScaleEachConn: 2, // it sends one command
+		InitAddress:       []string{s.Addr},
+		Password:          s.password,
+		TLSConfig:         s.tls,
+		ForceSingleClient: true,
+		PipelineMultiplex: -1,
+		DisableCache:      true,
+		DisableRetry:      true,
+		// Small buffers will do, since the client sends one command.
+		ReadBufferEachConn:  4096,
+		WriteBufferEachConn: 4096,
+		RingScaleEachConn:   2,
 	})
 	if client != nil {
 		defer client.Close()
@@ -125,13 +133,15 @@ func (s *Server) try(command []string) (valkey.ValkeyMessage, error) {
 	if err != nil {
 		return valkey.ValkeyMessage{}, err
 	}
-	return client.Do(context.Background(), client.B().Arbitrary(command[0]).Args(command[1:]...).Build()).ToMessage()
+	built := client.B().Arbitrary(command[0]).Args(command[1:]...).Build()
+	return client.Do(context.Background(), built).ToMessage()
 }
 
 // await repeats a command until its reply holds want.
 func (s *Server) await(want string, command ...string) {
 	s.t.Helper()
-	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(pollEvery) {
+	deadline := time.Now().Add(waitTimeout)
+	for {
 		reply, err := s.try(command)
 		if err == nil && strings.Contains(reply.String(), want) {
 			return
@@ -141,6 +151,7 @@ func (s *Server) await(want string, command ...string) {
 			s.t.Fatalf("%s never answered %q with %q (last: %s, %v); its log:\n%s",
 				s.Addr, command, want, reply.String(), err, log)
 		}
+		time.Sleep(pollEvery)
 	}
 }
 

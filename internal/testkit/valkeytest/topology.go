@@ -9,7 +9,8 @@ import (
 // opens the whole cluster.
 func StartCluster(t testing.TB) []*Server {
 	t.Helper()
-	const size, slots = 3, 16384
+	const size = 3
+	const slots = 16384
 	var nodes []*Server
 	for i := range size {
 		bus := freePort(t)

@@ -16,19 +16,21 @@ import (
 	"github.com/sluice/sluice/internal/kv"
 )
 
-// Run checks a shelf, in virtual time. Each call of open returns an empty one.
+// Run checks a store, in virtual time. Each call of open returns an empty one.
 func Run(t *testing.T, open func(*testing.T) kv.Store) {
 	for name, check := range map[string]func(*testing.T, kv.Store){
 		"KeepsAnyKeyAndValue":          keepsAnyKeyAndValue,
 		"SwapsOnlyFromTheRevisionRead": swapsOnlyFromTheRevisionRead,
 		"OneOfManySwapsWins":           oneOfManySwapsWins,
 		"DeletesOnlyItsGeneration":     deletesOnlyItsGeneration,
-		"ListsOnePartInOrder":          listsOnePartitionInOrder,
+		"ListsOnePartitionInOrder":     listsOnePartitionInOrder,
 		"ListsWhatIsDue":               listsWhatIsDue,
 		"ScansByPrefix":                scansByPrefix,
 		"Counts":                       counts,
 	} {
-		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { check(t, open(t)) }) })
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { check(t, open(t)) })
+		})
 	}
 }
 
@@ -79,7 +81,7 @@ func swapsOnlyFromTheRevisionRead(t *testing.T, s kv.Store) {
 	first := item("p", "s", 5)
 	second := item("p", "s", 6)
 	competing := item("p", "s", 6)
-	competing.Value = []byte("rival")
+	competing.Value = []byte("competing")
 	for i, step := range []struct {
 		next    kv.Item
 		from    int64
@@ -127,7 +129,13 @@ func deletesOnlyItsGeneration(t *testing.T, s kv.Store) {
 		key     kv.Key
 		rev     int64
 		deleted bool
-	}{{a.Key, 1, false}, {a.Key, 2, true}, {a.Key, 2, false}, {b.Key, kv.AnyRev, true}, {b.Key, kv.AnyRev, false}} {
+	}{
+		{a.Key, 1, false},
+		{a.Key, 2, true},
+		{a.Key, 2, false},
+		{b.Key, kv.AnyRev, true},
+		{b.Key, kv.AnyRev, false},
+	} {
 		deleted, err := s.Delete(t.Context(), step.key, step.rev)
 		if err != nil || deleted != step.deleted {
 			t.Fatalf("step %d: got %t, %v; want %t", i, deleted, err, step.deleted)

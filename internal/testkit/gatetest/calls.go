@@ -15,8 +15,8 @@ type Call struct {
 	Cost int64
 }
 
-// CheckCalls says where calls break l, if they do. It counts for itself, and shares
-// only the calendar with the code that it judges.
+// CheckCalls returns an error that says where calls break l, if they do. It does its
+// own counting, and shares only the calendar with the code that it checks.
 //
 // A bucket with no burst to give up cannot keep calls from bunching on their
 // way, so one call may come early by up to jitter.
@@ -25,7 +25,7 @@ func CheckCalls(l gate.Limit, calls []Call, jitter time.Duration) error {
 	for i, first := range calls {
 		var sum, largest int64
 		for _, last := range calls[i:] {
-			sum = sum + last.Cost
+			sum += last.Cost
 			largest = max(largest, last.Cost)
 			most, bounded := mostAdmitted(&l, first.At, last.At, largest, jitter)
 			if !bounded {
@@ -41,7 +41,9 @@ func CheckCalls(l gate.Limit, calls []Call, jitter time.Duration) error {
 }
 
 // mostAdmitted is the most that l admits from first to last, both included.
-func mostAdmitted(l *gate.Limit, first, last gate.Instant, largest int64, jitter time.Duration) (most int64, bounded bool) {
+func mostAdmitted(
+	l *gate.Limit, first, last gate.Instant, largest int64, jitter time.Duration,
+) (most int64, bounded bool) {
 	span := last.Sub(first)
 	switch l.Algorithm {
 	case gate.FixedWindow:

@@ -21,9 +21,9 @@ type Store struct {
 	*memgate.Store
 	// Broken fails each call at once, and Hung when its context ends.
 	Broken, Hung atomic.Bool
-	// LosesReplies fails each Take after it has been applied.
+	// LosesReplies fails each Acquire after it has been applied.
 	LosesReplies atomic.Bool
-	// Calls counts the calls to Take, Settle and Amend.
+	// Calls counts the calls to Acquire, Settle and Amend.
 	Calls atomic.Int64
 	// Unfit is what Check returns.
 	Unfit error
@@ -74,9 +74,9 @@ func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gat
 // Check implements [gate.Store].
 func (s *Store) Check([]gate.Limit, int) error { return s.Unfit }
 
-// OnWrongClock runs a worker in a virtual time of its own, which is ahead of the
-// store's by that much. The store's clock counts, as Valkey's does, and shows at
-// past a fixed instant when work begins.
+// OnWrongClock runs work in a virtual time of its own, whose clock is ahead of the
+// store's by ahead. The store dates decisions by its own clock, as Valkey does. When
+// work begins, that clock shows at past an instant that is the same for every call.
 func OnWrongClock(t *testing.T, store gate.Store, at, ahead time.Duration, work func(*testing.T, gate.Store)) {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(24*time.Hour + at + ahead)
