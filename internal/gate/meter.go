@@ -40,7 +40,7 @@ func (m *Meter) live(now Instant) ([]Bucket, int64) {
 	return buckets, total
 }
 
-// Used is how much of l is in use.
+// Used is how much of the limit is in use.
 func (m *Meter) Used(limit *Limit, now Instant) int64 {
 	if !limit.Algorithm.Refills() {
 		_, total := m.live(now)
@@ -58,7 +58,7 @@ func (m *Meter) Used(limit *Limit, now Instant) int64 {
 	return int64(units + 1 - min(0.5, (units+1)/limit.interval()))
 }
 
-// wait is the time until l has room for what r asks of it.
+// wait is the time until the limit has room for cost.
 func (m *Meter) wait(limit *Limit, req *Request, cost int64, now Instant) time.Duration {
 	if limit.Algorithm.Refills() {
 		if m.Full <= now {

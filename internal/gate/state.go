@@ -69,7 +69,7 @@ func (s *State) InFlight(now Instant) (n int, first Instant) {
 	return n, first
 }
 
-// Decide says whether r would be granted, and changes nothing. Pass the result
+// Decide says whether req would be granted, and changes nothing. Pass the result
 // to [State.Describe] for the rest of the answer.
 func (s *State) Decide(req *Request, now Instant) (decision Decision) {
 	s.decide(&decision, req, now)
@@ -144,7 +144,7 @@ func (s *State) Describe(decision *Decision, req *Request) {
 	}
 }
 
-// Acquire decides r, and spends what it grants.
+// Acquire decides req, and spends what it grants.
 func (s *State) Acquire(req *Request, now Instant) (decision Decision) {
 	s.decide(&decision, req, now)
 	if decision.Verdict == Granted && !s.Holds(req.Lease) {
@@ -154,7 +154,7 @@ func (s *State) Acquire(req *Request, now Instant) (decision Decision) {
 	return decision
 }
 
-// Spend charges r whether or not there is room.
+// Spend charges req whether or not there is room.
 func (s *State) Spend(req *Request, now Instant) {
 	if s.Control != req.Control { // a write would take the cache line from other cores
 		s.Control = req.Control

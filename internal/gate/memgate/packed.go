@@ -13,7 +13,7 @@ import (
 // first, State.Until. It never leaves the process, so it has no version.
 type packed string
 
-// pack appends s to b.
+// pack appends state to b.
 func pack(b []byte, state *gate.State) []byte {
 	b = appendInts(b, int64(state.Until), state.Writes, int64(state.Latency), int64(len(state.Control)))
 	b = append(b, state.Control...)
@@ -41,7 +41,7 @@ func appendInts(b []byte, values ...int64) []byte {
 
 func (p packed) until() gate.Instant { return gate.Instant(p.int()) }
 
-// unpack fills in s, which must be empty.
+// unpack fills in state, which must be empty.
 func (p packed) unpack(state *gate.State) {
 	state.Until = gate.Instant(p.int())
 	state.Writes = p.int()
