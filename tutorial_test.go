@@ -74,7 +74,8 @@ func TestTutorial(t *testing.T) {
 	if len(report.Calls) != 6 || report.Refused != 0 {
 		t.Errorf("the API got %d calls, %d of them over its limit; want 6 and 0", len(report.Calls), report.Refused)
 	}
-	if _, err := os.Stat(filepath.Join(r.dir, "template.yaml")); err != nil {
+	_, err = os.Stat(filepath.Join(r.dir, "template.yaml"))
+	if err != nil {
 		t.Errorf("there is no stack to deploy: %v", err)
 	}
 }
