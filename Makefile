@@ -28,6 +28,11 @@ test-install:
 smoke:
 	go run ./internal/tools/smoke -stack '$(STACK)' -path '$(GET)' -api '$(API)' -key '$(KEY)'
 
+# Lists the functions' source in source.go. Run it after adding, renaming or removing such a file.
+.PHONY: generate
+generate:
+	go run ./internal/tools/embedlist
+
 # Release
 
 VERSION = $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
@@ -42,6 +47,7 @@ dist:
 lint: lint-go lint-template lint-python lint-js lint-shell
 
 lint-go:
+	go run ./internal/tools/style .
 	for module in $(MODULES); do \
 		(cd $$module && go vet -tags services ./... && golangci-lint run --allow-parallel-runners --config $(CURDIR)/.golangci.yml ./...) || exit; \
 	done

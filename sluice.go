@@ -5,16 +5,8 @@
 // [github.com/sluice/sluice/client].
 package sluice
 
-import (
-	"embed"
+import "github.com/sluice/sluice/internal/cli/scaffold"
 
-	"github.com/sluice/sluice/internal/cli/scaffold"
-)
-
-// Only a package at the module's root can embed the stack's files. It hands them
-// over here, and so exports nothing.
-//
-//go:embed LICENSE Makefile go.mod go.sum samconfig.toml template.yaml functions internal limiter
-var source embed.FS
-
+// Only a package at the module's root can embed the stack's files; see source.go.
+// It hands them over here, and so exports nothing.
 func init() { scaffold.Source = source }

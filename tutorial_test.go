@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/strictapi"
+	"github.com/sluice/sluice/internal/cli/strictapi"
 )
 
 const (

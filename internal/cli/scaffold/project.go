@@ -8,10 +8,9 @@ package scaffold
 import (
 	"io/fs"
 	"path"
-	"strings"
 )
 
-// Source is the module's files. The root package sets it.
+// Source is what the functions are built from. The root package sets it.
 var Source fs.FS
 
 const (
@@ -33,15 +32,14 @@ build-%:
 func Files() (map[string][]byte, error) {
 	files := map[string][]byte{"Makefile": []byte(makefile)}
 	err := fs.WalkDir(Source, ".", func(name string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-		case entry.Name() == "testdata":
-			return fs.SkipDir
-		case name == "template.yaml", name == Settings:
-			files[name], err = fs.ReadFile(Source, name)
-		case !entry.IsDir() && !strings.HasSuffix(name, "_test.go"):
-			files[path.Join(SourceFolder, name)], err = fs.ReadFile(Source, name)
+		if err != nil || entry.IsDir() {
+			return err
 		}
+		target := path.Join(SourceFolder, name)
+		if name == "template.yaml" || name == Settings {
+			target = name // the SAM CLI looks for these beside sluice.yaml
+		}
+		files[target], err = fs.ReadFile(Source, name)
 		return err
 	})
 	return files, err

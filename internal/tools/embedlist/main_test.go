@@ -1,0 +1,30 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+const root = "../../.."
+
+func TestTheCommandEmbedsWhatTheFunctionsNeedAndNoMore(t *testing.T) {
+	want, err := generate(root)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := os.ReadFile(filepath.Join(root, output))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Equal(got, want) {
+		t.Errorf("%s is out of date: run make generate", output)
+	}
+	for _, unwanted := range []string{"_test.go", "testdata/", "internal/testkit/", "internal/tools/", "internal/cli/"} {
+		if strings.Contains(string(got), unwanted) {
+			t.Errorf("%s embeds %s", output, unwanted)
+		}
+	}
+}
