@@ -93,8 +93,10 @@ func (a *API) admitKey(j *job.Job) error {
 func (a *API) admitHeaders(j *job.Job) error {
 	var first, why string // by name, so that the same job always gets the same error
 	for name := range j.Headers {
-		if reason := a.reserves(name); reason != "" && (first == "" || name < first) {
-			first, why = name, reason
+		reason := a.reserves(name)
+		if reason != "" && (first == "" || name < first) {
+			first = name
+			why = reason
 		}
 	}
 	if first == "" {
@@ -141,7 +143,8 @@ func (a *API) admitQuery(j *job.Job) error {
 	}
 	_, query, _ := strings.Cut(j.Path, "?")
 	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
-		if name, _, _ := strings.Cut(pair, "="); a.Auth.ownsParam(decode(name)) {
+		name, _, _ := strings.Cut(pair, "=")
+		if a.Auth.ownsParam(decode(name)) {
 			return refuse("path", "a job cannot set the parameter %s: it would replace the API's credentials", decode(name))
 		}
 	}
@@ -165,10 +168,12 @@ func (a *API) admitCosts(j *job.Job) error {
 			continue
 		}
 		amount, declared := j.Cost[l.Counts]
-		if _, estimated := a.estimates[l.Counts]; !declared && !estimated && !costsOne(l.Counts, j) {
+		_, estimated := a.estimates[l.Counts]
+		if !declared && !estimated && !costsOne(l.Counts, j) {
 			return refuse("cost", "the limit %s needs %s", l, missingCost(l.Counts, j))
 		}
-		switch quota := l.Quota(j.Urgent); {
+		quota := l.Quota(j.Urgent)
+		switch {
 		case amount > l.Capacity():
 			return refuse("cost", "%d is more than the limit %s ever allows at once, which is %d", amount, l, l.Capacity())
 		case amount > quota:
@@ -187,7 +192,8 @@ func missingCost(name string, j *job.Job) string {
 	if name == "cost" {
 		need = `"cost": N`
 	}
-	switch given := slices.Sorted(maps.Keys(j.Cost)); {
+	given := slices.Sorted(maps.Keys(j.Cost))
+	switch {
 	case len(given) == 0:
 		return need + " in the job, or an estimate in the configuration"
 	case slices.Equal(given, []string{"cost"}):

@@ -48,9 +48,11 @@ func (l layers) fields(known ...string) bool {
 
 func (c *Config) readAPI(n yamldoc.Node) *API {
 	l := layers{user: n, preset: n.Get("no preset")}
-	if name := text(n.Get("preset")); name != "" {
+	name := text(n.Get("preset"))
+	if name != "" {
 		var err error
-		if l.preset, err = openPreset(name); err != nil {
+		l.preset, err = openPreset(name)
+		if err != nil {
 			// Whatever else seems wrong may be something that the preset supplies.
 			n.Get("preset").Errorf("%v", err)
 			n.Fields(apiFields...)
@@ -121,7 +123,8 @@ func readBreaker(l layers) Breaker {
 	}
 	l.fields("failures", "open")
 	b := Breaker{Failures: defaultBreakerFailures, Open: cmp.Or(positiveSpan(l.get("open")), defaultBreakerOpen)}
-	if n := l.get("failures"); n.IsSet() {
+	n := l.get("failures")
+	if n.IsSet() {
 		b.Failures = int(n.Int(0, maxCount))
 	}
 	return b
@@ -136,7 +139,8 @@ func readIdempotency(l layers) Idempotency {
 	}
 	l.fields("header", "remembered")
 	i := Idempotency{Header: defaultIdempotencyHeader}
-	if n := l.get("header"); n.Written() {
+	n := l.get("header")
+	if n.Written() {
 		i.Header = optionalHeader(n)
 	}
 	if n := l.get("remembered"); !n.IsOff() && i.Header != "" {

@@ -15,7 +15,8 @@ func readAuth(l layers) Auth {
 	if !l.user.IsSet() || !l.fields(kinds...) {
 		return Auth{}
 	}
-	switch kind := oneOf(l.user, kinds...); kind {
+	kind := oneOf(l.user, kinds...)
+	switch kind {
 	case "bearer":
 		return Auth{Bearer: readBearer(l.get(kind))}
 	case "basic":
@@ -40,7 +41,8 @@ func readBearer(n yamldoc.Node) string {
 func readBasic(n yamldoc.Node) *Basic {
 	n.Fields("username", "password")
 	b := &Basic{Username: secretText(n.Require("username"))}
-	if password := n.Get("password"); password.Text() != "" {
+	password := n.Get("password")
+	if password.Text() != "" {
 		b.Password = secretText(password)
 	}
 	return b
@@ -64,7 +66,8 @@ func readAPIKey(l layers) *APIKey {
 	}
 	oneOf(place, "header", "query")
 	k.Query = text(place.Get("query"))
-	if n := place.Get("header"); n.Written() {
+	n := place.Get("header")
+	if n.Written() {
 		k.Header = requestHeader(n, text(n))
 	}
 	return k
@@ -138,13 +141,16 @@ func (a *Auth) header() string {
 // and so may hold a secret reference.
 func (a *API) SecretTexts() []string {
 	texts := append(slices.Collect(maps.Values(a.Headers)), a.Auth.Bearer)
-	if b := a.Auth.Basic; b != nil {
+	b := a.Auth.Basic
+	if b != nil {
 		texts = append(texts, b.Username, b.Password)
 	}
-	if k := a.Auth.APIKey; k != nil {
+	k := a.Auth.APIKey
+	if k != nil {
 		texts = append(texts, k.Value)
 	}
-	if o := a.Auth.OAuth2; o != nil {
+	o := a.Auth.OAuth2
+	if o != nil {
 		texts = append(texts, o.TokenURL, o.ClientID, o.ClientSecret, o.RefreshToken)
 		texts = slices.AppendSeq(append(texts, o.Scopes...), maps.Values(o.Params))
 	}
@@ -184,7 +190,8 @@ func readHeaders(l layers) map[string]string {
 				n.KeyErrorf("is given twice; letter case does not matter in a header's name")
 			}
 			seen[name] = true
-			if _, inherited := headers[name]; inherited && !n.IsSet() {
+			_, inherited := headers[name]
+			if inherited && !n.IsSet() {
 				delete(headers, name)
 			} else {
 				headers[name] = secretText(n)
@@ -206,7 +213,8 @@ func (a *API) checkHeaderUses(n yamldoc.Node) {
 	for _, use := range []struct{ field, header string }{
 		{"idempotency", a.Idempotency.Header}, {"key_header", a.KeyHeader}, {"auth", a.Auth.header()},
 	} {
-		if owner, taken := owners[use.header]; taken && use.header != "" {
+		owner, taken := owners[use.header]
+		if taken && use.header != "" {
 			n.Get(use.field).Errorf("sets the header %s, and so does %s", use.header, owner)
 		}
 		owners[use.header] = use.field

@@ -58,7 +58,8 @@ func (a *API) ContentTypes() ContentTypes {
 // for [Config.Admit] to refuse.
 func (c *Config) ContentType(j *job.Job) string {
 	var types ContentTypes
-	if a, err := c.Find(j.API); err == nil {
+	a, err := c.Find(j.API)
+	if err == nil {
 		types = a.ContentTypes()
 	}
 	return types.Stated(j)

@@ -46,11 +46,13 @@ func Cost(l *gate.Limit, method, path string, costs map[string]int64) int64 {
 }
 
 func fits(match, method, target string) bool {
-	if methods, patterns, _ := strings.Cut(match, " "); !isPattern(methods) {
+	methods, patterns, _ := strings.Cut(match, " ")
+	if !isPattern(methods) {
 		if !slices.Contains(strings.Split(methods, ","), strings.ToUpper(method)) {
 			return false
 		}
-		if match = patterns; match == "" {
+		match = patterns
+		if match == "" {
 			return true
 		}
 	}
@@ -58,7 +60,8 @@ func fits(match, method, target string) bool {
 	target = path.Clean("/" + strings.ToLower(decode(target)))
 	for pattern := range strings.FieldsSeq(match) {
 		// "/images/*" covers "/images" too.
-		if pattern = strings.ToLower(decode(pattern)); glob.Match(pattern, target) || glob.Match(pattern, target+"/") {
+		pattern = strings.ToLower(decode(pattern))
+		if glob.Match(pattern, target) || glob.Match(pattern, target+"/") {
 			return true
 		}
 	}
@@ -74,8 +77,10 @@ func decode(s string) string {
 		for i := 0; i < len(s); i++ {
 			c := s[i]
 			if c == '%' && i+2 < len(s) {
-				if b, err := strconv.ParseUint(s[i+1:i+3], 16, 8); err == nil {
-					c, i = byte(b), i+2
+				b, err := strconv.ParseUint(s[i+1:i+3], 16, 8)
+				if err == nil {
+					c = byte(b)
+					i = i + 2
 				}
 			}
 			plain.WriteByte(c)
@@ -87,7 +92,8 @@ func decode(s string) string {
 
 // readCoverage gives the Match of a limit from its match or its except.
 func readCoverage(limit yamldoc.Node) string {
-	match, except := limit.Get("match"), limit.Get("except")
+	match := limit.Get("match")
+	except := limit.Get("except")
 	switch {
 	case match.Written() && except.Written():
 		except.Errorf("a limit has either match or except")

@@ -32,7 +32,8 @@ func ParseLimit(text string) (l gate.Limit, shared bool, err error) {
 		if entry.actual != nil {
 			n.Get("actual").Errorf("can be set only in the configuration")
 		}
-		if err = n.Err(); err == nil {
+		err = n.Err()
+		if err == nil {
 			return entry.Limit, entry.shared, nil
 		}
 	}
@@ -53,13 +54,15 @@ func readLimits(n yamldoc.Node) []limitEntry {
 	var entries []limitEntry
 	for items := n.OneOrMore(); len(items) > 0; {
 		item := items[0]
-		if items = items[1:]; !item.IsText() {
+		items = items[1:]
+		if !item.IsText() {
 			entries = append(entries, readLimit(item))
 			continue
 		}
 		rate := text(item)
 		for len(items) > 0 && continues(item, rate, items[0]) {
-			rate, items = rate+","+items[0].Text(), items[1:]
+			rate = rate + "," + items[0].Text()
+			items = items[1:]
 		}
 		entries = append(entries, limitEntry{Limit: readRate(item, rate), node: item})
 	}
@@ -101,7 +104,8 @@ func readLimit(n yamldoc.Node) limitEntry {
 	e.Reserve = readReserve(n.Get("reserve"), &e.Limit)
 	e.Counts = readCostName(n.Get("counts"))
 	e.Match = readCoverage(n)
-	if e.actual = jsonFields(n.Get("actual")); e.actual != nil && e.Counts == "" && n.Mistakes() == before {
+	e.actual = jsonFields(n.Get("actual"))
+	if e.actual != nil && e.Counts == "" && n.Mistakes() == before {
 		n.Get("actual").Errorf("needs counts, the name of the cost that it settles")
 	}
 	if n.Mistakes() > before {
@@ -162,7 +166,8 @@ func readReserve(n yamldoc.Node, l *gate.Limit) int64 {
 		return n.Int(0, gate.MaxAmount)
 	}
 	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if inRange := percent >= 0 && percent < 100; err != nil || !inRange {
+	inRange := percent >= 0 && percent < 100
+	if err != nil || !inRange {
 		n.Errorf("must be a count, or a share below 100%% such as 10%%")
 		return 0
 	}

@@ -99,7 +99,8 @@ func readTarget(n yamldoc.Node) Target {
 	if n.Mistakes() > before {
 		return t
 	}
-	switch kind := oneOf(n, "sqs", "eventbridge", "webhook"); {
+	kind := oneOf(n, "sqs", "eventbridge", "webhook")
+	switch {
 	case kind == "webhook" && t.Secret == "":
 		n.Get("secret").Errorf("is required: it signs what the webhook is sent")
 	case kind != "webhook" && t.Secret != "":

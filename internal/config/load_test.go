@@ -51,7 +51,9 @@ func TestFullSample(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	books, xero, llm := c.APIs["books"], c.APIs["xero"], c.APIs["llm"]
+	books := c.APIs["books"]
+	xero := c.APIs["xero"]
+	llm := c.APIs["llm"]
 	equal(t, fmt.Sprint(books.URL, books.PerKey, books.Shared), "https://api.example.com/v2 {[60/minute 5000/day] 3} [10000/minute]")
 	equal(t, books.Auth, Auth{Bearer: "${env:BOOKS_TOKEN}"})
 	equal(t, fmt.Sprint(xero.Quota("small"), xero.Quota("big-tenant"), xero.Shared), "{[60/minute 1000/day] 5} {[60/minute 5000/day] 5} [10000/minute]")

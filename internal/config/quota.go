@@ -50,7 +50,8 @@ func refuseBlank(n yamldoc.Node, what string) {
 }
 
 func readConcurrency(n yamldoc.Node) int {
-	if refuseBlank(n, "a number, or off"); n.IsOff() {
+	refuseBlank(n, "a number, or off")
+	if n.IsOff() {
 		return 0
 	}
 	return int(n.Int(1, maxCount))
@@ -83,7 +84,8 @@ func (a *API) checkCoverage(e limitEntry) {
 	}
 	base := strings.TrimRight(a.URL.Path, "/") + "/"
 	for pattern := range strings.FieldsSeq(e.Match) {
-		if rest, ok := strings.CutPrefix(pattern, base); ok && base != "/" {
+		rest, ok := strings.CutPrefix(pattern, base)
+		if ok && base != "/" {
 			e.node.Errorf("a path is matched as jobs write it, without the url's %s: write /%s", strings.TrimSuffix(base, "/"), rest)
 		}
 	}
@@ -104,7 +106,8 @@ func gatherActuals(entries []limitEntry) map[string][]reply.Field {
 		if e.actual == nil {
 			continue
 		}
-		if first, ok := actuals[e.Counts]; ok && !slices.Equal(first, e.actual) {
+		first, ok := actuals[e.Counts]
+		if ok && !slices.Equal(first, e.actual) {
 			e.node.Get("actual").Errorf("differs from the actual of another limit that counts %s", e.Counts)
 		}
 		actuals[e.Counts] = e.actual

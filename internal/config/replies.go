@@ -65,7 +65,8 @@ func readCase(n yamldoc.Node) reply.Case {
 	}
 	c.Effect = choose(n.Get("effect"), effects)
 	c.Fault = choose(n.Get("fault"), faults)
-	if unless := n.Get("unless"); unless.Written() {
+	unless := n.Get("unless")
+	if unless.Written() {
 		c.Unless = new(readCondition(unless))
 	}
 	if i, ok := n.Get("scope").Choice(scopeWords...); ok {
@@ -165,13 +166,15 @@ func readSource(n yamldoc.Node, other ...string) reply.Source {
 	case !knownFields(n, append(other, "header", "param", "json", "unit")...):
 		return s
 	}
-	switch kind := oneOf(n, "header", "json"); kind {
+	kind := oneOf(n, "header", "json")
+	switch kind {
 	case "header":
 		s = headerSource(n.Get(kind), text(n.Get(kind)))
 	case "json":
 		s.Field = jsonField(n.Get(kind), text(n.Get(kind)))
 	}
-	if s.Param = text(n.Get("param")); s.Param != "" && s.Header == "" {
+	s.Param = text(n.Get("param"))
+	if s.Param != "" && s.Header == "" {
 		n.Get("param").Errorf("only a header has a param")
 	}
 	unit, _ := n.Get("unit").Choice(unitWords...)
@@ -212,7 +215,8 @@ func readCounter(n yamldoc.Node) reply.Counter {
 	}
 	if n.Get("reset").Written() || n.Get("full").Written() {
 		when := oneOf(n, "reset", "full")
-		c.Reset, c.UntilFull = readSource(n.Get(when)), when == "full"
+		c.Reset = readSource(n.Get(when))
+		c.UntilFull = when == "full"
 	}
 	return c
 }

@@ -26,7 +26,8 @@ func (a *API) readHeaderSpellings(l layers) {
 	if a.Auth.APIKey != nil && a.Auth.APIKey.Header != "" {
 		a.setSpelling(l.at("auth").at("api_key").get("header").Text())
 	}
-	if n := l.at("auth").at("oauth2").get("header"); a.Auth.OAuth2 != nil && !n.IsOff() {
+	n := l.at("auth").at("oauth2").get("header")
+	if a.Auth.OAuth2 != nil && !n.IsOff() {
 		a.setSpelling(n.Text())
 	}
 }

@@ -121,7 +121,8 @@ func checkPrintable(s string) error {
 }
 
 func (j *Job) checkRequest() *Error {
-	if method := j.method(); !slices.Contains(methods, method) {
+	method := j.method()
+	if !slices.Contains(methods, method) {
 		return fault("method", "%q is not a method that a job can use; %s", excerpt(method), spell.Hint(method, methods))
 	}
 	if err := checkPath(j.Path); err != nil {

@@ -34,7 +34,8 @@ func NestsDeeper(valid []byte, levels int) bool {
 	depth := 0
 	inString := false
 	for i := 0; i < len(valid); i++ {
-		switch c := valid[i]; {
+		c := valid[i]
+		switch {
 		case c == '\\':
 			i++
 		case c == '"':

@@ -64,7 +64,10 @@ const digestSize = 16
 // since they are sent as written.
 func (j *Job) Digest() string {
 	content := *j
-	content.API, content.Key, content.ID, content.TaskToken = "", "", "", ""
+	content.API = ""
+	content.Key = ""
+	content.ID = ""
+	content.TaskToken = ""
 	content.HeaderSpellings = nil
 	content.Query = slices.Clone(j.Query)
 	slices.SortStableFunc(content.Query, func(a, b Param) int { return cmp.Compare(a.Name, b.Name) })
@@ -124,7 +127,8 @@ func (o *object) query(params []Param) {
 	}
 	*o = append(o.name("query"), '{')
 	for _, p := range params {
-		if list := values[p.Name]; len(list) == 1 {
+		list := values[p.Name]
+		if len(list) == 1 {
 			*o = AppendString(o.name(p.Name), list[0])
 		} else if len(list) > 1 {
 			*o = appendList(o.name(p.Name), list)

@@ -38,7 +38,8 @@ func TestCanonicalFormRoundTrips(t *testing.T) {
 		quoted, _ := json.Marshal(s)
 		j := Job{Method: "PUT", Path: "/a", Query: []Param{{"q", s}, {"q", ""}, {"a" + s, s}}, TaskToken: s}
 		j.Kind = rapid.SampledFrom([]BodyKind{JSONBody, TextBody, BinaryBody}).Draw(t, "kind")
-		if j.Body = []byte(s); j.Kind == JSONBody {
+		j.Body = []byte(s)
+		if j.Kind == JSONBody {
 			j.Body = []byte(strings.Replace(rapid.SampledFrom([]string{"@", "[@]", "[ @ ]", "null"}).Draw(t, "shape"), "@", string(quoted), 1))
 		}
 		data := j.AppendJSON(nil)
@@ -91,7 +92,8 @@ func TestSetBody(t *testing.T) {
 		}
 	}
 	var r Result
-	if r.SetBody(make([]byte, MaxBody+1), false); !r.Truncated || len(r.BodyBase64) != MaxBody {
+	r.SetBody(make([]byte, MaxBody+1), false)
+	if !r.Truncated || len(r.BodyBase64) != MaxBody {
 		t.Errorf("a long reply: kept %d, truncated %v", len(r.BodyBase64), r.Truncated)
 	}
 }

@@ -9,7 +9,8 @@ func (j *Job) checkHeaders() *Error {
 	var first *Error // by name, so that the same job always gets the same error
 	for name, value := range j.Headers {
 		if err := CheckHeader(name, value); err != nil {
-			if found := fault("headers."+excerpt(name), "%v", err); first == nil || found.Field < first.Field {
+			found := fault("headers."+excerpt(name), "%v", err)
+			if first == nil || found.Field < first.Field {
 				first = found
 			}
 		}
@@ -23,7 +24,8 @@ func CheckHeader(name, value string) error {
 		return errors.New("is not a header name: use letters, digits and hyphens")
 	}
 	// Gateways in the CGI tradition read an underscore as a hyphen.
-	switch name = strings.ReplaceAll(strings.ToLower(name), "_", "-"); name {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	switch name {
 	case "authorization", "proxy-authorization", "cookie", "cookie2":
 		return errors.New("a job cannot set credentials; they come from the API's auth in the configuration")
 	case "content-length", "transfer-encoding", "connection", "proxy-connection", "keep-alive",

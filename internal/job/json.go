@@ -136,7 +136,8 @@ func each(v gjson.Result, read func(gjson.Result) (string, error)) ([]string, er
 		if err != nil {
 			return nil, err
 		}
-		if values = append(values, s); len(values) > MaxFields {
+		values = append(values, s)
+		if len(values) > MaxFields {
 			break // Check refuses the job for its size
 		}
 	}

@@ -49,7 +49,8 @@ func ParseBatch(data []byte) (jobs []Job, isArray bool, err error) {
 	if len(data) > MaxEncoded {
 		return nil, false, TooLarge("", "a request is at most %d MiB", MaxEncoded>>20)
 	}
-	if data, err = textfile.Decode(data); err != nil {
+	data, err = textfile.Decode(data)
+	if err != nil {
 		return nil, false, fault("", "%v", err)
 	}
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
@@ -95,7 +96,8 @@ func parseObject(text string) (Job, *Error) {
 	)
 	for name, value := range object.ForEach {
 		var err *Error
-		switch i := slices.Index(fieldNames, name.Str); {
+		i := slices.Index(fieldNames, name.Str)
+		switch {
 		case i < 0:
 			err = unknownField(name.Str, object)
 		case seen&(1<<i) != 0:
@@ -252,7 +254,8 @@ func (j *Job) setBody(field string, v gjson.Result) error {
 		return errors.New("a job has only one of body, body_base64 and body_json")
 	}
 	if field == "body" && v.Type != gjson.String {
-		j.Kind, j.Body = JSONBody, compact([]byte(v.Raw))
+		j.Kind = JSONBody
+		j.Body = compact([]byte(v.Raw))
 		return nil
 	}
 	s, err := text(v)
@@ -261,9 +264,11 @@ func (j *Job) setBody(field string, v gjson.Result) error {
 	}
 	switch field {
 	case "body":
-		j.Kind, j.Body = TextBody, []byte(s)
+		j.Kind = TextBody
+		j.Body = []byte(s)
 	case "body_json":
-		j.Kind, j.Body = JSONBody, []byte(s)
+		j.Kind = JSONBody
+		j.Body = []byte(s)
 		if !json.Valid(j.Body) {
 			return errors.New("the string does not hold valid JSON")
 		}
@@ -285,7 +290,8 @@ func decodeBase64(s string) ([]byte, error) {
 
 func urgent(v gjson.Result) (bool, error) {
 	s, err := text(v)
-	switch s = strings.ToLower(strings.TrimSpace(s)); {
+	s = strings.ToLower(strings.TrimSpace(s))
+	switch {
 	case err == nil && s == "high":
 		return true, nil
 	case err == nil && (s == "normal" || s == ""):
@@ -304,7 +310,8 @@ func instant(v gjson.Result) (time.Time, error) {
 		return time.Time{}, nil
 	}
 	for _, layout := range timeLayouts {
-		if t, err := time.Parse(layout, s); err == nil {
+		t, err := time.Parse(layout, s)
+		if err == nil {
 			return t.UTC(), nil
 		}
 	}

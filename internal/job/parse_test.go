@@ -119,7 +119,8 @@ func TestParseBatch(t *testing.T) {
 	if err != nil || !isArray || len(jobs) != 2 || jobs[1].Path != "/b" {
 		t.Errorf("array: %v, %v, %v", jobs, isArray, err)
 	}
-	if jobs, isArray, err = ParseBatch([]byte(`{"path":"/a"}`)); err != nil || isArray || len(jobs) != 1 {
+	jobs, isArray, err = ParseBatch([]byte(`{"path":"/a"}`))
+	if err != nil || isArray || len(jobs) != 1 {
 		t.Errorf("object: %v, %v, %v", jobs, isArray, err)
 	}
 	const bad = `[{"path":"/a"}, {"path":"//b"}]`

@@ -60,7 +60,8 @@ func plainest(path string) (string, error) {
 		if decoded == path {
 			break
 		}
-		if path = decoded; layers == maxDecodings {
+		path = decoded
+		if layers == maxDecodings {
 			return "", errors.New("is percent-encoded too many times over")
 		}
 	}
@@ -68,7 +69,8 @@ func plainest(path string) (string, error) {
 		return "", errors.New("must not hold a control character, encoded or not")
 	}
 	for segment := range strings.SplitSeq(path, "/") {
-		if end := strings.IndexAny(segment, ";?#"); end >= 0 {
+		end := strings.IndexAny(segment, ";?#")
+		if end >= 0 {
 			segment = segment[:end]
 		}
 		if strings.TrimSpace(segment) == ".." {
@@ -109,7 +111,8 @@ func unescape(s string) string {
 func escape(s string) string {
 	out := make([]byte, 0, len(s))
 	for i := range len(s) {
-		if _, escaped := escapedAt(s, i); escaped || isAlphanumeric(rune(s[i])) || strings.IndexByte("-._~!$&'()*+,;=:@/?[]", s[i]) >= 0 {
+		_, escaped := escapedAt(s, i)
+		if escaped || isAlphanumeric(rune(s[i])) || strings.IndexByte("-._~!$&'()*+,;=:@/?[]", s[i]) >= 0 {
 			out = append(out, s[i])
 		} else {
 			out = fmt.Appendf(out, "%%%02X", s[i])
@@ -133,7 +136,8 @@ func (j *Job) URL(base *url.URL) (*url.URL, error) {
 	}
 	path, query, _ := strings.Cut(j.Path, "?")
 	u := *base
-	u.Fragment, u.RawFragment = "", ""
+	u.Fragment = ""
+	u.RawFragment = ""
 	if path != "" {
 		u.RawPath = strings.TrimRight(base.EscapedPath(), "/") + "/" + escape(strings.TrimPrefix(path, "/"))
 		u.Path = unescape(u.RawPath)
@@ -149,7 +153,8 @@ func (j *Job) URL(base *url.URL) (*url.URL, error) {
 		fixed := base.Query()
 		for _, pair := range pairs {
 			name, _, _ := strings.Cut(pair, "=")
-			if name = unescape(name); fixed.Has(name) {
+			name = unescape(name)
+			if fixed.Has(name) {
 				return nil, fault("query."+excerpt(name), "is set by the API's url, and a job cannot change it")
 			}
 		}

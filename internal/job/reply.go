@@ -14,9 +14,12 @@ import (
 // one that nests too deep to be read back.
 func (r *Result) SetBody(body []byte, truncated bool) {
 	if len(body) > MaxBody {
-		body, truncated = body[:MaxBody], true
+		body = body[:MaxBody]
+		truncated = true
 	}
-	r.Body, r.BodyBase64, r.Truncated = nil, nil, truncated
+	r.Body = nil
+	r.BodyBase64 = nil
+	r.Truncated = truncated
 	text := body
 	if truncated {
 		text = trimPartialRune(body)
@@ -73,7 +76,8 @@ func ResultHeaders(h http.Header) map[string]string {
 	}
 	headers := make(map[string]string, len(h))
 	for name, values := range h {
-		if name = http.CanonicalHeaderKey(name); name != "Set-Cookie" && name != "Set-Cookie2" {
+		name = http.CanonicalHeaderKey(name)
+		if name != "Set-Cookie" && name != "Set-Cookie2" {
 			headers[name] = latin1ToUTF8(strings.Join(values, ", "))
 		}
 	}

@@ -36,7 +36,8 @@ func (b *builder) build(node ast.Node, path string) *value {
 	case *ast.NullNode:
 		v.kind = null
 	case *ast.StringNode:
-		v.text, v.plain = n.Value, n.Token.Type == token.StringType
+		v.text = n.Value
+		v.plain = n.Token.Type == token.StringType
 	case *ast.LiteralNode:
 		v.text = n.Value.Value
 	case *ast.MappingKeyNode:
@@ -68,7 +69,8 @@ func (b *builder) build(node ast.Node, path string) *value {
 		v.at = start(n.Key)
 		b.mapping(v, []*ast.MappingValueNode{n}, path)
 	default:
-		v.text, v.plain = node.GetToken().Value, true
+		v.text = node.GetToken().Value
+		v.plain = true
 	}
 	return v
 }
@@ -95,10 +97,12 @@ func (b *builder) alias(n *ast.AliasNode, path string) *value {
 	if !ok {
 		return b.fail(n, path, "no anchor &%s comes before this alias; text that starts with * needs quotes", name)
 	}
-	if b.expanded += v.size; b.expanded > maxExpansion {
+	b.expanded += v.size
+	if b.expanded > maxExpansion {
 		return b.fail(n, path, "aliases expand to more than %d values", maxExpansion)
 	}
-	if b.expandedText += v.textSize(); b.expandedText > maxExpandedText {
+	b.expandedText += v.textSize()
+	if b.expandedText > maxExpandedText {
 		return b.fail(n, path, "aliases expand to more than %d MiB of text", maxExpandedText>>20)
 	}
 	return v

@@ -82,7 +82,8 @@ func (n Node) Err() error {
 	for _, e := range sorted[:min(len(sorted), maxErrors)] {
 		errs = append(errs, e)
 	}
-	if more := len(sorted) - maxErrors; more > 0 {
+	more := len(sorted) - maxErrors
+	if more > 0 {
 		errs = append(errs, n.file.errorAt(position{}, "", "and %d more", more))
 	}
 	return errors.Join(errs...)

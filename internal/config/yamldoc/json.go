@@ -25,7 +25,8 @@ func (v *value) writeJSON(out *bytes.Buffer) {
 	case null:
 		out.WriteString("null")
 	case scalar:
-		if literal := strings.ToLower(v.text); v.plain && jsonLiteral.MatchString(literal) {
+		literal := strings.ToLower(v.text)
+		if v.plain && jsonLiteral.MatchString(literal) {
 			out.WriteString(literal)
 		} else {
 			writeString(out, v.text)

@@ -92,7 +92,8 @@ func (n Node) kind() kind {
 }
 
 func (n Node) expect(want kind) bool {
-	switch found := n.kind(); {
+	found := n.kind()
+	switch {
 	case found == want || found == null:
 	case found == scalar && want == mapping && missingSpace.MatchString(n.value.text):
 		n.Errorf("expected %s: put a space after the colon", kindNames[want])
@@ -164,7 +165,8 @@ func (n Node) Fields(known ...string) {
 			continue
 		}
 		nearest := spell.Nearest(field.key, known)
-		if name, _, joined := strings.Cut(field.key, ":"); joined && slices.Contains(known, name) {
+		name, _, joined := strings.Cut(field.key, ":")
+		if joined && slices.Contains(known, name) {
 			nearest = name
 			field.KeyErrorf("put a space after the colon")
 		}
@@ -177,7 +179,8 @@ func (n Node) Fields(known ...string) {
 		meant = known
 	}
 	for _, name := range meant {
-		if field := n.Get(name); !field.Written() {
+		field := n.Get(name)
+		if !field.Written() {
 			n.file.silence(field.path)
 		}
 	}
@@ -279,7 +282,8 @@ func (n Node) Choice(words ...string) (index int, ok bool) {
 		return 0, false
 	}
 	message := fmt.Sprintf("%q is not one of %s", text, strings.Join(words, ", "))
-	if nearest := spell.Nearest(text, words); nearest != "" {
+	nearest := spell.Nearest(text, words)
+	if nearest != "" {
 		message += fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	n.Errorf("%s", message)

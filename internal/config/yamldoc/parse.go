@@ -79,7 +79,8 @@ func (f *file) parse(text string, fieldsEach int) (body ast.Node, continued cont
 		return nil, nil, err
 	}
 	main, pieces := cutMappings(tokens, fieldsEach)
-	if body, err = f.parseTokens(main, text); err != nil {
+	body, err = f.parseTokens(main, text)
+	if err != nil {
 		return nil, nil, err
 	}
 	continued, err = f.parsePieces(pieces, text)
@@ -112,7 +113,8 @@ func (f *file) checkDepth(tokens token.Tokens) error {
 		case token.SequenceEndType, token.MappingEndType:
 			brackets--
 		case token.SequenceEntryType, token.MappingKeyType:
-			if dashes++; t.Prev == nil || t.Prev.Position.Line != t.Position.Line {
+			dashes++
+			if t.Prev == nil || t.Prev.Position.Line != t.Position.Line {
 				dashes = 0
 			}
 		}
@@ -148,7 +150,8 @@ func (f *file) checkPaths(tokens token.Tokens) error {
 		if isName {
 			open = append(open, name{brackets, t.Position.Column, pathSize + len(t.Value) + len(".")})
 		}
-		if total += pathSize; total > maxPaths {
+		total += pathSize
+		if total > maxPaths {
 			return f.errorAt(at(t), "", "too many values stand under long names: shorten the names above this line")
 		}
 	}
@@ -164,7 +167,8 @@ func at(t *token.Token) position {
 
 // start is where a node begins. A block mapping's own token is its first colon.
 func start(n ast.Node) position {
-	if m, ok := n.(*ast.MappingNode); ok && !m.IsFlowStyle && len(m.Values) > 0 {
+	m, ok := n.(*ast.MappingNode)
+	if ok && !m.IsFlowStyle && len(m.Values) > 0 {
 		return start(m.Values[0].Key)
 	}
 	return at(n.GetToken())

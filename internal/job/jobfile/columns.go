@@ -30,7 +30,8 @@ func (t *table) bindJobColumns() error {
 	for _, i := range t.data {
 		name := t.header.cells[i]
 		field, member, nested := strings.Cut(name, ".")
-		if field = fold(field); field == "header" && nested {
+		field = fold(field)
+		if field == "header" && nested {
 			field = "headers"
 		}
 		if !slices.Contains(fields, field) || nested && !slices.Contains(objectFields, field) {
@@ -77,7 +78,8 @@ func (t *table) jobFromColumns(cells []string, event []byte) (job.Job, error) {
 		}
 	}
 	for _, field := range objectFields {
-		if members := nested[field]; members != nil {
+		members := nested[field]
+		if members != nil {
 			whole = whole.add(field, members.close())
 		}
 	}

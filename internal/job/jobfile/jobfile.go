@@ -111,9 +111,11 @@ func Read(name string, r io.Reader, o Options) iter.Seq2[Entry, error] {
 // place gives an error its file, and its line unless it has one.
 func place(name string, line int, err error) error {
 	if placed, ok := errors.AsType[*Error](err); ok {
-		line, err = placed.Line, placed.Err
+		line = placed.Line
+		err = placed.Err
 	} else if unreadable, ok := errors.AsType[*textfile.Error](err); ok {
-		line, err = unreadable.Line, errors.New(unreadable.Message)
+		line = unreadable.Line
+		err = errors.New(unreadable.Message)
 	}
 	return &Error{Name: name, Line: line, Err: err}
 }

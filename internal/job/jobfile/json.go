@@ -42,7 +42,8 @@ func (o *objects) next() (Entry, error) {
 	if len(o.value) <= job.MaxEncoded {
 		o.value = bytes.TrimRight(o.value, " \t\n")
 	}
-	if entry.Job, err = o.job(o.value); err != nil {
+	entry.Job, err = o.job(o.value)
+	if err != nil {
 		line := entry.Line
 		if fault, ok := errors.AsType[*job.Error](err); ok {
 			line += bytes.Count(o.value[:min(fault.Offset, len(o.value))], []byte("\n"))
@@ -63,7 +64,8 @@ func (o *objects) job(data []byte) (job.Job, error) {
 	if err != nil || !wantsBody(&j) {
 		return j, err
 	}
-	j.Kind, j.Body = job.JSONBody, []byte(gjson.GetBytes(data, "@ugly").Raw)
+	j.Kind = job.JSONBody
+	j.Body = []byte(gjson.GetBytes(data, "@ugly").Raw)
 	return j, j.Check()
 }
 
@@ -79,8 +81,10 @@ func (o *objects) peek() (byte, error) {
 // keeps just enough for job.Parse to say so.
 func (o *objects) take(b byte) {
 	_, _ = o.in.ReadByte() // cannot fail after peek
-	if o.column++; b == '\n' {
-		o.line, o.column = o.line+1, 0
+	o.column++
+	if b == '\n' {
+		o.line = o.line + 1
+		o.column = 0
 	}
 	if len(o.value) <= job.MaxEncoded {
 		o.value = append(o.value, b)
@@ -131,20 +135,25 @@ func (o *objects) readNested() error {
 		o.take(b)
 		switch {
 		case b == '\n':
-			inString, escaped, lineStart = false, false, true
+			inString = false
+			escaped = false
+			lineStart = true
 		case inString:
-			inString, escaped = escaped || b != '"', !escaped && b == '\\'
+			inString = escaped || b != '"'
+			escaped = !escaped && b == '\\'
 		case b == '"':
 			inString = true
 		case b == '{' || b == '[':
 			depth++
 		case b == '}' || b == ']':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return nil
 			}
 		}
 		if !isSpace(b) {
-			last, lineStart = b, false
+			last = b
+			lineStart = false
 		}
 	}
 }

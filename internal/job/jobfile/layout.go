@@ -36,7 +36,8 @@ func findLayout(sample string, wanted []string, o Options) (layout, error) {
 	var layouts []layout
 	for _, d := range delimiters {
 		var l layout
-		if l, err = split(sample, d, max(first, o.HeaderLine)); len(l.rows) > 0 {
+		l, err = split(sample, d, max(first, o.HeaderLine))
+		if len(l.rows) > 0 {
 			layouts = append(layouts, l)
 		} else if errors.Is(err, io.EOF) && !fixed {
 			return layout{}, err
@@ -57,9 +58,12 @@ var sepLine = regexp.MustCompile(`^"?(?i:sep)=(.)"?[,;\t ]*\n`)
 
 // candidates returns the delimiters to try, and the first line that may be data.
 func candidates(sample, option string) (delimiters []rune, first int, _ error) {
-	delimiters, first = []rune(",;\t|"), 1
-	if m := sepLine.FindStringSubmatch(sample); m != nil {
-		delimiters, first = []rune(m[1]), 2
+	delimiters = []rune(",;\t|")
+	first = 1
+	m := sepLine.FindStringSubmatch(sample)
+	if m != nil {
+		delimiters = []rune(m[1])
+		first = 2
 	}
 	switch {
 	case strings.EqualFold(option, "tab") || option == `\t`:
@@ -113,7 +117,8 @@ func (r row) has(name string) bool {
 
 // fieldFor returns the column that a placeholder such as {url:path} reads, if r is the header.
 func (r row) fieldFor(name string) string {
-	if bare := route.WithoutSuffix(name); bare != name && !r.has(name) {
+	bare := route.WithoutSuffix(name)
+	if bare != name && !r.has(name) {
 		return bare
 	}
 	return name
@@ -158,7 +163,8 @@ func preferEarlier(best layout, layouts []layout, isHeader func(row) bool) (layo
 		header := l.rows[i]
 		// below ends with the row that holds best's header, unless a quote is left open there.
 		below := l.rows[i+1:]
-		if end := slices.IndexFunc(below, func(r row) bool { return r.line > best.rows[0].line }); end >= 0 {
+		end := slices.IndexFunc(below, func(r row) bool { return r.line > best.rows[0].line })
+		if end >= 0 {
 			below = below[:end]
 		}
 		fits := func(r row) bool { return len(r.cells) == len(header.cells) }
@@ -202,9 +208,13 @@ func byShape(layouts []layout, fixed bool) (layout, error) {
 		rival        rune
 	)
 	for _, l := range layouts {
-		switch w, n := l.commonWidth(); {
+		w, n := l.commonWidth()
+		switch {
 		case n > count:
-			best, width, count, rival = l, w, n, 0
+			best = l
+			width = w
+			count = n
+			rival = 0
 		case n == count && n > 0:
 			rival = l.delimiter
 		}
@@ -221,7 +231,8 @@ func byShape(layouts []layout, fixed bool) (layout, error) {
 	if rival != 0 {
 		return best, errorAt(header.line, "either %q or %q could separate the columns; choose with --delimiter", best.delimiter, rival)
 	}
-	if i := slices.IndexFunc(header.cells, looksLikeData.MatchString); i >= 0 && !fixed {
+	i := slices.IndexFunc(header.cells, looksLikeData.MatchString)
+	if i >= 0 && !fixed {
 		return best, errorAt(header.line, "%.40q looks like data, not a column's name; add a header row, or name its line with --header-line", header.cells[i])
 	}
 	if header.line > firstLine && header.filled() == 2 && strings.HasPrefix(header.cells[1], " ") {
@@ -236,9 +247,12 @@ var looksLikeData = regexp.MustCompile(`^\s*([-+]?\d[\d.,:/ -]*|\S+@\S+\.\S+|htt
 func (l layout) commonWidth() (width, count int) {
 	counts := map[int]int{}
 	for _, r := range l.rows {
-		if w := len(r.cells); w > 1 {
-			if counts[w]++; counts[w] >= count {
-				width, count = w, counts[w]
+		w := len(r.cells)
+		if w > 1 {
+			counts[w]++
+			if counts[w] >= count {
+				width = w
+				count = counts[w]
 			}
 		}
 	}
@@ -268,7 +282,8 @@ var (
 func (r row) decoration(header row) string {
 	var cells []string
 	for _, cell := range r.cells {
-		if cell = strings.TrimSpace(cell); cell != "" {
+		cell = strings.TrimSpace(cell)
+		if cell != "" {
 			cells = append(cells, cell)
 		}
 	}

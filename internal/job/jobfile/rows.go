@@ -78,7 +78,8 @@ func (r *rows) next() (row, error) {
 	var spoiled error
 	for end := r.delimiter; end == r.delimiter; {
 		var err error
-		switch end, err = r.readCell(); {
+		end, err = r.readCell()
+		switch {
 		case errors.Is(err, errAfterQuote):
 			spoiled = err
 		case errors.Is(err, job.ErrTooLarge) || len(record.cells) == maxCells:
@@ -132,7 +133,8 @@ func (r *rows) readCell() (end rune, _ error) {
 			quoted = true
 			r.unwrapped = true
 		default:
-			r.cell, blank = append(r.cell, string(c)...), blank && c == ' '
+			r.cell = append(r.cell, string(c)...)
+			blank = blank && c == ' '
 		}
 	}
 }
@@ -167,7 +169,8 @@ func (r *rows) readQuoted() error {
 			return err
 		}
 		if c == '"' {
-			if next, _ := r.in.Peek(1); string(next) != `"` {
+			next, _ := r.in.Peek(1)
+			if string(next) != `"` {
 				return nil // the next read meets the same error, if there was one
 			}
 			_, _ = r.in.Discard(1) // cannot fail after Peek
@@ -178,7 +181,8 @@ func (r *rows) readQuoted() error {
 
 func (r *rows) read() (rune, error) {
 	c, size, err := r.in.ReadRune()
-	if r.size += size; r.size > maxRow {
+	r.size += size
+	if r.size > maxRow {
 		return 0, job.ErrTooLarge
 	}
 	if c == '\n' {

@@ -60,7 +60,8 @@ func newSeams(header row, titles []row, naming []int) *seams {
 // check reports whether r repeats the header, and refuses a seam across which the
 // columns may change. If literal, a row that is only perhaps a header is data.
 func (s *seams) check(r row, literal bool) (repeats bool, _ error) {
-	switch like := s.compare(r); {
+	like := s.compare(r)
+	switch {
 	case like == sameHeader && !literal && s.followsTitle():
 		return false, errorAt(s.previous.line, "this looks like the title above the repeated header on line %d; remove it or, if it is data, remove that header", r.line)
 	case like == sameHeader:

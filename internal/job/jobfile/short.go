@@ -98,7 +98,8 @@ func (s *shortRows) areOneRow(first, second row) bool {
 
 // settle decides about a short row that the next row does not complete.
 func (s *shortRows) settle() {
-	switch r := s.pending; {
+	r := s.pending
+	switch {
 	case r == nil:
 	case s.sawID && !s.sawWords && r.startsWithWords():
 		s.sawTail = true

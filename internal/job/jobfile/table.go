@@ -55,7 +55,8 @@ func openTable(text io.Reader, templates templates, o Options) (*table, error) {
 	}
 	t := &table{rows: newRows(in, l.delimiter), templates: templates, header: l.rows[0], literal: o.HeaderLine != 0}
 	for r := (row{}); r.line < t.header.line; {
-		if r, err = t.rows.next(); r.line == 0 {
+		r, err = t.rows.next()
+		if r.line == 0 {
 			return nil, err
 		}
 	}
@@ -84,7 +85,8 @@ func (t *table) bind() error {
 		if err != nil {
 			return err
 		}
-		if t.fields = append(t.fields, i); slices.Contains(t.templates.naming, field) {
+		t.fields = append(t.fields, i)
+		if slices.Contains(t.templates.naming, field) {
 			t.naming = append(t.naming, i)
 		}
 	}
@@ -145,7 +147,8 @@ func (t *table) next() (Entry, error) {
 		if err := t.checkFormulas(r); err != nil {
 			return Entry{Line: r.line}, err
 		}
-		if kind := r.decoration(t.header); kind != "" && !t.literal {
+		kind := r.decoration(t.header)
+		if kind != "" && !t.literal {
 			return Entry{Line: r.line}, fmt.Errorf("this looks like %s, not data; remove it, or set --header-line %d to send every row under the header", kind, t.header.line)
 		}
 		j, err := t.job(r.cells)
@@ -157,7 +160,8 @@ func (t *table) next() (Entry, error) {
 }
 
 func (t *table) job(cells []string) (j job.Job, err error) {
-	if cells, err = t.tidy(cells); err != nil {
+	cells, err = t.tidy(cells)
+	if err != nil {
 		return j, err
 	}
 	var event object
@@ -179,9 +183,11 @@ func (t *table) job(cells []string) (j job.Job, err error) {
 		if seen[name] {
 			return j, twoColumns(name)
 		}
-		body, seen[name] = body.addText(name, cells[i]), true
+		body = body.addText(name, cells[i])
+		seen[name] = true
 	}
-	j.Kind, j.Body = job.JSONBody, body.close()
+	j.Kind = job.JSONBody
+	j.Body = body.close()
 	return j, j.Check()
 }
 
@@ -209,7 +215,8 @@ func (t *table) tidy(cells []string) ([]string, error) {
 	}
 	cells = append(cells, make([]string, max(len(names)-len(cells), 0))...)
 	for _, i := range t.naming {
-		if cells[i] = strings.TrimSpace(cells[i]); rounded.MatchString(cells[i]) {
+		cells[i] = strings.TrimSpace(cells[i])
+		if rounded.MatchString(cells[i]) {
 			return nil, fmt.Errorf("%s: %s is a number that a spreadsheet has rounded; format the column as text and export it again", names[i], cells[i])
 		}
 		if formulaError.MatchString(cells[i]) {

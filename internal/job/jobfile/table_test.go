@@ -101,7 +101,8 @@ func TestCellsSurviveAnotherWriter(t *testing.T) {
 		want := map[string]string{"id": "01", "a": cell.Draw(t, "a"), "b": cell.Draw(t, "b")}
 		var file strings.Builder
 		w := csv.NewWriter(&file)
-		w.Comma, w.UseCRLF = rapid.SampledFrom([]rune(",;\t|")).Draw(t, "delimiter"), rapid.Bool().Draw(t, "crlf")
+		w.Comma = rapid.SampledFrom([]rune(",;\t|")).Draw(t, "delimiter")
+		w.UseCRLF = rapid.Bool().Draw(t, "crlf")
 		if err := w.WriteAll([][]string{{"a", "id", "b"}, {want["a"], want["id"], want["b"]}}); err != nil {
 			t.Fatal(err)
 		}

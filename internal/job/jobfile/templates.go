@@ -40,7 +40,8 @@ func compile(o Options) (templates, error) {
 	}
 	spec.Path = cmp.Or(spec.Path, "/")
 	var err error
-	if t.route, err = route.CompileForFile(spec); err != nil {
+	t.route, err = route.CompileForFile(spec)
+	if err != nil {
 		return t, fmt.Errorf("template for %w", err)
 	}
 	path, _, _ := strings.Cut(spec.Path, "?")
@@ -48,7 +49,8 @@ func compile(o Options) (templates, error) {
 	if err != nil {
 		return t, fmt.Errorf("template for %w", err)
 	}
-	t.fields, t.naming = t.route.Fields(), naming.Fields()
+	t.fields = t.route.Fields()
+	t.naming = naming.Fields()
 	return t, nil
 }
 
@@ -108,7 +110,8 @@ func (t templates) withDefaults(j job.Job, given gjson.Result, defaults *job.Job
 		j.Method = defaults.Method
 	}
 	if j.Kind == job.NoBody {
-		j.Kind, j.Body = defaults.Kind, defaults.Body
+		j.Kind = defaults.Kind
+		j.Body = defaults.Body
 	}
 	if lacks("priority") {
 		j.Urgent = defaults.Urgent

@@ -156,7 +156,8 @@ func escapeForJSON(p part, text string) (string, error) {
 
 // refuseFormSyntax passes only text that reads the same whether or not it is in a form.
 func refuseFormSyntax(_ part, text string) (string, error) {
-	if i := strings.IndexAny(text, "&+%"); i >= 0 {
+	i := strings.IndexAny(text, "&+%")
+	if i >= 0 {
 		return "", fmt.Errorf("holds %q, which a form must escape, and the API's Content-Type is not known here; name it in the job's headers", text[i])
 	}
 	return text, nil

@@ -54,7 +54,8 @@ func (c *compiler) parse(name, source string) template {
 
 func (c *compiler) noteFields(t template) {
 	for _, p := range t {
-		if name := p.field + p.suffix; name != "" && !c.isRead[name] {
+		name := p.field + p.suffix
+		if name != "" && !c.isRead[name] {
 			c.isRead[name] = true
 			c.reads = append(c.reads, name)
 		}
@@ -114,11 +115,14 @@ func (c *compiler) tree(name string, node gjson.Result) (v value, sample []byte)
 	if node.Type != gjson.JSON {
 		return constant(node.Raw), []byte(node.Raw)
 	}
-	opening, closing := "[", "]"
+	opening := "["
+	closing := "]"
 	if node.IsObject() {
-		opening, closing = "{", "}"
+		opening = "{"
+		closing = "}"
 	}
-	pieces, sample := []value{constant(opening)}, []byte(opening)
+	pieces := []value{constant(opening)}
+	sample = []byte(opening)
 	separator := ""
 	for key, child := range node.ForEach {
 		if node.IsObject() {
@@ -139,7 +143,8 @@ func constant(text string) value {
 func sequence(pieces []value) value {
 	return func(dst []byte, event gjson.Result) (_ []byte, err error) {
 		for _, piece := range pieces {
-			if dst, err = piece(dst, event); err != nil {
+			dst, err = piece(dst, event)
+			if err != nil {
 				return nil, err
 			}
 			// The event's own size allows for its spacing and escapes, which the job drops.

@@ -31,7 +31,8 @@ func compileMatch(prefix string, match map[string]any) ([]condition, error) {
 			continue
 		}
 		c := condition{field: prefix + name}
-		if problem := c.allow(match[name]); problem != "" {
+		problem := c.allow(match[name])
+		if problem != "" {
 			return nil, &job.Error{Field: "match." + c.field, Message: problem}
 		}
 		conditions = append(conditions, c)
@@ -46,7 +47,8 @@ func (c *condition) allow(values any) (problem string) {
 	if err != nil {
 		return shape
 	}
-	if c.allowed = items(gjson.ParseBytes(data)); len(c.allowed) == 0 {
+	c.allowed = items(gjson.ParseBytes(data))
+	if len(c.allowed) == 0 {
 		return "an empty list matches nothing"
 	}
 	for _, v := range c.allowed {
@@ -99,11 +101,13 @@ func lookup(v gjson.Result, field string) gjson.Result {
 		return gjson.Result{}
 	}
 	for key, child := range v.ForEach {
-		switch rest, ok := strings.CutPrefix(field, key.String()); {
+		rest, ok := strings.CutPrefix(field, key.String())
+		switch {
 		case ok && rest == "":
 			return child
 		case ok && rest[0] == '.':
-			if found := lookup(child, rest[1:]); found.Exists() {
+			found := lookup(child, rest[1:])
+			if found.Exists() {
 				return found
 			}
 		}
@@ -115,12 +119,15 @@ func lookup(v gjson.Result, field string) gjson.Result {
 func suggest(event gjson.Result, field string) string {
 	prefix := ""
 	for name := range strings.SplitSeq(field, ".") {
-		if child := lookup(event, name); child.Exists() {
-			event, prefix = child, prefix+name+"."
+		child := lookup(event, name)
+		if child.Exists() {
+			event = child
+			prefix = prefix + name + "."
 			continue
 		}
 		names := slices.Sorted(maps.Keys(event.Map()))
-		if nearest := spell.Nearest(name, names); nearest != "" {
+		nearest := spell.Nearest(name, names)
+		if nearest != "" {
 			return "; the nearest field is {" + prefix + nearest + "}"
 		}
 		if len(names) > 0 {

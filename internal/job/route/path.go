@@ -30,7 +30,8 @@ func (c *compiler) path(source string) {
 		c.fail("path", err)
 	}
 	for i, p := range t {
-		if path, _, _ := strings.Cut(p.literal, "?"); !p.inQuery && strings.ContainsAny(path, "{}") {
+		path, _, _ := strings.Cut(p.literal, "?")
+		if !p.inQuery && strings.ContainsAny(path, "{}") {
 			c.fail("path", errors.New("has a brace that is not part of a placeholder such as {id}"))
 		}
 		t[i].field = WithoutSuffix(p.field)
@@ -50,7 +51,8 @@ func (c *compiler) path(source string) {
 // is none with the whole name.
 func WithoutSuffix(name string) string {
 	for _, suffix := range []string{":path", ":segment"} {
-		if field, ok := strings.CutSuffix(name, suffix); ok && field != "" {
+		field, ok := strings.CutSuffix(name, suffix)
+		if ok && field != "" {
 			return field
 		}
 	}

@@ -113,7 +113,8 @@ func (r *Route) Job(event []byte, contentType func(*job.Job) string) (job.Job, e
 	data := []byte{'{'}
 	for _, f := range r.fields {
 		var err error
-		if data, err = f.value(appendName(data, f.name), root); err != nil {
+		data, err = f.value(appendName(data, f.name), root)
+		if err != nil {
 			return job.Job{}, fieldError(f.name, err)
 		}
 	}

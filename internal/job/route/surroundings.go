@@ -42,7 +42,8 @@ func inQuotesAfter(inQuotes bool, literal string) bool {
 type formPlace struct{ inValue, inJSON, inQuotes bool }
 
 func (f formPlace) after(literal string) formPlace {
-	if i := strings.LastIndex(literal, "&"); i >= 0 {
+	i := strings.LastIndex(literal, "&")
+	if i >= 0 {
 		f = formPlace{}
 		literal = literal[i+1:]
 	}
@@ -50,7 +51,8 @@ func (f formPlace) after(literal string) formPlace {
 	if startsValue {
 		_, literal, f.inValue = strings.Cut(literal, "=")
 	}
-	if decoded, err := url.QueryUnescape(literal); err == nil {
+	decoded, err := url.QueryUnescape(literal)
+	if err == nil {
 		literal = decoded
 	}
 	f.inJSON = f.inJSON || (startsValue && looksLikeJSON.MatchString(literal))

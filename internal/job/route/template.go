@@ -39,7 +39,8 @@ var (
 )
 
 func parseTemplate(source string) (template, error) {
-	if m := doubled.FindStringSubmatch(source); m != nil {
+	m := doubled.FindStringSubmatch(source)
+	if m != nil {
 		return nil, fmt.Errorf(`write %s as {%s}, or start it with \{ to keep it as text`, m[0], m[1])
 	}
 	var t template

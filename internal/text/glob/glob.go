@@ -12,10 +12,12 @@ func Match(pattern, text string) bool {
 		return ok && text == ""
 	}
 	for {
-		if literal, pattern, starred = strings.Cut(pattern, "*"); !starred {
+		literal, pattern, starred = strings.Cut(pattern, "*")
+		if !starred {
 			return strings.HasSuffix(text, literal)
 		}
-		if _, text, ok = strings.Cut(text, literal); !ok {
+		_, text, ok = strings.Cut(text, literal)
+		if !ok {
 			return false
 		}
 	}

@@ -13,7 +13,9 @@ func TestMatchAgreesWithARegularExpression(t *testing.T) {
 		pattern := rapid.StringMatching(`[ab/*]{0,6}`).Draw(t, "pattern")
 		peer := regexp.MustCompile("^" + strings.ReplaceAll(pattern, "*", ".*") + "$")
 		for _, text := range rapid.SliceOfN(rapid.StringMatching(`[ab/]{0,6}`), 30, 30).Draw(t, "texts") {
-			if got, want := Match(pattern, text), peer.MatchString(text); got != want {
+			got := Match(pattern, text)
+			want := peer.MatchString(text)
+			if got != want {
 				t.Fatalf("Match(%q, %q) = %t", pattern, text, got)
 			}
 		}

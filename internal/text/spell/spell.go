@@ -20,7 +20,8 @@ const (
 // Hint ends the refusal of an unknown word. It suggests the nearest known word
 // or, if none is near, lists them.
 func Hint(word string, known []string) string {
-	if nearest := Nearest(word, known); nearest != "" {
+	nearest := Nearest(word, known)
+	if nearest != "" {
 		return fmt.Sprintf("did you mean %q?", nearest)
 	}
 	if len(known) == 0 {
@@ -31,7 +32,8 @@ func Hint(word string, known []string) string {
 		names = append(names, fmt.Sprintf("%.*s", maxWord, name))
 	}
 	hint := "choose from " + strings.Join(names, ", ")
-	if more := len(known) - maxListed; more > 0 {
+	more := len(known) - maxListed
+	if more > 0 {
 		hint += fmt.Sprintf(" and %d more", more)
 	}
 	return hint

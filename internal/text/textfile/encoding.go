@@ -46,7 +46,9 @@ func recognise(head []byte, fallback decoder) decoder {
 		}
 	}
 	starts := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }
-	units, even, odd := len(head)/4, zeros[0]+zeros[2], zeros[1]+zeros[3]
+	units := len(head) / 4
+	even := zeros[0] + zeros[2]
+	odd := zeros[1] + zeros[3]
 	switch {
 	case starts("\xef\xbb\xbf"):
 		return decodeUTF8
@@ -98,7 +100,8 @@ func utf16Decoder(order binary.ByteOrder) decoder {
 			return c, 2, nil
 		}
 		if len(src) >= 4 {
-			if c = utf16.DecodeRune(c, rune(order.Uint16(src[2:]))); c != utf8.RuneError {
+			c = utf16.DecodeRune(c, rune(order.Uint16(src[2:])))
+			if c != utf8.RuneError {
 				return c, 4, nil
 			}
 		}

@@ -88,7 +88,8 @@ func (r *reader) Read(p []byte) (int, error) {
 func (r *reader) fill() error {
 	chunk, readErr := r.in.Peek(chunkSize)
 	if r.decode == nil {
-		if kind := binaryKind(chunk); kind != "" {
+		kind := binaryKind(chunk)
+		if kind != "" {
 			return &Error{Line: 1, Message: "this is " + kind}
 		}
 		r.decode = recognise(chunk, r.fallback)

@@ -88,7 +88,8 @@ func TestSpreadsheetEncodings(t *testing.T) {
 		if (err == nil) != tt.guessed || tt.guessed && string(got) != tt.text {
 			t.Errorf("%v, guessed: %q, %v", tt.saved, got, err)
 		}
-		if got, err = io.ReadAll(NewDecodingReader(strings.NewReader(data), tt.saved)); err != nil || string(got) != tt.text {
+		got, err = io.ReadAll(NewDecodingReader(strings.NewReader(data), tt.saved))
+		if err != nil || string(got) != tt.text {
 			t.Errorf("%v, named: %q, %v", tt.saved, got, err)
 		}
 	}
