@@ -177,7 +177,7 @@ func isCSV(name string, head []byte, format string) (bool, error) {
 func decode(r io.Reader, name string, csv bool) (io.Reader, error) {
 	switch {
 	case name == "" && csv:
-		return textfile.NewSpreadsheetReader(r), nil
+		return newSpreadsheetReader(r), nil
 	case name == "" || strings.HasPrefix(strings.ToLower(name), "utf"):
 		return textfile.NewReader(r), nil
 	}

@@ -1,9 +1,13 @@
 // Package textfile turns a file, however it was saved, into UTF-8 with LF line
 // ends and no byte order mark. What it cannot read for certain it refuses.
+//
+// The decoding is done by golang.org/x/text. This package has only what x/text
+// lacks: it recognises UTF-16 and UTF-32 that have no mark, and it refuses damaged
+// text with its line, where x/text would put in U+FFFD and let a job go out with the
+// wrong content.
 package textfile
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -11,14 +15,13 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
+	"golang.org/x/text/transform"
 )
 
 const (
-	// chunkSize is how much is decoded at a time, and the sample from which an
-	// encoding is recognised.
-	chunkSize = 4096
-	// lookahead is the most bytes that a decoder needs for one character.
-	lookahead = 4
+	// sampleSize is how much of a file's start decides its encoding. It must not
+	// exceed the buffer of a [transform.Reader].
+	sampleSize = 4096
 
 	byteOrderMark = '\uFEFF'
 )
@@ -31,21 +34,32 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
 
+// refuse returns an Error at the first line. The [normalizer] moves it to the line
+// that it has reached.
+func refuse(format string, args ...any) error {
+	return &Error{Line: 1, Message: fmt.Sprintf(format, args...)}
+}
+
 // NewReader reads UTF-8, UTF-16 or UTF-32, with or without a byte order mark
 // and with any line ends. On anything else it returns the text so far and then
 // an *Error.
-func NewReader(r io.Reader) io.Reader { return newReader(r, decodeUTF8) }
-
-// NewSpreadsheetReader is NewReader for files that a spreadsheet may have saved
-// in Windows-1252. It accepts that encoding only while the result reads as
-// Western European text.
-func NewSpreadsheetReader(r io.Reader) io.Reader { return newReader(r, new(western).decode) }
+func NewReader(r io.Reader) io.Reader { return NewFallbackReader(r, decodeUTF8) }
 
 // NewDecodingReader is NewReader for a file in a legacy encoding that the user
 // has named.
 func NewDecodingReader(r io.Reader, e encoding.Encoding) io.Reader {
-	return newReader(e.NewDecoder().Reader(r), decodeConverted)
+	return NewFallbackReader(e.NewDecoder().Reader(r), refuseReplacements)
 }
+
+// NewFallbackReader is NewReader with another decoder than UTF-8's for a file that has
+// no byte order mark and is not UTF-16 or UTF-32.
+func NewFallbackReader(r io.Reader, fallback Decoder) io.Reader {
+	return transform.NewReader(r, &normalizer{fallback: fallback, line: 1, previous: '\n'})
+}
+
+// A Decoder is the Transform method of a [transform.Transformer]. It writes only whole
+// characters, and stops at damage with an *Error, whose Line the reader fills in.
+type Decoder func(dst, src []byte, atEOF bool) (nDst, nSrc int, err error)
 
 // Decode is NewReader for a whole file. It may return data itself.
 func Decode(data []byte) ([]byte, error) {
@@ -60,72 +74,50 @@ func Decode(data []byte) ([]byte, error) {
 	return text, nil
 }
 
-type reader struct {
-	in       *bufio.Reader
-	fallback decoder // for a file with no sign of its encoding
-	decode   decoder
-	out      bytes.Buffer
-	err      error
+// A normalizer decodes a file, turns its line ends into LF and counts its lines.
+type normalizer struct {
+	transform.NopResetter
+	fallback Decoder
+	decode   Decoder // nil until the encoding is recognised
 	line     int
 	previous rune
 }
 
-func newReader(r io.Reader, fallback decoder) *reader {
-	return &reader{in: bufio.NewReaderSize(r, chunkSize), fallback: fallback, line: 1, previous: '\n'}
-}
-
-func (r *reader) Read(p []byte) (int, error) {
-	for r.out.Len() == 0 {
-		if r.err != nil {
-			return 0, r.err
+func (n *normalizer) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
+	if n.decode == nil {
+		if len(src) < sampleSize && !atEOF {
+			return 0, 0, transform.ErrShortSrc
 		}
-		r.err = r.fill()
-	}
-	return r.out.Read(p)
-}
-
-// fill decodes the next chunk into r.out.
-func (r *reader) fill() error {
-	chunk, readErr := r.in.Peek(chunkSize)
-	if r.decode == nil {
-		kind := binaryKind(chunk)
-		if kind != "" {
-			return &Error{Line: 1, Message: "this is " + kind}
-		}
-		r.decode = recognise(chunk, r.fallback)
-	}
-	end := len(chunk)
-	if !errors.Is(readErr, io.EOF) {
-		end -= lookahead - 1 // a character may continue in the next chunk
-	}
-	used := 0
-	for used < end {
-		c, size, err := r.decode(chunk[used:], r.previous)
-		if err == nil && c == 0 {
-			err = errNUL
-		}
+		n.decode, err = recognise(src[:min(len(src), sampleSize)], n.fallback)
 		if err != nil {
-			return &Error{Line: r.line, Message: err.Error()}
+			return 0, 0, err
 		}
-		r.emit(c)
-		used += size
 	}
-	if _, err := r.in.Discard(used); err != nil {
-		return err
-	}
-	return readErr
-}
+	decoded, nSrc, err := n.decode(dst, src, atEOF)
 
-func (r *reader) emit(c rune) {
-	switch {
-	case c == byteOrderMark && (r.previous == '\n' || r.previous == '\r'):
-		return // files joined end to end have one at the start of each
-	case c == '\n' && r.previous == '\r':
-	case c == '\n' || c == '\r':
-		r.out.WriteByte('\n')
-		r.line++
-	default:
-		r.out.WriteRune(c)
+	text := dst[:0] // The text only shrinks, so it can be rewritten in place.
+	for rest := dst[:decoded]; len(rest) > 0; {
+		c, size := utf8.DecodeRune(rest)
+		rest = rest[size:]
+		if c == 0 {
+			err = refuse("a NUL character: the file is not text, or mixes encodings; save it as UTF-8")
+			break
+		}
+		switch {
+		case c == byteOrderMark && (n.previous == '\n' || n.previous == '\r'):
+			continue // Files that were joined end to end have a mark at the start of each.
+		case c == '\n' && n.previous == '\r':
+		case c == '\n' || c == '\r':
+			text = append(text, '\n')
+			n.line++
+		default:
+			text = utf8.AppendRune(text, c)
+		}
+		n.previous = c
 	}
-	r.previous = c
+
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		refusal.Line = n.line
+	}
+	return len(text), nSrc, err
 }

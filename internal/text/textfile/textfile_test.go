@@ -9,7 +9,6 @@ import (
 	"testing/iotest"
 
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/japanese"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
@@ -53,6 +52,7 @@ func TestRefusals(t *testing.T) {
 		"\xff\xfea\x00\n\x00\x00\xd8a\x00": "line 2: broken UTF-16",
 		"\xff\xfea\x00b":                   "line 1: broken UTF-16",
 		"\xff\xfe\x00\x00\x00\x00\x11\x00": "line 1: broken UTF-32",
+		"\xff\xfe\xfd\xff\n\x00\x00\xdc":   "line 2: broken UTF-16",
 		"a line of some length\nb\x00":     "line 2: a NUL",
 		"PK\x03\x04\x14\x00":               "line 1: this is a workbook",
 	} {
@@ -62,41 +62,17 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestDamageInANamedEncodingIsRefused(t *testing.T) {
+	got, err := io.ReadAll(NewDecodingReader(strings.NewReader("a\nb\x81"), japanese.ShiftJIS))
+	if string(got) != "a\nb" || err == nil || !strings.HasPrefix(err.Error(), "line 2: the text is not in the encoding") {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestReadErrorsPassThrough(t *testing.T) {
 	_, err := io.ReadAll(NewReader(io.MultiReader(strings.NewReader("some text\xc3"), iotest.ErrReader(io.ErrClosedPipe))))
 	if !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestSpreadsheetEncodings(t *testing.T) {
-	for _, tt := range []struct {
-		saved   encoding.Encoding
-		text    string
-		guessed bool
-	}{
-		{charmap.Windows1252, "Zoë,Größe,São João,12 €,O’Neil,ÉCOLE,5 m²\n", true},
-		{unicode.UTF8, "Zoë,Москва\n", true},
-		{charmap.Windows1251, "Москва\n", false},
-		{charmap.Windows1250, "Wałęsa\n", false},
-		{charmap.Macintosh, "José\n", false},
-		{charmap.CodePage850, "Köln\n", false},
-		{japanese.ShiftJIS, "東京都\n", false},
-	} {
-		data, _ := tt.saved.NewEncoder().String(tt.text)
-		got, err := io.ReadAll(NewSpreadsheetReader(strings.NewReader(data)))
-		if (err == nil) != tt.guessed || tt.guessed && string(got) != tt.text {
-			t.Errorf("%v, guessed: %q, %v", tt.saved, got, err)
-		}
-		got, err = io.ReadAll(NewDecodingReader(strings.NewReader(data), tt.saved))
-		if err != nil || string(got) != tt.text {
-			t.Errorf("%v, named: %q, %v", tt.saved, got, err)
-		}
-	}
-	for _, mixed := range []string{"Zoë\nZo\xeb\n", "Zo\xeb\nZoë\n"} {
-		if _, err := io.ReadAll(NewSpreadsheetReader(strings.NewReader(mixed))); err == nil || !strings.Contains(err.Error(), "line 2: the file mixes") {
-			t.Errorf("%q: %v", mixed, err)
-		}
 	}
 }
 
