@@ -4,15 +4,18 @@ package spell
 import (
 	"fmt"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 const (
 	// maxWord bounds the work done for one suggestion; no real name is longer.
 	maxWord = 64
-	// maxEdits is the most slips in a name, however long it is.
+	// maxEdits is the most typos that a name may have, however long it is.
 	maxEdits = 3
-	// minLastWord lets base_url suggest url, but not custom_id suggest id.
-	minLastWord = 3
+	// minFinalPart is the shortest final part of a name that is suggested by itself.
+	// It lets base_url suggest url, but not custom_id suggest id.
+	minFinalPart = 3
 	// maxListed is how many known names fit in a message.
 	maxListed = 25
 )
@@ -39,17 +42,17 @@ func Hint(word string, known []string) string {
 	return hint
 }
 
-// Nearest returns the known word that word is most likely a slip for, ignoring
+// Nearest returns the known word that word is most likely a typo for, ignoring
 // letter case and separators. Ties go to the earlier one. It returns "" if none
 // is near, since a far-fetched suggestion leads the user astray.
 func Nearest(word string, known []string) string {
-	typed := plain(word)
-	lastWord := word[strings.LastIndexAny(word, "_- ")+1:]
+	typed := normalize(word)
+	finalPart := word[strings.LastIndexAny(word, "_- ")+1:]
 	var nearest string
 	var least int
 	for _, candidate := range known {
-		score, near := unlikeness(typed, plain(candidate))
-		if !near && len(lastWord) >= minLastWord && strings.EqualFold(lastWord, candidate) {
+		score, near := distance(typed, normalize(candidate))
+		if !near && len(finalPart) >= minFinalPart && strings.EqualFold(finalPart, candidate) {
 			near = true
 		}
 		if near && (nearest == "" || score < least) {
@@ -62,18 +65,19 @@ func Nearest(word string, known []string) string {
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")
 
-func plain(word string) []rune {
+// normalize drops the letter case and the separators, which are not counted as typos.
+func normalize(word string) []rune {
 	return []rune(separators.Replace(strings.ToLower(word[:min(len(word), maxWord)])))
 }
 
-// unlikeness counts two for each edit. Words are near if at most a third of the
-// letters differ, or if they share a stem, which ranks between one typo and two.
-func unlikeness(a, b []rune) (score int, near bool) {
-	slips := edits(a, b)
+// distance scores two for each edit. Words are near if at most a third of the letters
+// differ, or if they share a stem, which scores between one typo and two.
+func distance(a, b []rune) (score int, near bool) {
+	typos := edits(string(a), string(b))
 	if shareStem(a, b) {
-		return min(2*slips, 3), true
+		return min(2*typos, 3), true
 	}
-	return 2 * slips, slips <= maxEdits && 3*slips <= max(len(a), len(b))
+	return 2 * typos, typos <= maxEdits && 3*typos <= max(len(a), len(b))
 }
 
 // shareStem reports whether the longer word starts with most of the shorter, as
@@ -94,27 +98,11 @@ func shareStem(a, b []rune) bool {
 
 // edits counts the insertions, deletions, substitutions and swaps of
 // neighbours that turn a into b.
-func edits(a, b []rune) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-2][j-2])
-			default:
-				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
-			}
-		}
-	}
-	return d[len(a)][len(b)]
+func edits(a, b string) int {
+	return edlib.OSADamerauLevenshteinDistance(a, b)
 }
 
-// OneTypo reports whether a single slip of the keyboard turns a into b.
+// OneTypo reports whether a single typo turns a into b.
 func OneTypo(a, b string) bool {
-	return max(len(a), len(b)) <= maxWord && edits([]rune(a), []rune(b)) == 1
+	return max(len(a), len(b)) <= maxWord && edits(a, b) == 1
 }

@@ -41,7 +41,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 	}
 	end := wholeCharacters(text)
 	w.partial = append([]byte(nil), text[end:]...)
-	if _, err := w.out.Write(escape(text[:end], breaksOut)); err != nil {
+	if _, err := w.out.Write(escape(text[:end], isUnsafeInOutput)); err != nil {
 		return 0, err
 	}
 	return len(p), nil
@@ -49,7 +49,9 @@ func (w *Writer) Write(p []byte) (int, error) {
 
 // Line escapes what a [Writer] does, and line feeds and tabs too, so that text
 // cannot pass for a line of the program's own.
-func Line(text string) string { return string(escape([]byte(text), IsControl)) }
+func Line(text string) string {
+	return string(escape([]byte(text), IsControl))
+}
 
 // IsControl reports whether c moves the cursor, starts a terminal's command or
 // changes the order in which text is shown.
@@ -60,16 +62,21 @@ func IsControl(c rune) bool {
 	return unicode.IsControl(c) || unicode.Is(unicode.Bidi_Control, c) || c == '\u2028' || c == '\u2029'
 }
 
-func breaksOut(c rune) bool { return IsControl(c) && c != '\n' && c != '\t' }
+// isUnsafeInOutput spares the two control characters that lay out ordinary output.
+func isUnsafeInOutput(c rune) bool {
+	return IsControl(c) && c != '\n' && c != '\t'
+}
 
-// escape also replaces bytes that are not UTF-8, which some terminals take for
-// control characters. It returns text itself if there is nothing to escape.
-func escape(text []byte, unsafe func(rune) bool) []byte {
+// escape writes each unsafe character as \uXXXX. It also replaces bytes that are not
+// UTF-8, which some terminals take for control characters. It returns text itself if
+// there is nothing to escape.
+func escape(text []byte, isUnsafe func(rune) bool) []byte {
 	var out []byte
 	copied := 0
 	for i := 0; i < len(text); {
 		c, size := utf8.DecodeRune(text[i:])
-		if unsafe(c) || c == utf8.RuneError && size == 1 {
+		isInvalid := c == utf8.RuneError && size == 1
+		if isInvalid || isUnsafe(c) {
 			out = append(out, text[copied:i]...)
 			out = fmt.Appendf(out, `\u%04x`, c)
 			copied = i + size
