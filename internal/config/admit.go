@@ -10,44 +10,51 @@ import (
 	"github.com/sluice/sluice/internal/secret"
 )
 
-// Admit returns a job's API, or refuses with a *job.Error a job that this
-// configuration could never send. It changes nothing but an empty j.API, which
-// it fills in if there is only one. It does not repeat [job.Job.Check].
+// Admit returns a job's API. If this configuration could never send the job, it returns
+// a *job.Error instead. It changes nothing but an empty j.API, which it fills in if
+// there is only one API. It does not repeat [job.Job.Check].
 func (c *Config) Admit(j *job.Job) (*API, error) {
-	a, err := c.AdmitPermit(j)
+	api, err := c.AdmitPermit(j)
 	if err != nil {
 		return nil, err
 	}
-	if err := a.admitKeyless(j); err != nil {
+	if err := api.admitMissingKey(j); err != nil {
 		return nil, err
 	}
-	if err := a.admitBody(j); err != nil {
+	if err := api.admitBody(j); err != nil {
 		return nil, err
 	}
-	return a, nil
+	return api, nil
 }
 
-// AdmitPermit is [Config.Admit] for a call that its caller will make, with a
-// tenant's header and a body of its own.
+// AdmitPermit is [Config.Admit] for a call that the permit's holder makes itself. The
+// holder supplies the tenant's header and the body, so neither a missing key nor the
+// body is checked.
 func (c *Config) AdmitPermit(j *job.Job) (*API, error) {
-	a, err := c.Find(j.API)
+	api, err := c.Find(j.API)
 	if err != nil {
 		return nil, err
 	}
-	j.API = a.Name
-	for _, check := range [...]func(*API, *job.Job) error{
-		(*API).admitKey, (*API).admitHeaders, (*API).admitQuery, (*API).admitCosts,
-	} {
-		if err := check(a, j); err != nil {
-			return nil, err
-		}
+	j.API = api.Name
+
+	if err := api.admitKey(j); err != nil {
+		return nil, err
+	}
+	if err := api.admitHeaders(j); err != nil {
+		return nil, err
+	}
+	if err := api.admitQuery(j); err != nil {
+		return nil, err
+	}
+	if err := api.admitCosts(j); err != nil {
+		return nil, err
 	}
 	for _, name := range j.Notify {
 		if _, ok := c.Targets[name]; !ok {
-			return nil, refuse("notify", "%s", unknown("target", name, c.Targets))
+			return nil, refuse("notify", "%s", unknownName("target", name, c.Targets))
 		}
 	}
-	return a, nil
+	return api, nil
 }
 
 func refuse(field, format string, args ...any) error {
@@ -62,17 +69,14 @@ func (c *Config) Find(name string) (*API, error) {
 			return only, nil
 		}
 	}
-	if a, ok := c.APIs[name]; ok {
-		return a, nil
+	if api, ok := c.APIs[name]; ok {
+		return api, nil
 	}
 	if name == "" {
-		return nil, refuse("api", "%s", c.whichAPI())
+		names := slices.Sorted(maps.Keys(c.APIs))
+		return nil, refuse("api", "is required where there are several APIs: %s", strings.Join(names, ", "))
 	}
-	return nil, refuse("api", "%s", unknown("API", name, c.APIs))
-}
-
-func (c *Config) whichAPI() string {
-	return "is required where there are several APIs: " + strings.Join(slices.Sorted(maps.Keys(c.APIs)), ", ")
+	return nil, refuse("api", "%s", unknownName("API", name, c.APIs))
 }
 
 func (a *API) admitKey(j *job.Job) error {
@@ -91,9 +95,10 @@ func (a *API) admitKey(j *job.Job) error {
 }
 
 func (a *API) admitHeaders(j *job.Job) error {
-	var first, why string // by name, so that the same job always gets the same error
+	// The first header by name is reported, so that a job always gets the same error.
+	var first, why string
 	for name := range j.Headers {
-		reason := a.reserves(name)
+		reason := a.whyReserved(name)
 		if reason != "" && (first == "" || name < first) {
 			first = name
 			why = reason
@@ -105,8 +110,8 @@ func (a *API) admitHeaders(j *job.Job) error {
 	return refuse("headers."+first, "a job cannot set this header: %s", why)
 }
 
-// reserves says why a header is not a job's to set, if it is not.
-func (a *API) reserves(name string) string {
+// whyReserved returns the reason why a job may not set a header, or "" if it may.
+func (a *API) whyReserved(name string) string {
 	switch {
 	case sameHeader(name, a.Auth.header()):
 		return "it carries the API's credentials"
@@ -121,12 +126,13 @@ func (a *API) reserves(name string) string {
 	return ""
 }
 
-// sameHeader reads "_" as "-", as gateways in the CGI tradition do.
+// sameHeader compares names as CGI-style gateways do, which read "_" as "-".
 func sameHeader(a, b string) bool {
 	return len(a) == len(b) && strings.EqualFold(strings.ReplaceAll(a, "_", "-"), strings.ReplaceAll(b, "_", "-"))
 }
 
-// admitQuery looks at the query both where it is a field and where it follows the path.
+// admitQuery refuses a parameter that would replace one in the API's url, or its
+// credentials. A job can have parameters both in Query and after the "?" in Path.
 func (a *API) admitQuery(j *job.Job) error {
 	if a.URL != nil && a.URL.RawQuery != "" {
 		if _, err := j.URL(a.URL); err != nil {
@@ -142,10 +148,12 @@ func (a *API) admitQuery(j *job.Job) error {
 		}
 	}
 	_, query, _ := strings.Cut(j.Path, "?")
-	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
+	isSeparator := func(r rune) bool { return r == '&' || r == ';' }
+	for pair := range strings.FieldsFuncSeq(query, isSeparator) {
 		name, _, _ := strings.Cut(pair, "=")
-		if a.Auth.ownsParam(decode(name)) {
-			return refuse("path", "a job cannot set the parameter %s: it would replace the API's credentials", decode(name))
+		name = percentDecode(name)
+		if a.Auth.ownsParam(name) {
+			return refuse("path", "a job cannot set the parameter %s: it would replace the API's credentials", name)
 		}
 	}
 	return nil
@@ -157,36 +165,45 @@ func (a *Auth) ownsParam(name string) bool {
 		// RFC 6750 lets a bearer token go in the query.
 		return a.Basic == nil && strings.EqualFold(name, "access_token")
 	}
+	if a.APIKey.Query == "" {
+		return false
+	}
 	// PHP and Rails read "key[]" as the parameter "key".
 	array, _, _ := strings.Cut(strings.Trim(name, " +"), "[")
-	return a.APIKey.Query != "" && (strings.EqualFold(name, a.APIKey.Query) || strings.EqualFold(array, a.APIKey.Query))
+	return strings.EqualFold(name, a.APIKey.Query) || strings.EqualFold(array, a.APIKey.Query)
 }
 
+// admitCosts refuses a job that lacks a cost which a limit counts, or whose cost could
+// never be granted.
 func (a *API) admitCosts(j *job.Job) error {
-	for l := range a.costLimits(j.Key) {
-		if !Covers(l.Match, methodOf(j), j.Path) {
+	for limit := range a.costLimits(j.Key) {
+		if !Covers(limit.Match, methodOf(j), j.Path) {
 			continue
 		}
-		amount, declared := j.Cost[l.Counts]
-		_, estimated := a.estimates[l.Counts]
-		if !declared && !estimated && !costsOne(l.Counts, j) {
-			return refuse("cost", "the limit %s needs %s", l, missingCost(l.Counts, j))
+		amount, declared := j.Cost[limit.Counts]
+		_, estimated := a.estimates[limit.Counts]
+		if !declared && !estimated && !costsOne(limit.Counts, j) {
+			return refuse("cost", "the limit %s needs %s", limit, missingCost(limit.Counts, j))
 		}
-		quota := l.Quota(j.Urgent)
+		quota := limit.Quota(j.Urgent)
 		switch {
-		case amount > l.Capacity():
-			return refuse("cost", "%d is more than the limit %s ever allows at once, which is %d", amount, l, l.Capacity())
+		case amount > limit.Capacity():
+			return refuse("cost", "%d is more than the limit %s ever allows at once, which is %d", amount, limit, limit.Capacity())
 		case amount > quota:
-			return refuse("cost", "%d is more than the %d that the limit %s leaves for jobs without high priority", amount, quota, l)
+			return refuse("cost", "%d is more than the %d that the limit %s leaves for jobs without high priority", amount, quota, limit)
 		}
 	}
 	return nil
 }
 
-// costsOne reports whether the job states no cost at all where a plain one is
-// counted. It then weighs as one call. No such guess would do for a named cost.
-func costsOne(name string, j *job.Job) bool { return name == "cost" && len(j.Cost) == 0 }
+// costsOne reports whether a job counts as 1 against a limit on the named cost. That is
+// so if the limit counts the plain "cost" and the job states no cost at all. No such
+// default would make sense for a named cost, such as tokens.
+func costsOne(name string, j *job.Job) bool {
+	return name == "cost" && len(j.Cost) == 0
+}
 
+// missingCost says what a job must add to state the named cost.
 func missingCost(name string, j *job.Job) string {
 	need := fmt.Sprintf(`"cost": {%q: N}`, name)
 	if name == "cost" {

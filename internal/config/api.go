@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/config/yamldoc"
 )
 
-// Defaults.
+// The values of settings that neither the user nor the preset gives.
 const (
 	defaultTimeout           = 10 * time.Second
 	defaultMargin            = 250 * time.Millisecond
@@ -19,7 +19,7 @@ const (
 	defaultIdempotencyHeader = "Idempotency-Key"
 )
 
-// maxCount bounds attempts, failures and calls at once. A larger number is a slip.
+// maxCount bounds attempts, failures and calls at once. A larger number is surely a typo.
 const maxCount = 1_000_000
 
 var apiFields = []string{
@@ -27,124 +27,109 @@ var apiFields = []string{
 	"on_unknown", "idempotency", "headers", "forms", "key_header", "require_key", "auth", "replies", "notify",
 }
 
-// layers is one place in the user's file, over the same place in the preset.
-type layers struct{ user, preset yamldoc.Node }
-
-func (l layers) at(name string) layers { return layers{l.user.Get(name), l.preset.Get(name)} }
-
-// top is the user's node, unless only the preset has one.
-func (l layers) top() yamldoc.Node {
-	if l.preset.Written() && !l.user.Written() {
-		return l.preset
-	}
-	return l.user
-}
-
-func (l layers) get(name string) yamldoc.Node { return l.at(name).top() }
-
-func (l layers) fields(known ...string) bool {
-	return knownFields(l.preset, known...) && knownFields(l.user, known...)
-}
-
-func (c *Config) readAPI(n yamldoc.Node) *API {
-	l := layers{user: n, preset: n.Get("no preset")}
-	name := text(n.Get("preset"))
-	if name != "" {
+func (c *Config) readAPI(node yamldoc.Node) *API {
+	// No file has this field, so without a preset that layer is an absent node.
+	settings := layers{user: node, preset: node.Get("no preset")}
+	presetName := text(node.Get("preset"))
+	if presetName != "" {
 		var err error
-		l.preset, err = openPreset(name)
+		settings.preset, err = openPreset(presetName)
 		if err != nil {
 			// Whatever else seems wrong may be something that the preset supplies.
-			n.Get("preset").Errorf("%v", err)
-			n.Fields(apiFields...)
-			return &API{Name: n.Key()}
+			node.Get("preset").Errorf("%v", err)
+			node.Fields(apiFields...)
+			return &API{Name: node.Key()}
 		}
 	}
-	l.fields(apiFields...)
-	a := &API{
-		Name:        n.Key(),
-		URL:         httpURL(l.get("url")),
-		Timeout:     cmp.Or(positiveSpan(l.get("timeout")), defaultTimeout),
-		Margin:      spanOr(l.get("margin"), defaultMargin),
-		Retry:       readRetry(l.at("retry")),
-		Breaker:     readBreaker(l.at("breaker")),
-		Idempotency: readIdempotency(l.at("idempotency")),
-		Headers:     readHeaders(l.at("headers")),
-		KeyHeader:   optionalHeader(l.get("key_header")),
-		Auth:        readAuth(l.at("auth")),
-		Notify:      c.readNotify(l.get("notify")),
+
+	settings.checkFields(apiFields...)
+	api := &API{
+		Name:        node.Key(),
+		URL:         httpURL(settings.get("url")),
+		Timeout:     cmp.Or(positiveDuration(settings.get("timeout")), defaultTimeout),
+		Margin:      durationOr(settings.get("margin"), defaultMargin),
+		Retry:       readRetry(settings.field("retry")),
+		Breaker:     readBreaker(settings.field("breaker")),
+		Idempotency: readIdempotency(settings.field("idempotency")),
+		Headers:     readHeaders(settings.field("headers")),
+		KeyHeader:   optionalHeader(settings.get("key_header")),
+		Auth:        readAuth(settings.field("auth")),
+		Notify:      c.readNotify(settings.get("notify")),
 	}
-	if !l.get("url").Written() {
-		n.Get("url").Errorf("is required, such as %s", exampleURL(n.Get("preset").Text()))
+	if !settings.get("url").Written() {
+		node.Get("url").Errorf("is required, such as %s", exampleURL(node.Get("preset").Text()))
 	}
-	refuseBlank(l.get("on_unknown"), "retry or dead")
-	choice, chosen := l.get("on_unknown").Choice("retry", "dead")
-	a.DeadOnUnknown = choice == 1
-	a.DeadOnUnknownWrite = !chosen && a.Idempotency.Header == ""
-	own := readReplies(l.user.Get("replies"))
-	a.Replies = own.Before(readReplies(l.preset.Get("replies")))
-	a.readQuotas(l)
-	a.forms = a.readForms(l)
-	a.requireKey = a.readKeyRequirement(l.at("require_key"))
-	a.checkHeaderUses(n)
-	a.readHeaderSpellings(l)
+
+	refuseBlank(settings.get("on_unknown"), "retry or dead")
+	choices := []string{"retry", "dead"}
+	choice, chosen := settings.get("on_unknown").Choice(choices...)
+	api.DeadOnUnknown = choices[choice] == "dead"
+	api.DeadOnUnknownWrite = !chosen && api.Idempotency.Header == ""
+
+	userRules := readReplies(settings.user.Get("replies"))
+	api.Replies = userRules.Before(readReplies(settings.preset.Get("replies")))
+	api.readQuotas(settings)
+	api.forms = api.readForms(settings)
+	api.requireKey = api.readKeyRequirement(settings.field("require_key"))
+	api.checkHeaderUses(node)
+	api.readHeaderSpellings(settings)
+
 	// What the user wrote can make a part of the preset wrong.
-	if l.preset.Written() && l.preset.Mistakes() > 0 {
-		n.Get("preset").Errorf("%v", l.preset.Err())
+	if settings.preset.Written() && settings.preset.Mistakes() > 0 {
+		node.Get("preset").Errorf("%v", settings.preset.Err())
 	}
-	return a
+	return api
 }
 
-func spanOr(n yamldoc.Node, otherwise time.Duration) time.Duration {
-	if !n.Written() {
-		return otherwise
+// readRetry lets a default give way to the bound that is set: a long backoff raises the
+// default max_backoff, and a short max_backoff lowers the default backoff.
+func readRetry(settings layers) Retry {
+	settings.checkFields("attempts", "backoff", "max_backoff")
+	retry := Retry{Attempts: cmp.Or(int(settings.get("attempts").Int(1, maxCount)), defaultAttempts)}
+	before := settings.user.Mistakes()
+	retry.MaxBackoff = durationOr(settings.get("max_backoff"), max(defaultMaxBackoff, duration(settings.get("backoff"))))
+	retry.Backoff = durationOr(settings.get("backoff"), min(defaultBackoff, retry.MaxBackoff))
+	if retry.Backoff > retry.MaxBackoff && settings.user.Mistakes() == before {
+		settings.get("max_backoff").Errorf("is shorter than backoff")
 	}
-	return span(n)
+	return retry
 }
 
-// readRetry moves whichever default is in the way of the one bound that is given.
-func readRetry(l layers) Retry {
-	l.fields("attempts", "backoff", "max_backoff")
-	r := Retry{Attempts: cmp.Or(int(l.get("attempts").Int(1, maxCount)), defaultAttempts)}
-	before := l.user.Mistakes()
-	r.MaxBackoff = spanOr(l.get("max_backoff"), max(defaultMaxBackoff, span(l.get("backoff"))))
-	r.Backoff = spanOr(l.get("backoff"), min(defaultBackoff, r.MaxBackoff))
-	if r.Backoff > r.MaxBackoff && l.user.Mistakes() == before {
-		l.get("max_backoff").Errorf("is shorter than backoff")
-	}
-	return r
-}
-
-func readBreaker(l layers) Breaker {
-	if l.top().IsOff() {
+func readBreaker(settings layers) Breaker {
+	if settings.effective().IsOff() {
 		return Breaker{}
 	}
-	if l.top().IsText() {
-		l.top().Errorf("write off, or fields such as {failures: 5, open: 5m}")
+	if settings.effective().IsText() {
+		settings.effective().Errorf("write off, or fields such as {failures: 5, open: 5m}")
 	}
-	l.fields("failures", "open")
-	b := Breaker{Failures: defaultBreakerFailures, Open: cmp.Or(positiveSpan(l.get("open")), defaultBreakerOpen)}
-	n := l.get("failures")
-	if n.IsSet() {
-		b.Failures = int(n.Int(0, maxCount))
+	settings.checkFields("failures", "open")
+	breaker := Breaker{
+		Failures: defaultBreakerFailures,
+		Open:     cmp.Or(positiveDuration(settings.get("open")), defaultBreakerOpen),
 	}
-	return b
+	failures := settings.get("failures")
+	if failures.IsSet() {
+		breaker.Failures = int(failures.Int(0, maxCount))
+	}
+	return breaker
 }
 
-func readIdempotency(l layers) Idempotency {
-	if l.top().IsOff() {
+func readIdempotency(settings layers) Idempotency {
+	if settings.effective().IsOff() {
 		return Idempotency{}
 	}
-	if l.top().IsText() {
-		l.top().Errorf("write off, or fields such as {header: Idempotency-Key, remembered: 24h}")
+	if settings.effective().IsText() {
+		settings.effective().Errorf("write off, or fields such as {header: Idempotency-Key, remembered: 24h}")
 	}
-	l.fields("header", "remembered")
-	i := Idempotency{Header: defaultIdempotencyHeader}
-	n := l.get("header")
-	if n.Written() {
-		i.Header = optionalHeader(n)
+	settings.checkFields("header", "remembered")
+	idempotency := Idempotency{Header: defaultIdempotencyHeader}
+	header := settings.get("header")
+	if header.Written() {
+		idempotency.Header = optionalHeader(header)
 	}
-	if n := l.get("remembered"); !n.IsOff() && i.Header != "" {
-		i.Remembered = positiveSpan(n)
+	remembered := settings.get("remembered")
+	if !remembered.IsOff() && idempotency.Header != "" {
+		idempotency.Remembered = positiveDuration(remembered)
 	}
-	return i
+	return idempotency
 }

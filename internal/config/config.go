@@ -1,4 +1,12 @@
-// Package config loads and checks sluice.yaml.
+// Package config loads and checks sluice.yaml, and says what it means for a job:
+// whether the job can be sent at all, which limits cover it, and what it costs.
+//
+// Start with config.go for the types, and load.go and api.go for how they are read.
+// admit.go checks a job, covers.go matches it with limits, and cost.go works out its
+// costs.
+//
+// Functions named read… return no error. They record each mistake on the
+// [yamldoc.Node] that has it and go on, so that the user sees all mistakes at once.
 package config
 
 import (
@@ -28,18 +36,19 @@ type API struct {
 	Name string
 	URL  *url.URL
 
-	// PerKey binds each key that Keys does not name.
+	// PerKey is the quota of each key that Keys does not name.
 	PerKey Quota
 	Keys   map[string]Quota
-	// Shared binds all keys together: the limits with "scope: api".
+	// Shared holds the limits with "scope: api", which count all keys together.
 	Shared []gate.Limit
 
 	Timeout, Margin time.Duration
 	Retry           Retry
 	Breaker         Breaker
-	// DeadOnUnknown is "on_unknown: dead".
+	// DeadOnUnknown is "on_unknown: dead": a call whose outcome is unknown is not repeated.
 	DeadOnUnknown bool
-	// DeadOnUnknownWrite is its default where no idempotency key makes a repeat safe.
+	// DeadOnUnknownWrite says the same of writes alone. It is set where on_unknown is
+	// left out and no idempotency key makes a repeat safe.
 	DeadOnUnknownWrite bool
 	Idempotency        Idempotency
 
@@ -58,21 +67,23 @@ type API struct {
 
 	// Replies are the user's rules, then the preset's.
 	Replies reply.Rules
-	// estimates and actuals are by the name of a cost.
+	// estimates say how to guess a cost before a call, and actuals where the reply
+	// states it. Both are keyed by the name of the cost.
 	estimates map[string]estimate
 	actuals   map[string][]reply.Field
 }
 
-// A Quota is one key's limits, prepared, and its calls at once (zero: any number).
+// A Quota is what one key may spend. Its Limits have been through [gate.Prepare].
+// Concurrency is the most calls at once, or zero for any number.
 type Quota struct {
 	Limits      []gate.Limit
 	Concurrency int
 }
 
-// Quota returns what binds key.
+// Quota returns a key's own quota if it has one, and otherwise PerKey.
 func (a *API) Quota(key string) Quota {
-	if q, ok := a.Keys[key]; ok {
-		return q
+	if quota, ok := a.Keys[key]; ok {
+		return quota
 	}
 	return a.PerKey
 }
@@ -83,14 +94,16 @@ type Retry struct {
 	Backoff, MaxBackoff time.Duration
 }
 
-// Breaker opens for Open after Failures in a row. Zero Failures turns it off.
+// Breaker configures the circuit breaker, which stays open for Open after so many
+// Failures in a row. Zero Failures turns it off.
 type Breaker struct {
 	Failures int
 	Open     time.Duration
 }
 
-// Idempotency names the header that carries a job's key (empty: none is sent),
-// and how long the provider remembers one (zero: long enough).
+// Idempotency names the header that carries a job's idempotency key, and how long the
+// provider remembers one. With an empty Header none is sent, and a zero Remembered
+// means that the provider remembers for long enough.
 type Idempotency struct {
 	Header     string
 	Remembered time.Duration

@@ -6,7 +6,7 @@ import (
 )
 
 // ContentTypes is what an API's configuration says of the Content-Type. It holds
-// no secret, so a server can hand it to those who fill in templates elsewhere.
+// no secret, so a server can hand it to clients that fill in templates themselves.
 type ContentTypes struct {
 	// Default is the Content-Type among the API's headers.
 	Default string `json:"default,omitempty"`
@@ -15,7 +15,7 @@ type ContentTypes struct {
 }
 
 // Stated returns the Content-Type that the job or the configuration names, or "" for
-// none. Templates, admission and the request all ask here, so they cannot disagree.
+// none. Templates, admission and the request all use it, so they cannot disagree.
 func (c ContentTypes) Stated(j *job.Job) string {
 	if own, ok := j.OwnContentType(); ok {
 		return own
@@ -44,37 +44,39 @@ func (c ContentTypes) Of(j *job.Job) string {
 	return ""
 }
 
-// ContentTypes returns the API's. A header that holds a secret reference is
-// [job.UnknownType], since only a call resolves it.
+// ContentTypes returns the API's settings. A Content-Type that holds a secret reference
+// becomes [job.UnknownType], since it is resolved only when a call is made.
 func (a *API) ContentTypes() ContentTypes {
-	c := ContentTypes{Default: a.Headers["Content-Type"], Forms: a.forms}
-	if secret.Has(c.Default) {
-		c.Default = job.UnknownType
+	types := ContentTypes{Default: a.Headers["Content-Type"], Forms: a.forms}
+	if secret.Has(types.Default) {
+		types.Default = job.UnknownType
 	}
-	return c
+	return types
 }
 
-// ContentType is [ContentTypes.Stated] for the job's API. A job with no such API is
-// for [Config.Admit] to refuse.
+// ContentType is [ContentTypes.Stated] for the job's API. If there is no such API, only
+// the job's own header counts, and [Config.Admit] refuses the job later.
 func (c *Config) ContentType(j *job.Job) string {
 	var types ContentTypes
-	a, err := c.Find(j.API)
+	api, err := c.Find(j.API)
 	if err == nil {
-		types = a.ContentTypes()
+		types = api.ContentTypes()
 	}
 	return types.Stated(j)
 }
 
 // readForms lets a Content-Type in the user's headers override the preset's forms.
-func (a *API) readForms(l layers) string {
-	n := l.get("forms")
+func (a *API) readForms(settings layers) string {
+	forms := settings.get("forms")
 	_, hasHeader := a.Headers["Content-Type"]
-	if n.IsOff() || hasHeader && !l.user.Get("forms").Written() {
+	overridden := hasHeader && !settings.user.Get("forms").Written()
+	if forms.IsOff() || overridden {
 		return ""
 	}
-	return a.readPaths(n)
+	return a.readPaths(forms)
 }
 
+// admitBody refuses a body that cannot be written as the Content-Type requires.
 func (a *API) admitBody(j *job.Job) error {
 	_, err := j.BodyAs(a.ContentTypes().Of(j))
 	return err

@@ -8,7 +8,10 @@ import (
 )
 
 func TestContentType(t *testing.T) {
-	const asJSON, asForm = "application/json", job.FormType
+	const (
+		asJSON = "application/json"
+		asForm = job.FormType
+	)
 	for _, c := range []struct{ fields, job, want string }{
 		{aURL, `"path":"/a"`, ""},
 		{aURL, `"path":"/a","body":{}`, asJSON},

@@ -13,52 +13,64 @@ import (
 	"github.com/sluice/sluice/internal/reply"
 )
 
-// An estimate stands in for a cost that a job does not declare. It is one for
-// each bytesEach of the body, plus the first of fields that the body has, or
-// else the method's amount, or else otherwise.
+// Cost is what a call with these costs spends against a limit: nothing if the limit
+// does not cover it, one if the limit counts calls, and else the cost that it counts.
+func Cost(limit *gate.Limit, method, path string, costs map[string]int64) int64 {
+	switch {
+	case !Covers(limit.Match, method, path):
+		return 0
+	case limit.Counts == "":
+		return 1
+	}
+	return costs[limit.Counts]
+}
+
+// An estimate stands in for a cost that a job does not declare. It is the sum of two
+// parts. One is 1 for every bytesEach bytes of the body. The other is the first of
+// fields that the body has, or else the method's amount, or else fallback.
 type estimate struct {
 	bytesEach int64
 	fields    []reply.Field
 	methods   map[string]int64
-	otherwise int64
+	fallback  int64
 }
 
 // readEstimates lets the user's estimate of a cost replace the preset's, or turn it off.
-func readEstimates(l layers) map[string]estimate {
+func readEstimates(settings layers) map[string]estimate {
 	estimates := map[string]estimate{}
-	for _, n := range append(l.preset.Entries(), l.user.Entries()...) {
-		if n.IsOff() {
-			delete(estimates, n.Key())
+	for _, node := range append(settings.preset.Entries(), settings.user.Entries()...) {
+		if node.IsOff() {
+			delete(estimates, node.Key())
 		} else {
-			estimates[n.Key()] = readEstimate(n)
+			estimates[node.Key()] = readEstimate(node)
 		}
 	}
 	return estimates
 }
 
-func readEstimate(n yamldoc.Node) estimate {
-	if n.IsText() {
-		return estimate{otherwise: n.Int(0, gate.MaxAmount)}
+func readEstimate(node yamldoc.Node) estimate {
+	if node.IsText() {
+		return estimate{fallback: node.Int(0, gate.MaxAmount)}
 	}
-	n.Fields("bytes_each", "json", "methods", "default")
-	if len(n.Entries()) == 0 {
-		n.Errorf("needs a number, or fields such as {bytes_each: 4, json: max_tokens}")
+	node.Fields("bytes_each", "json", "methods", "default")
+	if len(node.Entries()) == 0 {
+		node.Errorf("needs a number, or fields such as {bytes_each: 4, json: max_tokens}")
 	}
-	e := estimate{
-		bytesEach: n.Get("bytes_each").Int(1, job.MaxBody),
-		fields:    jsonFields(n.Get("json")),
+	result := estimate{
+		bytesEach: node.Get("bytes_each").Int(1, job.MaxBody),
+		fields:    jsonFields(node.Get("json")),
 		methods:   map[string]int64{},
-		otherwise: n.Get("default").Int(0, gate.MaxAmount),
+		fallback:  node.Get("default").Int(0, gate.MaxAmount),
 	}
-	for _, amount := range n.Get("methods").Entries() {
+	for _, amount := range node.Get("methods").Entries() {
 		for _, method := range readMethods(amount, amount.Key()) {
-			e.methods[method] = amount.Int(0, gate.MaxAmount)
+			result.methods[method] = amount.Int(0, gate.MaxAmount)
 		}
 	}
-	return e
+	return result
 }
 
-func (e *estimate) of(j *job.Job) int64 {
+func (e *estimate) amountFor(j *job.Job) int64 {
 	var size int64
 	if e.bytesEach > 0 {
 		size = (int64(len(j.Body)) + e.bytesEach - 1) / e.bytesEach
@@ -71,11 +83,15 @@ func (e *estimate) of(j *job.Job) int64 {
 	if amount, ok := e.methods[methodOf(j)]; ok {
 		return size + amount
 	}
-	return size + e.otherwise
+	return size + e.fallback
 }
 
-func wholeCost(amount float64) int64 { return int64(math.Ceil(min(amount, gate.MaxAmount))) }
+// wholeCost rounds an amount up, and caps it at what a gate can count.
+func wholeCost(amount float64) int64 {
+	return int64(math.Ceil(min(amount, gate.MaxAmount)))
+}
 
+// methodOf returns a job's method in upper case, or its default.
 func methodOf(j *job.Job) string {
 	switch {
 	case j.Method != "":
@@ -104,24 +120,24 @@ func (a *API) costLimits(key string) iter.Seq[*gate.Limit] {
 // map is the caller's own, and nil if no limit on the job's key counts anything.
 func (a *API) Costs(j *job.Job) map[string]int64 {
 	var costs map[string]int64
-	for l := range a.costLimits(j.Key) {
+	for limit := range a.costLimits(j.Key) {
 		if costs == nil {
 			costs = make(map[string]int64, len(j.Cost))
 			maps.Copy(costs, j.Cost)
 		}
-		_, declared := j.Cost[l.Counts]
-		e, estimated := a.estimates[l.Counts]
-		if !estimated && costsOne(l.Counts, j) {
-			costs[l.Counts] = 1
+		_, declared := j.Cost[limit.Counts]
+		estimate, estimated := a.estimates[limit.Counts]
+		if !estimated && costsOne(limit.Counts, j) {
+			costs[limit.Counts] = 1
 		}
-		if declared || !estimated || !Covers(l.Match, methodOf(j), j.Path) {
+		if declared || !estimated || !Covers(limit.Match, methodOf(j), j.Path) {
 			continue
 		}
-		amount, known := costs[l.Counts]
+		amount, known := costs[limit.Counts] // An earlier limit may have capped it.
 		if !known {
-			amount = e.of(j)
+			amount = estimate.amountFor(j)
 		}
-		costs[l.Counts] = min(amount, l.Quota(j.Urgent))
+		costs[limit.Counts] = min(amount, limit.Quota(j.Urgent))
 	}
 	return costs
 }

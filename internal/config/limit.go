@@ -15,33 +15,49 @@ import (
 	"github.com/sluice/sluice/internal/reply"
 )
 
+// A limitScope says whose calls a limit counts together.
+type limitScope int
+
+const (
+	keyScope limitScope = iota
+	apiScope
+)
+
+var limitScopeWords = []string{keyScope: "key", apiScope: "api"}
+
 // A limitEntry is one item of a list of limits.
 type limitEntry struct {
 	gate.Limit
-	shared bool
+	scope limitScope
+	// actual holds the fields of a reply that state what the call really cost.
 	actual []reply.Field
 	node   yamldoc.Node
 }
 
 // ParseLimit reads one limit as it stands in the list in sluice.yaml: "60/minute"
-// or "{rate: 10000/minute, scope: api}". shared says that it binds all keys together.
-func ParseLimit(text string) (l gate.Limit, shared bool, err error) {
-	n, err := yamldoc.Parse("", []byte(text))
-	if err == nil {
-		entry := readLimit(n)
-		if entry.actual != nil {
-			n.Get("actual").Errorf("can be set only in the configuration")
-		}
-		err = n.Err()
-		if err == nil {
-			return entry.Limit, entry.shared, nil
-		}
+// or "{rate: 10000/minute, scope: api}". shared says that it counts all keys together.
+func ParseLimit(text string) (limit gate.Limit, shared bool, err error) {
+	node, err := yamldoc.Parse("", []byte(text))
+	if err != nil {
+		return gate.Limit{}, false, withoutPosition(err)
 	}
-	// A command line has no lines and columns to point at.
-	if e, ok := errors.AsType[*yamldoc.Error](err); ok {
-		err = errors.New(strings.TrimPrefix(e.Path+": "+e.Message, ": "))
+	entry := readLimit(node)
+	if entry.actual != nil {
+		node.Get("actual").Errorf("can be set only in the configuration")
 	}
-	return gate.Limit{}, false, err
+	if err := node.Err(); err != nil {
+		return gate.Limit{}, false, withoutPosition(err)
+	}
+	return entry.Limit, entry.scope == apiScope, nil
+}
+
+// withoutPosition returns the first mistake in err without its line and column,
+// which mean nothing on a command line.
+func withoutPosition(err error) error {
+	if mistake, ok := errors.AsType[*yamldoc.Error](err); ok {
+		return errors.New(strings.TrimPrefix(mistake.Path+": "+mistake.Message, ": "))
+	}
+	return err
 }
 
 var (
@@ -49,10 +65,12 @@ var (
 	digitGroup    = regexp.MustCompile(`^\d{3}(?:$|\D)`)
 )
 
-// readLimits rejoins a rate that YAML split at a comma, as in [5,000/day].
-func readLimits(n yamldoc.Node) []limitEntry {
+// readLimits reads one limit or a list. It rejoins a rate that YAML has split at a
+// comma, as in [5,000/day].
+func readLimits(node yamldoc.Node) []limitEntry {
 	var entries []limitEntry
-	for items := n.OneOrMore(); len(items) > 0; {
+	items := node.OneOrMore()
+	for len(items) > 0 {
 		item := items[0]
 		items = items[1:]
 		if !item.IsText() {
@@ -60,8 +78,8 @@ func readLimits(n yamldoc.Node) []limitEntry {
 			continue
 		}
 		rate := text(item)
-		for len(items) > 0 && continues(item, rate, items[0]) {
-			rate = rate + "," + items[0].Text()
+		for len(items) > 0 && continuesNumber(item, rate, items[0]) {
+			rate += "," + items[0].Text()
 			items = items[1:]
 		}
 		entries = append(entries, limitEntry{Limit: readRate(item, rate), node: item})
@@ -69,120 +87,124 @@ func readLimits(n yamldoc.Node) []limitEntry {
 	return entries
 }
 
-// continues reports whether next is the rest of a number, after a bare comma.
-func continues(first yamldoc.Node, digits string, next yamldoc.Node) bool {
+// continuesNumber reports whether next is the rest of a number, after a bare comma.
+func continuesNumber(first yamldoc.Node, digits string, next yamldoc.Node) bool {
 	line, column := first.Position()
 	nextLine, nextColumn := next.Position()
-	return leadingDigits.MatchString(digits) && next.IsText() && digitGroup.MatchString(next.Text()) &&
-		nextLine == line && nextColumn == column+len(digits)+len(",")
+	adjacent := nextLine == line && nextColumn == column+len(digits)+len(",")
+	return adjacent && leadingDigits.MatchString(digits) && next.IsText() && digitGroup.MatchString(next.Text())
 }
 
-func readRate(n yamldoc.Node, rate string) gate.Limit {
-	l, err := gate.ParseRate(rate)
+func readRate(node yamldoc.Node, rate string) gate.Limit {
+	limit, err := gate.ParseRate(rate)
 	if err != nil {
-		n.Errorf("%v", err)
+		node.Errorf("%v", err)
 	}
-	return l
+	return limit
 }
 
-func readLimit(n yamldoc.Node) limitEntry {
-	if !n.IsMap() {
-		return limitEntry{Limit: readRate(n, text(n)), node: n}
+func readLimit(node yamldoc.Node) limitEntry {
+	if !node.IsMap() {
+		return limitEntry{Limit: readRate(node, text(node)), node: node}
 	}
-	e := limitEntry{node: n}
-	if splitRate(n) {
-		return e
+	entry := limitEntry{node: node}
+	if refuseSplitRate(node) {
+		return entry
 	}
-	before := n.Mistakes()
-	n.Fields("rate", "scope", "algorithm", "burst", "zone", "reserve", "counts", "actual", "match", "except")
-	e.Limit = readRate(n.Get("rate"), text(n.Require("rate")))
-	scope, _ := n.Get("scope").Choice("key", "api")
-	e.shared = scope == 1
-	e.Burst = n.Get("burst").Int(1, gate.MaxAmount)
-	e.Zone = readZone(n.Get("zone"))
-	e.Algorithm = readAlgorithm(n.Get("algorithm"), &e.Limit)
-	e.Reserve = readReserve(n.Get("reserve"), &e.Limit)
-	e.Counts = readCostName(n.Get("counts"))
-	e.Match = readCoverage(n)
-	e.actual = jsonFields(n.Get("actual"))
-	if e.actual != nil && e.Counts == "" && n.Mistakes() == before {
-		n.Get("actual").Errorf("needs counts, the name of the cost that it settles")
+
+	before := node.Mistakes()
+	node.Fields("rate", "scope", "algorithm", "burst", "zone", "reserve", "counts", "actual", "match", "except")
+	entry.Limit = readRate(node.Get("rate"), text(node.Require("rate")))
+	scope, _ := node.Get("scope").Choice(limitScopeWords...)
+	entry.scope = limitScope(scope)
+	entry.Burst = node.Get("burst").Int(1, gate.MaxAmount)
+	entry.Zone = readZone(node.Get("zone"))
+	entry.Algorithm = readAlgorithm(node.Get("algorithm"), &entry.Limit)
+	entry.Reserve = readReserve(node.Get("reserve"), &entry.Limit)
+	entry.Counts = readCostName(node.Get("counts"))
+	entry.Match = readCoverage(node)
+	entry.actual = jsonFields(node.Get("actual"))
+
+	if entry.actual != nil && entry.Counts == "" && node.Mistakes() == before {
+		node.Get("actual").Errorf("needs counts, the name of the cost that it settles")
 	}
-	if n.Mistakes() > before {
-		return e
+	if node.Mistakes() > before {
+		return entry
 	}
-	if _, err := gate.Prepare(e.Limit); err != nil {
-		n.Errorf("%v", err)
+	if _, err := gate.Prepare(entry.Limit); err != nil {
+		node.Errorf("%v", err)
 	}
-	return e
+	return entry
 }
 
-// splitRate refuses {rate: 5,000/day}, which YAML reads as two fields.
-func splitRate(n yamldoc.Node) bool {
-	split := slices.ContainsFunc(n.Entries(), func(field yamldoc.Node) bool {
+// refuseSplitRate refuses {rate: 5,000/day}, which YAML reads as two fields.
+func refuseSplitRate(node yamldoc.Node) (refused bool) {
+	split := slices.ContainsFunc(node.Entries(), func(field yamldoc.Node) bool {
 		return !field.IsSet() && digitGroup.MatchString(field.Key())
 	})
 	if split {
-		n.Errorf(`inside { }, a number with a comma needs quotes: "5,000/day"`)
+		node.Errorf(`inside { }, a number with a comma needs quotes: "5,000/day"`)
 	}
 	return split
 }
 
-// readAlgorithm defaults to the one algorithm that has the settings given.
-func readAlgorithm(n yamldoc.Node, l *gate.Limit) gate.Algorithm {
+// readAlgorithm infers an algorithm that is not named: only a token bucket has a burst,
+// and only a fixed window has a zone.
+func readAlgorithm(node yamldoc.Node, limit *gate.Limit) gate.Algorithm {
 	switch {
-	case n.Written():
-		algorithm, err := gate.ParseAlgorithm(text(n))
+	case node.Written():
+		algorithm, err := gate.ParseAlgorithm(text(node))
 		if err != nil {
-			n.Errorf("%v", err)
+			node.Errorf("%v", err)
 		}
 		return algorithm
-	case l.Burst != 0:
+	case limit.Burst != 0:
 		return gate.TokenBucket
-	case l.Zone != nil:
+	case limit.Zone != nil:
 		return gate.FixedWindow
 	}
 	return gate.SlidingWindow
 }
 
-func readZone(n yamldoc.Node) *time.Location {
-	name := text(n)
+func readZone(node yamldoc.Node) *time.Location {
+	name := text(node)
 	if name == "" {
 		return nil
 	}
 	zone, err := time.LoadLocation(name)
 	// "Local" would differ from one worker to the next.
 	if err != nil || zone == time.Local {
-		n.Errorf("%q is not a time zone: write one like America/Los_Angeles or UTC", name)
+		node.Errorf("%q is not a time zone: write one like America/Los_Angeles or UTC", name)
 		return nil
 	}
 	return zone
 }
 
-// readReserve rounds a share up, so that a small one is not lost.
-func readReserve(n yamldoc.Node, l *gate.Limit) int64 {
-	number, isShare := strings.CutSuffix(text(n), "%")
+// readReserve reads a count or a percentage. It rounds a percentage up, so that a small
+// one still reserves something.
+func readReserve(node yamldoc.Node, limit *gate.Limit) int64 {
+	number, isShare := strings.CutSuffix(text(node), "%")
 	if !isShare {
-		return n.Int(0, gate.MaxAmount)
+		return node.Int(0, gate.MaxAmount)
 	}
 	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	inRange := percent >= 0 && percent < 100
 	if err != nil || !inRange {
-		n.Errorf("must be a count, or a share below 100%% such as 10%%")
+		node.Errorf("must be a count, or a share below 100%% such as 10%%")
 		return 0
 	}
-	capacity := l.Amount
-	if l.Burst != 0 {
-		capacity = l.Burst
+	capacity := limit.Amount
+	if limit.Burst != 0 {
+		capacity = limit.Burst
 	}
 	return int64(math.Ceil(float64(capacity) * percent / 100))
 }
 
-// readCostName gives "" for calls, which are what a limit counts by default.
-func readCostName(n yamldoc.Node) string {
-	name := text(n)
+// readCostName returns "" for calls, which are what a limit counts by default.
+func readCostName(node yamldoc.Node) string {
+	name := text(node)
 	if name != "" && !namePattern.MatchString(name) {
-		n.Errorf(nameAdvice)
+		node.Errorf(nameAdvice)
 	}
 	if strings.EqualFold(name, "calls") || strings.EqualFold(name, "requests") {
 		return ""
@@ -190,17 +212,17 @@ func readCostName(n yamldoc.Node) string {
 	return name
 }
 
-// prepare returns the entries of one scope. Each has been checked on its own.
-func prepare(entries []limitEntry, shared bool) []gate.Limit {
+// limitsOfScope returns the limits of one scope, prepared for the gate.
+func limitsOfScope(entries []limitEntry, scope limitScope) []gate.Limit {
 	var limits []gate.Limit
-	for _, e := range entries {
-		if e.shared == shared {
-			limits = append(limits, e.Limit)
+	for _, entry := range entries {
+		if entry.scope == scope {
+			limits = append(limits, entry.Limit)
 		}
 	}
 	if len(limits) == 0 {
 		return nil
 	}
-	ready, _ := gate.Prepare(limits...)
-	return ready
+	prepared, _ := gate.Prepare(limits...) // Each was checked when it was read.
+	return prepared
 }

@@ -20,14 +20,15 @@ const defaultRetention = 7 * 24 * time.Hour
 
 // Load reads and checks a configuration file. If there is none, the error wraps [fs.ErrNotExist].
 func Load(path string) (*Config, error) {
-	f, err := os.Open(path)
+	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf(`%s: %w; "sluice init" writes one`, path, fs.ErrNotExist)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, yamldoc.MaxSize+1))
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, yamldoc.MaxSize+1))
 	if err != nil {
 		return nil, err
 	}
@@ -43,28 +44,32 @@ func Parse(name string, data []byte) (*Config, error) {
 	}
 	// Fields named x-… are a place to keep anchors.
 	root.Without("x-").Fields("apis", "targets", "routes", "retention")
-	c := &Config{
+
+	cfg := &Config{
 		APIs:      map[string]*API{},
 		Targets:   map[string]Target{},
-		Retention: cmp.Or(positiveSpan(root.Get("retention")), defaultRetention),
+		Retention: cmp.Or(positiveDuration(root.Get("retention")), defaultRetention),
 	}
-	for _, n := range root.Get("targets").Entries() {
-		c.Targets[readName(n)] = readTarget(n)
+
+	// APIs name targets, and routes name both, so they are read in this order.
+	for _, node := range root.Get("targets").Entries() {
+		cfg.Targets[readName(node)] = readTarget(node)
 	}
 	apis := root.Get("apis")
-	for _, n := range apis.Entries() {
-		c.APIs[readName(n)] = c.readAPI(n)
+	for _, node := range apis.Entries() {
+		cfg.APIs[readName(node)] = cfg.readAPI(node)
 	}
-	if len(c.APIs) == 0 {
+	if len(cfg.APIs) == 0 {
 		apis.Errorf(`needs at least one API, with a url and a limit; "sluice init" writes an example`)
 	}
-	for _, n := range root.Get("routes").OneOrMore() {
-		c.Routes = append(c.Routes, c.readRoute(n))
+	for _, node := range root.Get("routes").OneOrMore() {
+		cfg.Routes = append(cfg.Routes, cfg.readRoute(node))
 	}
+
 	if err := root.Err(); err != nil {
 		return nil, err
 	}
-	return c, nil
+	return cfg, nil
 }
 
 // A name goes into store keys, metrics and command lines, so it is short and plain.
@@ -72,55 +77,18 @@ var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,63}$`)
 
 const nameAdvice = `a name is up to 64 letters, digits, "_", "-" and "."`
 
-func readName(n yamldoc.Node) string {
-	if !namePattern.MatchString(n.Key()) {
-		n.KeyErrorf(nameAdvice)
+func readName(node yamldoc.Node) string {
+	if !namePattern.MatchString(node.Key()) {
+		node.KeyErrorf(nameAdvice)
 	}
-	return n.Key()
+	return node.Key()
 }
 
-// unknown words the refusal of a name that is not among known.
-func unknown[V any](what, name string, known map[string]V) string {
+// unknownName returns the message for a name that is not among known, with a
+// suggestion.
+func unknownName[V any](what, name string, known map[string]V) string {
 	if len(known) == 0 {
 		return fmt.Sprintf("unknown %s %q: the configuration has none", what, name)
 	}
 	return fmt.Sprintf("unknown %s %q; %s", what, name, spell.Hint(name, slices.Sorted(maps.Keys(known))))
-}
-
-func readTarget(n yamldoc.Node) Target {
-	before := n.Mistakes()
-	n.Fields("sqs", "eventbridge", "webhook", "secret")
-	t := Target{
-		SQS:         secretURL(n.Get("sqs")),
-		EventBridge: secretText(n.Get("eventbridge")),
-		Webhook:     secretURL(n.Get("webhook")),
-		Secret:      secretText(n.Get("secret")),
-	}
-	if n.Mistakes() > before {
-		return t
-	}
-	kind := oneOf(n, "sqs", "eventbridge", "webhook")
-	switch {
-	case kind == "webhook" && t.Secret == "":
-		n.Get("secret").Errorf("is required: it signs what the webhook is sent")
-	case kind != "webhook" && t.Secret != "":
-		n.Get("secret").Errorf("only a webhook has a secret")
-	case perKey(t.SQS, t.EventBridge, t.Webhook, t.Secret):
-		n.Errorf("a target is the same for every job, so it cannot use {key}")
-	}
-	return t
-}
-
-func (c *Config) readNotify(n yamldoc.Node) []string {
-	var names []string
-	for _, item := range n.OneOrMore() {
-		name := item.Text()
-		if _, ok := c.Targets[name]; !ok {
-			item.Errorf("%s", unknown("target", name, c.Targets))
-		}
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names
 }

@@ -20,13 +20,13 @@ func Disjoint(a, b string) bool {
 	case second.except:
 		return first.endpoints.within(second.endpoints)
 	}
-	return !first.endpoints.meets(second.endpoints)
+	return !first.endpoints.overlaps(second.endpoints)
 }
 
 // Within reports whether every call that match covers is covered by one of the
 // others too. In doubt it answers false.
 func Within(match string, others ...string) bool {
-	inner := splitMatch(match)
+	// The others cover what they list, and all that lies outside any one exception.
 	var listed endpoints
 	var exceptions []endpoints
 	for _, other := range others {
@@ -37,22 +37,27 @@ func Within(match string, others ...string) bool {
 			listed = append(listed, outer.endpoints...)
 		}
 	}
+
+	inner := splitMatch(match)
 	if inner.except {
 		// What another leaves out must be left out here too, or be listed by a third.
-		spared := slices.Concat(listed, inner.endpoints)
-		return slices.ContainsFunc(exceptions, func(e endpoints) bool { return e.within(spared) })
+		harmless := slices.Concat(listed, inner.endpoints)
+		return slices.ContainsFunc(exceptions, func(e endpoints) bool { return e.within(harmless) })
 	}
 	for _, e := range inner.endpoints {
-		one := endpoints{e}
-		missesOne := func(exception endpoints) bool { return !exception.meets(one) || exception.within(listed) }
-		if !one.within(listed) && !slices.ContainsFunc(exceptions, missesOne) {
+		single := endpoints{e}
+		leavesCovered := func(exception endpoints) bool {
+			return !exception.overlaps(single) || exception.within(listed)
+		}
+		if !single.within(listed) && !slices.ContainsFunc(exceptions, leavesCovered) {
 			return false
 		}
 	}
 	return true
 }
 
-// A coverage is a limit's Match, taken apart. A limit on all calls excepts nothing.
+// A coverage is a limit's Match, taken apart. It covers its endpoints or, if except is
+// set, all other calls. A limit on all calls has except set and no endpoints.
 type coverage struct {
 	except    bool
 	endpoints endpoints
@@ -77,23 +82,25 @@ func splitMatch(match string) coverage {
 	if len(patterns) == 0 {
 		patterns = []string{"/*"}
 	}
-	c := coverage{except: except}
+
+	result := coverage{except: except}
 	for _, method := range methods {
 		for _, pattern := range patterns {
 			if pattern == "*" {
 				pattern = "/*" // every path starts with a slash
 			}
-			c.endpoints = append(c.endpoints, endpoint{method, strings.ToLower(decode(pattern))})
+			pattern = strings.ToLower(percentDecode(pattern))
+			result.endpoints = append(result.endpoints, endpoint{method: method, pattern: pattern})
 		}
 	}
-	if !except && slices.Contains(c.endpoints, endpoint{pattern: "/*"}) {
+	if !except && slices.Contains(result.endpoints, endpoint{pattern: "/*"}) {
 		return coverage{except: true}
 	}
-	return c
+	return result
 }
 
-func (inner endpoints) within(outer endpoints) bool {
-	for _, e := range inner {
+func (list endpoints) within(outer endpoints) bool {
+	for _, e := range list {
 		if !slices.ContainsFunc(outer, e.within) {
 			return false
 		}
@@ -101,11 +108,17 @@ func (inner endpoints) within(outer endpoints) bool {
 	return true
 }
 
-func (inner endpoints) meets(others endpoints) bool {
-	return slices.ContainsFunc(inner, func(e endpoint) bool { return slices.ContainsFunc(others, e.meets) })
+func (list endpoints) overlaps(others endpoints) bool {
+	for _, e := range list {
+		if slices.ContainsFunc(others, e.overlaps) {
+			return true
+		}
+	}
+	return false
 }
 
-// within reads e's pattern as a path, in which only a star can match a star.
+// within reports whether outer covers every call that e does. It matches e's pattern as
+// if it were a path, so that only a star in outer can match a star in e.
 func (e endpoint) within(outer endpoint) bool {
 	if outer.method != "" && outer.method != e.method {
 		return false
@@ -114,21 +127,22 @@ func (e endpoint) within(outer endpoint) bool {
 		return true
 	}
 	// "/images/*" covers "/images" too.
-	return !strings.HasSuffix(e.pattern, "*") && !strings.HasSuffix(e.pattern, "/") && glob.Match(outer.pattern, e.pattern+"/")
+	endsInName := !strings.HasSuffix(e.pattern, "*") && !strings.HasSuffix(e.pattern, "/")
+	return endsInName && glob.Match(outer.pattern, e.pattern+"/")
 }
 
-func (e endpoint) meets(other endpoint) bool {
+func (e endpoint) overlaps(other endpoint) bool {
 	if e.method != "" && other.method != "" && e.method != other.method {
 		return false
 	}
-	return patternsMeet(e.pattern, other.pattern) ||
-		patternsMeet(e.pattern+"/", other.pattern) ||
-		patternsMeet(e.pattern, other.pattern+"/")
+	return patternsOverlap(e.pattern, other.pattern) ||
+		patternsOverlap(e.pattern+"/", other.pattern) ||
+		patternsOverlap(e.pattern, other.pattern+"/")
 }
 
-// patternsMeet reports whether some text fits both patterns. If both have a
+// patternsOverlap reports whether some text fits both patterns. If both have a
 // star, only their ends can disagree.
-func patternsMeet(a, b string) bool {
+func patternsOverlap(a, b string) bool {
 	aParts := strings.Split(a, "*")
 	bParts := strings.Split(b, "*")
 	if len(aParts) == 1 {

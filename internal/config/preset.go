@@ -13,18 +13,18 @@ import (
 // Presets lists the presets' names in alphabetical order.
 func Presets() []string { return preset.Names() }
 
-// PresetAPI returns a preset's Replies and its URL, if it has one. For "" it
-// has the general rules alone.
+// PresetAPI returns an API with only a preset's Replies and its URL, if it has one. For
+// "" it returns an empty API, whose replies are read by the general rules.
 func PresetAPI(name string) (*API, error) {
 	if name == "" {
 		return &API{}, nil
 	}
-	n, err := openPreset(name)
+	node, err := openPreset(name)
 	if err != nil {
 		return nil, err
 	}
-	api := &API{URL: httpURL(n.Get("url")), Replies: readReplies(n.Get("replies"))}
-	return api, n.Err()
+	api := &API{URL: httpURL(node.Get("url")), Replies: readReplies(node.Get("replies"))}
+	return api, node.Err()
 }
 
 func presetText(name string) ([]byte, error) {

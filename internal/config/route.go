@@ -12,51 +12,53 @@ import (
 	"github.com/sluice/sluice/internal/job/route"
 )
 
-func (c *Config) readRoute(n yamldoc.Node) *route.Route {
-	before := n.Mistakes()
-	n.Fields("match", "api", "key", "id", "method", "path", "query", "headers", "body",
+func (c *Config) readRoute(node yamldoc.Node) *route.Route {
+	before := node.Mistakes()
+	node.Fields("match", "api", "key", "id", "method", "path", "query", "headers", "body",
 		"metadata", "cost", "priority", "not_before", "expires_at", "task_token", "notify")
 	spec := route.Spec{
-		Match:     readEventMatch(n.Get("match")),
-		API:       text(n.Get("api")),
-		Key:       text(n.Get("key")),
-		ID:        text(n.Get("id")),
-		Method:    text(n.Get("method")),
-		Path:      text(n.Require("path")),
-		Query:     textMap(n.Get("query")),
-		Headers:   textMap(n.Get("headers")),
-		Body:      n.Get("body").JSON(),
-		Metadata:  n.Get("metadata").JSON(),
-		Cost:      n.Get("cost").JSON(),
-		Priority:  text(n.Get("priority")),
-		NotBefore: text(n.Get("not_before")),
-		ExpiresAt: text(n.Get("expires_at")),
-		TaskToken: text(n.Get("task_token")),
-		Notify:    c.readRouteNotify(n.Get("notify")),
+		Match:     readEventMatch(node.Get("match")),
+		API:       text(node.Get("api")),
+		Key:       text(node.Get("key")),
+		ID:        text(node.Get("id")),
+		Method:    text(node.Get("method")),
+		Path:      text(node.Require("path")),
+		Query:     textMap(node.Get("query")),
+		Headers:   textMap(node.Get("headers")),
+		Body:      node.Get("body").JSON(),
+		Metadata:  node.Get("metadata").JSON(),
+		Cost:      node.Get("cost").JSON(),
+		Priority:  text(node.Get("priority")),
+		NotBefore: text(node.Get("not_before")),
+		ExpiresAt: text(node.Get("expires_at")),
+		TaskToken: text(node.Get("task_token")),
+		Notify:    c.readRouteNotify(node.Get("notify")),
 	}
-	if n.Mistakes() > before {
+	if node.Mistakes() > before {
 		return nil
 	}
-	c.checkRoute(n, &spec)
-	r, err := route.Compile(spec)
+
+	c.checkRoute(node, &spec)
+	compiled, err := route.Compile(spec)
 	if err != nil {
-		blame(n, err)
+		reportRouteError(node, err)
 	}
-	return r
+	return compiled
 }
 
 func isTemplate(s string) bool { return strings.Contains(s, "{") }
 
-// readRouteNotify keeps an empty list, which means no target, apart from none.
-func (c *Config) readRouteNotify(n yamldoc.Node) []string {
-	if !n.IsSet() {
+// readRouteNotify returns nil if the node is unset, which means the API's own targets,
+// and an empty slice for an empty list, which means no target.
+func (c *Config) readRouteNotify(node yamldoc.Node) []string {
+	if !node.IsSet() {
 		return nil
 	}
 	names := []string{}
-	for _, item := range n.OneOrMore() {
+	for _, item := range node.OneOrMore() {
 		name := text(item)
 		if !isTemplate(name) {
-			c.readNotify(item)
+			c.readNotify(item) // This only checks that the target exists.
 		}
 		names = append(names, name)
 	}
@@ -64,7 +66,7 @@ func (c *Config) readRouteNotify(n yamldoc.Node) []string {
 }
 
 // checkRoute refuses what would send every event that the route matches to the DLQ.
-func (c *Config) checkRoute(n yamldoc.Node, spec *route.Spec) {
+func (c *Config) checkRoute(node yamldoc.Node, spec *route.Spec) {
 	if isTemplate(spec.API) || len(c.APIs) == 0 {
 		return
 	}
@@ -72,61 +74,71 @@ func (c *Config) checkRoute(n yamldoc.Node, spec *route.Spec) {
 	if isTemplate(spec.Key) {
 		probe.Key = "any"
 	}
-	a, err := c.Find(spec.API)
+	api, err := c.Find(spec.API)
 	if err != nil {
-		blame(n, err)
+		reportRouteError(node, err)
 		return
 	}
-	for _, err := range []error{a.admitKey(&probe), a.admitHeaders(&probe)} {
-		if err != nil {
-			blame(n, err)
-		}
+	if err := api.admitKey(&probe); err != nil {
+		reportRouteError(node, err)
 	}
+	if err := api.admitHeaders(&probe); err != nil {
+		reportRouteError(node, err)
+	}
+
 	// A placeholder in the first segment could make a path that needs no key.
-	first, _, _ := strings.Cut(strings.TrimPrefix(spec.Path, "/"), "/")
-	if err := a.admitKeyless(&probe); err != nil && !isTemplate(first) {
+	firstSegment, _, _ := strings.Cut(strings.TrimPrefix(spec.Path, "/"), "/")
+	if isTemplate(firstSegment) {
+		return
+	}
+	if err := api.admitMissingKey(&probe); err != nil {
 		// The other routes still work, so this is no reason to stop them.
-		line, _ := n.Position()
-		c.Warnings = append(c.Warnings, fmt.Sprintf("the route on line %d will have its events refused: %v", line, err))
+		line, _ := node.Position()
+		warning := fmt.Sprintf("the route on line %d will have its events refused: %v", line, err)
+		c.Warnings = append(c.Warnings, warning)
 	}
 }
 
-// blame records err at the field of the route that it names, or as near to it as the file goes.
-func blame(n yamldoc.Node, err error) {
-	e, ok := errors.AsType[*job.Error](err)
-	if !ok || e.Field == "" {
-		n.Errorf("%v", err)
+// reportRouteError records err at the field of the route that it names or, if that is
+// not written, at the nearest place that is.
+func reportRouteError(node yamldoc.Node, err error) {
+	jobErr, ok := errors.AsType[*job.Error](err)
+	if !ok || jobErr.Field == "" {
+		node.Errorf("%v", err)
 		return
 	}
-	first, rest, _ := strings.Cut(e.Field, ".")
-	for n = n.Get(first); rest != "" && !n.Get(rest).Written(); n = n.Get(first) {
-		first, rest, _ = strings.Cut(rest, ".")
+	// A name may hold dots of its own, so the rest is tried as one name at each step.
+	name, rest, _ := strings.Cut(jobErr.Field, ".")
+	node = node.Get(name)
+	for rest != "" && !node.Get(rest).Written() {
+		name, rest, _ = strings.Cut(rest, ".")
+		node = node.Get(name)
 	}
 	if rest != "" {
-		n = n.Get(rest)
+		node = node.Get(rest)
 	}
-	n.Errorf("%s", e.Message)
+	node.Errorf("%s", jobErr.Message)
 }
 
-func readEventMatch(n yamldoc.Node) map[string]any {
-	if len(n.Entries()) == 0 {
+func readEventMatch(node yamldoc.Node) map[string]any {
+	if len(node.Entries()) == 0 {
 		return nil
 	}
 	var match map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(n.JSON()))
+	decoder := json.NewDecoder(bytes.NewReader(node.JSON()))
 	decoder.UseNumber()
 	if err := decoder.Decode(&match); err != nil {
-		n.Errorf("%v", err)
+		node.Errorf("%v", err)
 	}
 	return match
 }
 
-func textMap(n yamldoc.Node) map[string]string {
-	if !n.IsSet() {
+func textMap(node yamldoc.Node) map[string]string {
+	if !node.IsSet() {
 		return nil
 	}
 	values := map[string]string{}
-	for _, entry := range n.Entries() {
+	for _, entry := range node.Entries() {
 		values[entry.Key()] = entry.Text()
 	}
 	return values

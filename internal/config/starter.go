@@ -55,7 +55,7 @@ func Starter(preset string) ([]byte, error) {
 
 // appendLimits shows a preset's opening comment and its limits, commented out and ready to edit.
 func appendLimits(out []byte, source string) []byte {
-	var field string
+	var field string // the top-level field that the line belongs to
 	for line := range strings.Lines(source) {
 		if field == "" && line[0] == '#' {
 			out = append(out, "    "+line...)

@@ -7,7 +7,10 @@ import (
 )
 
 func TestStripeTakesFormsUnderV1(t *testing.T) {
-	const asJSON, asForm = "application/json", job.FormType
+	const (
+		asJSON = "application/json"
+		asForm = job.FormType
+	)
 	for _, c := range []struct{ fields, path, want string }{
 		{"", "/v1/customers", asForm},
 		{"", "v1/customers?expand[]=x", asForm},

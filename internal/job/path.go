@@ -10,9 +10,9 @@ import (
 	"strings"
 )
 
-// maxDecodings is how many layers of percent-encoding are looked through. No
+// MaxDecodings is how many layers of percent-encoding are looked through. No
 // real path has more, and one that does is refused.
-const maxDecodings = 5
+const MaxDecodings = 5
 
 var (
 	errAbsolute = errors.New("must be relative to the API's url, such as /contacts/42: a job cannot choose the host")
@@ -56,12 +56,12 @@ func checkPath(path string) error {
 // or an error if it then climbs.
 func plainest(path string) (string, error) {
 	for layers := 0; ; layers++ {
-		decoded := unescape(lookalikes.Replace(path))
+		decoded := Unescape(lookalikes.Replace(path))
 		if decoded == path {
 			break
 		}
 		path = decoded
-		if layers == maxDecodings {
+		if layers == MaxDecodings {
 			return "", errors.New("is percent-encoded too many times over")
 		}
 	}
@@ -89,8 +89,8 @@ func escapedAt(s string, i int) (byte, bool) {
 	return byte(b), err == nil
 }
 
-// unescape decodes each %XX and leaves any other percent sign alone.
-func unescape(s string) string {
+// Unescape decodes each %XX and leaves any other percent sign alone.
+func Unescape(s string) string {
 	if !strings.Contains(s, "%") {
 		return s
 	}
@@ -140,7 +140,7 @@ func (j *Job) URL(base *url.URL) (*url.URL, error) {
 	u.RawFragment = ""
 	if path != "" {
 		u.RawPath = strings.TrimRight(base.EscapedPath(), "/") + "/" + escape(strings.TrimPrefix(path, "/"))
-		u.Path = unescape(u.RawPath)
+		u.Path = Unescape(u.RawPath)
 	}
 	var pairs []string
 	if query != "" {
@@ -153,7 +153,7 @@ func (j *Job) URL(base *url.URL) (*url.URL, error) {
 		fixed := base.Query()
 		for _, pair := range pairs {
 			name, _, _ := strings.Cut(pair, "=")
-			name = unescape(name)
+			name = Unescape(name)
 			if fixed.Has(name) {
 				return nil, fault("query."+excerpt(name), "is set by the API's url, and a job cannot change it")
 			}

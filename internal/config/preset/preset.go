@@ -1,5 +1,5 @@
 // Package preset holds descriptions of well-known APIs. Each is what a user
-// would write under an API's name in sluice.yaml, less the credentials.
+// would write under an API's name in sluice.yaml, without the credentials.
 package preset
 
 import (

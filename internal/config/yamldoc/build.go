@@ -20,9 +20,10 @@ type builder struct {
 	failure *Error
 }
 
+// fail records the first failure, and returns an empty value to go on with.
 func (b *builder) fail(n ast.Node, path, format string, args ...any) *value {
 	if b.failure == nil {
-		b.failure = b.file.errorAt(start(n), path, format, args...)
+		b.failure = b.file.errorAt(startOf(n), path, format, args...)
 	}
 	return &value{}
 }
@@ -31,7 +32,7 @@ func (b *builder) build(node ast.Node, path string) *value {
 	if node == nil || b.failure != nil {
 		return &value{}
 	}
-	v := &value{kind: scalar, at: start(node), size: 1}
+	v := &value{kind: scalar, at: startOf(node), size: 1}
 	switch n := node.(type) {
 	case *ast.NullNode:
 		v.kind = null
@@ -57,7 +58,7 @@ func (b *builder) build(node ast.Node, path string) *value {
 	case *ast.SequenceNode:
 		v.kind = list
 		for i, item := range n.Values {
-			v.add(child{at: start(item), value: b.build(item, itemPath(path, i))})
+			v.add(child{at: startOf(item), value: b.build(item, itemPath(path, i))})
 		}
 	case *ast.MappingNode:
 		if name, ok := placeholder(n); ok {
@@ -66,7 +67,7 @@ func (b *builder) build(node ast.Node, path string) *value {
 			b.mapping(v, n.Values, path)
 		}
 	case *ast.MappingValueNode:
-		v.at = start(n.Key)
+		v.at = startOf(n.Key)
 		b.mapping(v, []*ast.MappingValueNode{n}, path)
 	default:
 		v.text = node.GetToken().Value
@@ -108,8 +109,8 @@ func (b *builder) alias(n *ast.AliasNode, path string) *value {
 	return v
 }
 
-// mapping gives a mapping's own fields precedence over merged ones, and earlier
-// merged ones over later.
+// mapping fills v with fields. The mapping's own fields take precedence over merged
+// ones, and earlier merged ones over later.
 func (b *builder) mapping(v *value, pairs []*ast.MappingValueNode, path string) {
 	v.kind = mapping
 	pairs = b.continued.complete(pairs)
@@ -120,20 +121,22 @@ func (b *builder) mapping(v *value, pairs []*ast.MappingValueNode, path string) 
 			merged = append(merged, b.merge(pair.Value, path)...)
 			continue
 		}
-		c := child{key: b.key(pair.Key, path), at: start(pair.Key)}
-		inner := fieldPath(path, c.key)
-		c.value = b.build(pair.Value, inner)
-		if first, repeated := seen[c.key]; repeated {
-			b.file.errors = append(b.file.errors, b.file.errorAt(c.at, inner, "is given twice; the first is on line %d", first.line))
+		field := child{key: b.key(pair.Key, path), at: startOf(pair.Key)}
+		innerPath := fieldPath(path, field.key)
+		field.value = b.build(pair.Value, innerPath)
+		if first, repeated := seen[field.key]; repeated {
+			twice := b.file.errorAt(field.at, innerPath, "is given twice; the first is on line %d", first.line)
+			b.file.errors = append(b.file.errors, twice)
 			continue
 		}
-		seen[c.key] = c.at
-		v.add(c)
+		seen[field.key] = field.at
+		v.add(field)
 	}
-	for _, c := range merged {
-		if _, overridden := seen[c.key]; !overridden {
-			seen[c.key] = c.at
-			v.add(c)
+
+	for _, field := range merged {
+		if _, overridden := seen[field.key]; !overridden {
+			seen[field.key] = field.at
+			v.add(field)
 		}
 	}
 }
@@ -153,6 +156,7 @@ func (b *builder) key(node ast.Node, path string) string {
 	return key.text
 }
 
+// merge returns the fields that the value of a << key contributes.
 func (b *builder) merge(node ast.Node, path string) []child {
 	v := b.build(node, path)
 	sources := []child{{value: v}}

@@ -23,16 +23,17 @@ type Error struct {
 	Message string
 }
 
-// Error is one line, whatever the file's own text in it holds.
+// Error returns one line, even if it quotes text that holds line breaks or control
+// codes.
 func (e *Error) Error() string {
-	s := e.File
+	where := e.File
 	if e.Line > 0 {
-		s += fmt.Sprintf(":%d:%d", e.Line, e.Column)
+		where += fmt.Sprintf(":%d:%d", e.Line, e.Column)
 	}
 	if e.Path != "" {
-		s += ": " + e.Path
+		where += ": " + e.Path
 	}
-	return terminal.Line(s + ": " + e.Message)
+	return terminal.Line(where + ": " + e.Message)
 }
 
 // A file collects the mistakes of one document.
@@ -46,7 +47,13 @@ type file struct {
 func (f *file) silence(path string) { f.silenced[path] = true }
 
 func (f *file) errorAt(at position, path, format string, args ...any) *Error {
-	return &Error{File: f.name, Line: at.line, Column: at.column, Path: path, Message: fmt.Sprintf(format, args...)}
+	return &Error{
+		File:    f.name,
+		Line:    at.line,
+		Column:  at.column,
+		Path:    path,
+		Message: fmt.Sprintf(format, args...),
+	}
 }
 
 // Errorf records a mistake at n. Only the first at each path is kept, since
@@ -76,8 +83,10 @@ func (n Node) Err() error {
 	})
 	// An alias shows the same mistake under several paths.
 	sorted = slices.CompactFunc(sorted, func(a, b *Error) bool {
-		return a.Line == b.Line && a.Column == b.Column && a.Message == b.Message && lastStep(a.Path) == lastStep(b.Path)
+		samePlace := a.Line == b.Line && a.Column == b.Column
+		return samePlace && a.Message == b.Message && lastField(a.Path) == lastField(b.Path)
 	})
+
 	var errs []error
 	for _, e := range sorted[:min(len(sorted), maxErrors)] {
 		errs = append(errs, e)
@@ -89,4 +98,6 @@ func (n Node) Err() error {
 	return errors.Join(errs...)
 }
 
-func lastStep(path string) string { return path[strings.LastIndexByte(path, '.')+1:] }
+func lastField(path string) string {
+	return path[strings.LastIndexByte(path, '.')+1:]
+}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
+
+	"github.com/sluice/sluice/internal/text/plainjson"
 )
 
 // JSON returns n with its keys in order and its numbers as written; nil if n is
@@ -54,8 +56,6 @@ func (v *value) writeChildren(out *bytes.Buffer, opening, closing byte) {
 }
 
 func writeString(out *bytes.Buffer, text string) {
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // neither a string nor a buffer can fail
-	out.Truncate(out.Len() - len("\n"))
+	quoted, _ := plainjson.Marshal(text) // A string always encodes.
+	out.Write(quoted)
 }

@@ -3,11 +3,13 @@
 // A loader walks the [Node] that [Parse] returns. Asking a node for the wrong
 // kind of value records a mistake and gives a zero value, so the loader carries
 // on, and [Node.Err] reports all of the mistakes at the end.
+//
+// Start with node.go and scalar.go, which a loader uses. parse.go runs goccy/go-yaml
+// within bounds, and build.go turns its tree into values. The library's own decoder
+// will not do, since it stops at the first mistake.
 package yamldoc
 
 import (
-	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -27,7 +29,8 @@ const (
 
 var kindNames = [...]string{null: "nothing", scalar: "a single value", list: "a list", mapping: "fields (name: value)"}
 
-// A value is shared by every alias of it.
+// A value is a scalar, a list or a mapping in the document. Every alias of it shares
+// the same value.
 type value struct {
 	kind kind
 	at   position
@@ -91,7 +94,9 @@ func (n Node) kind() kind {
 	return n.value.kind
 }
 
-func (n Node) expect(want kind) bool {
+// expectKind records a mistake if n has a value of another kind. An unset n is no
+// mistake, but is not ok either.
+func (n Node) expectKind(want kind) (ok bool) {
 	found := n.kind()
 	switch {
 	case found == want || found == null:
@@ -100,13 +105,21 @@ func (n Node) expect(want kind) bool {
 	default:
 		n.Errorf("expected %s, not %s", kindNames[want], kindNames[found])
 	}
-	return n.kind() == want
+	return found == want
 }
 
+// missingSpace finds name:value, which YAML reads as one text.
 var missingSpace = regexp.MustCompile(`^\w+:[^\s/]|^\w+:\w+://`)
 
 func (n Node) field(c child) Node {
-	field := Node{file: n.file, path: fieldPath(n.path, c.key), key: c.key, at: c.at, keyAt: c.at, value: c.value}
+	field := Node{
+		file:  n.file,
+		path:  fieldPath(n.path, c.key),
+		key:   c.key,
+		at:    c.at,
+		keyAt: c.at,
+		value: c.value,
+	}
 	if field.IsText() {
 		field.at = c.value.at
 	}
@@ -120,7 +133,9 @@ func fieldPath(parent, key string) string {
 	return parent + "." + key
 }
 
-func itemPath(parent string, i int) string { return parent + "[" + strconv.Itoa(i) + "]" }
+func itemPath(parent string, i int) string {
+	return parent + "[" + strconv.Itoa(i) + "]"
+}
 
 // Get returns a field of a mapping, or an absent node.
 func (n Node) Get(name string) Node {
@@ -146,7 +161,7 @@ func (n Node) Require(name string) Node {
 // Entries returns a mapping's fields in the order written. Keys are text, even
 // where they look like numbers.
 func (n Node) Entries() []Node {
-	if !n.expect(mapping) {
+	if !n.expectKind(mapping) {
 		return nil
 	}
 	entries := make([]Node, len(n.value.children))
@@ -159,7 +174,7 @@ func (n Node) Entries() []Node {
 // Fields checks that n is a mapping, or unset, with no fields but the known
 // ones. A field that seems to be misspelt is not also reported as missing.
 func (n Node) Fields(known ...string) {
-	var meant []string
+	var meant []string // the known fields that the user seems to have meant
 	for _, field := range n.Entries() {
 		if slices.Contains(known, field.key) {
 			continue
@@ -175,6 +190,7 @@ func (n Node) Fields(known ...string) {
 			meant = append(meant, nearest)
 		}
 	}
+
 	if n.IsSet() && !n.IsMap() {
 		meant = known
 	}
@@ -186,7 +202,7 @@ func (n Node) Fields(known ...string) {
 	}
 }
 
-// Without returns n less the fields whose names start with prefix.
+// Without returns n without the fields whose names start with prefix.
 func (n Node) Without(prefix string) Node {
 	if !n.IsMap() {
 		return n
@@ -201,12 +217,18 @@ func (n Node) Without(prefix string) Node {
 
 // List returns a list's items.
 func (n Node) List() []Node {
-	if !n.expect(list) {
+	if !n.expectKind(list) {
 		return nil
 	}
 	items := make([]Node, len(n.value.children))
 	for i, c := range n.value.children {
-		items[i] = Node{file: n.file, path: itemPath(n.path, i), at: c.at, keyAt: c.at, value: c.value}
+		items[i] = Node{
+			file:  n.file,
+			path:  itemPath(n.path, i),
+			at:    c.at,
+			keyAt: c.at,
+			value: c.value,
+		}
 	}
 	return items
 }
@@ -217,75 +239,4 @@ func (n Node) OneOrMore() []Node {
 		return []Node{n}
 	}
 	return n.List()
-}
-
-// Text returns a single value as it was written: 007 and 1.50 keep their zeros.
-func (n Node) Text() string {
-	if !n.expect(scalar) {
-		return ""
-	}
-	return n.value.text
-}
-
-// Separators must group thousands: "1,5" is refused, not guessed.
-var wholeNumber = regexp.MustCompile(`^[-+]?(?:\d+|[1-9]\d{0,2}(?:[,_]\d{3})+)(?:\.0)?$`)
-
-var ungroup = strings.NewReplacer(",", "", "_", "", ".0", "")
-
-// Int returns a whole number from low to high; zero if n is unset or wrong.
-func (n Node) Int(low, high int64) int64 {
-	text := strings.TrimSpace(n.Text())
-	if !n.IsText() {
-		return 0
-	}
-	digits := ungroup.Replace(text)
-	number, err := strconv.ParseInt(digits, 10, 64)
-	switch {
-	case !wholeNumber.MatchString(text):
-		n.Errorf("%q is not a whole number", text)
-	case errors.Is(err, strconv.ErrRange) || number < low || number > high:
-		n.Errorf("must be from %d to %d, not %s", low, high, text)
-	default:
-		return number
-	}
-	return 0
-}
-
-// Bool reads true, yes or on, and their opposites; false if n is unset or wrong.
-func (n Node) Bool() bool {
-	text := n.Text()
-	if slices.Contains([]string{"true", "yes", "on", "y"}, strings.ToLower(text)) {
-		return true
-	}
-	if n.IsText() && !n.IsOff() {
-		n.Errorf("%q is neither true nor false", text)
-	}
-	return false
-}
-
-// IsOff reports whether n says false, no or off.
-func (n Node) IsOff() bool {
-	return n.IsText() && slices.Contains([]string{"false", "no", "off", "n"}, strings.ToLower(n.value.text))
-}
-
-// Choice returns the index of the word that n is, in any letter case and with
-// "-" and "_" alike. ok is false if n is unset or wrong.
-func (n Node) Choice(words ...string) (index int, ok bool) {
-	text := strings.TrimSpace(n.Text())
-	plain := strings.NewReplacer("-", "_", " ", "_")
-	for i, word := range words {
-		if strings.EqualFold(plain.Replace(word), plain.Replace(text)) {
-			return i, true
-		}
-	}
-	if !n.IsText() {
-		return 0, false
-	}
-	message := fmt.Sprintf("%q is not one of %s", text, strings.Join(words, ", "))
-	nearest := spell.Nearest(text, words)
-	if nearest != "" {
-		message += fmt.Sprintf("; did you mean %q?", nearest)
-	}
-	n.Errorf("%s", message)
-	return 0, false
 }

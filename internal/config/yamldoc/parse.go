@@ -25,7 +25,7 @@ const (
 	// maxName is YAML's own limit on a name, in characters.
 	maxName = 1024
 	// maxPaths bounds the bytes of all values' paths together. The parser keeps a
-	// path for each value, so the names above a long list are repeated as an alias is.
+	// path for each value, so a long name above a long list is copied for every item.
 	maxPaths = 32 * MaxSize
 )
 
@@ -43,16 +43,20 @@ func parseInPieces(name string, data []byte, fieldsEach int) (Node, error) {
 	}
 	text, err := textfile.Decode(data)
 	if bad, ok := errors.AsType[*textfile.Error](err); ok {
-		return Node{}, f.errorAt(position{bad.Line, 1}, "", "%s", bad.Message)
-	} else if err != nil {
+		return Node{}, f.errorAt(position{line: bad.Line, column: 1}, "", "%s", bad.Message)
+	}
+	if err != nil {
 		return Node{}, f.errorAt(position{}, "", "%v", err)
 	}
+
 	body, continued, err := f.parse(string(text), fieldsEach)
 	if err != nil {
 		return Node{}, err
 	}
+
 	b := builder{file: f, anchors: map[string]*value{}, continued: continued}
-	root := Node{file: f, at: position{1, 1}, keyAt: position{1, 1}, value: b.build(body, "")}
+	top := position{line: 1, column: 1}
+	root := Node{file: f, at: top, keyAt: top, value: b.build(body, "")}
 	if b.failure != nil {
 		return Node{}, b.failure
 	}
@@ -87,39 +91,37 @@ func (f *file) parse(text string, fieldsEach int) (body ast.Node, continued cont
 	return body, continued, err
 }
 
-func (f *file) parseTokens(tokens token.Tokens, text string) (body ast.Node, _ error) {
+func (f *file) parseTokens(tokens token.Tokens, text string) (body ast.Node, err error) {
 	tree, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if err != nil {
-		return nil, f.explain(err, text)
+		return nil, f.syntaxError(err, text)
 	}
 	for _, doc := range tree.Docs {
 		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType {
 			continue
 		}
 		if body != nil {
-			return nil, f.errorAt(start(doc.Body), "", "a second document starts here: remove the --- above it")
+			return nil, f.errorAt(startOf(doc.Body), "", "a second document starts here: remove the --- above it")
 		}
 		body = doc.Body
 	}
 	return body, nil
 }
 
+// checkDepth counts the open brackets, and the lists that start on one line as in "- -
+// - a".
 func (f *file) checkDepth(tokens token.Tokens) error {
 	var brackets, dashes int
-	for _, t := range tokens {
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			brackets++
-		case token.SequenceEndType, token.MappingEndType:
-			brackets--
-		case token.SequenceEntryType, token.MappingKeyType:
+	for _, tok := range tokens {
+		brackets += bracketChange(tok)
+		if tok.Type == token.SequenceEntryType || tok.Type == token.MappingKeyType {
 			dashes++
-			if t.Prev == nil || t.Prev.Position.Line != t.Position.Line {
+			if tok.Prev == nil || tok.Prev.Position.Line != tok.Position.Line {
 				dashes = 0
 			}
 		}
 		if brackets+dashes > maxDepth {
-			return f.errorAt(at(t), "", "is nested more than %d deep", maxDepth)
+			return f.errorAt(tokenPosition(tok), "", "is nested more than %d deep", maxDepth)
 		}
 	}
 	return nil
@@ -130,46 +132,60 @@ func (f *file) checkPaths(tokens token.Tokens) error {
 	type name struct{ brackets, column, pathSize int }
 	open := []name{{brackets: math.MinInt}}
 	var brackets, total int
-	for _, t := range tokens {
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			brackets++
-		case token.SequenceEndType, token.MappingEndType:
-			brackets--
-		}
-		isName := t.NextType() == token.MappingValueType
+	for _, tok := range tokens {
+		brackets += bracketChange(tok)
+		isName := tok.NextType() == token.MappingValueType
+
+		// Close the names that the token no longer stands under.
 		for {
 			top := open[len(open)-1]
-			isSibling := isName && top.brackets == brackets && (brackets > 0 || top.column >= t.Position.Column)
+			isSibling := isName && top.brackets == brackets && (brackets > 0 || top.column >= tok.Position.Column)
 			if top.brackets <= brackets && !isSibling {
 				break
 			}
 			open = open[:len(open)-1]
 		}
+
 		pathSize := open[len(open)-1].pathSize
 		if isName {
-			open = append(open, name{brackets, t.Position.Column, pathSize + len(t.Value) + len(".")})
+			open = append(open, name{
+				brackets: brackets,
+				column:   tok.Position.Column,
+				pathSize: pathSize + len(tok.Value) + len("."),
+			})
 		}
 		total += pathSize
 		if total > maxPaths {
-			return f.errorAt(at(t), "", "too many values stand under long names: shorten the names above this line")
+			return f.errorAt(tokenPosition(tok), "", "too many values stand under long names: shorten the names above this line")
 		}
 	}
 	return nil
 }
 
-func at(t *token.Token) position {
+// bracketChange is 1 if t opens a [ or a {, -1 if it closes one, and otherwise 0.
+func bracketChange(t *token.Token) int {
+	switch t.Type {
+	case token.SequenceStartType, token.MappingStartType:
+		return 1
+	case token.SequenceEndType, token.MappingEndType:
+		return -1
+	}
+	return 0
+}
+
+func tokenPosition(t *token.Token) position {
 	if t == nil || t.Position == nil {
 		return position{1, 1}
 	}
 	return position{t.Position.Line, max(1, t.Position.Column)}
 }
 
-// start is where a node begins. A block mapping's own token is its first colon.
-func start(n ast.Node) position {
+// startOf returns where a node begins. The token of a block mapping is its first colon,
+// so its first name is used instead.
+func startOf(n ast.Node) position {
 	m, ok := n.(*ast.MappingNode)
 	if ok && !m.IsFlowStyle && len(m.Values) > 0 {
-		return start(m.Values[0].Key)
+		return startOf(m.Values[0].Key)
 	}
-	return at(n.GetToken())
+	return tokenPosition(n.GetToken())
 }

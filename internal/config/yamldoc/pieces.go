@@ -12,7 +12,8 @@ const pieceFields = 100
 
 // A piece is a run of a mapping's fields.
 type piece struct {
-	// first is the name of the mapping's first field, which is in no such piece.
+	// first is the name of the mapping's first field. It stays in the mapping, and so
+	// identifies the one that the piece belongs to.
 	first  *token.Token
 	tokens token.Tokens
 }
@@ -23,45 +24,41 @@ func cutMappings(tokens token.Tokens, fieldsEach int) (rest token.Tokens, pieces
 	type openMapping struct {
 		first          *token.Token
 		column, fields int
-		// into takes the mapping's tokens from here on.
+		// into is where the mapping's further tokens go.
 		into *token.Tokens
 	}
 	open := []*openMapping{{column: -1, into: &rest}}
 	var brackets, line int
-	for _, t := range tokens {
-		if brackets == 0 && t.Position.Line > line && showsIndentation(t) {
-			column := t.Position.Column
-			if t.Type == token.DocumentHeaderType || t.Type == token.DocumentEndType {
+	for _, tok := range tokens {
+		if brackets == 0 && tok.Position.Line > line && showsIndentation(tok) {
+			column := tok.Position.Column
+			if tok.Type == token.DocumentHeaderType || tok.Type == token.DocumentEndType {
 				column = 0
 			}
 			for open[len(open)-1].column > column {
 				open = open[:len(open)-1]
 			}
-			m := open[len(open)-1]
+			current := open[len(open)-1]
 			switch {
-			case !startsName(t):
-			case m.column < column:
-				open = append(open, &openMapping{first: t, column: column, fields: 1, into: m.into})
-			case m.fields == fieldsEach:
-				next := &piece{first: m.first}
+			case !startsName(tok):
+			case current.column < column:
+				open = append(open, &openMapping{first: tok, column: column, fields: 1, into: current.into})
+			case current.fields == fieldsEach:
+				next := &piece{first: current.first}
 				pieces = append(pieces, next)
-				m.into = &next.tokens
-				m.fields = 1
+				current.into = &next.tokens
+				current.fields = 1
 			default:
-				m.fields++
+				current.fields++
 			}
 		}
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			brackets++
-		case token.SequenceEndType, token.MappingEndType:
-			brackets--
-		}
-		if showsIndentation(t) {
-			line = t.Position.Line
+
+		brackets += bracketChange(tok)
+		if showsIndentation(tok) {
+			line = tok.Position.Line
 		}
 		into := open[len(open)-1].into
-		*into = append(*into, t)
+		*into = append(*into, tok)
 	}
 	for _, p := range pieces {
 		p.tokens = closeAnchor(p.tokens)
@@ -82,8 +79,8 @@ func closeAnchor(tokens token.Tokens) token.Tokens {
 	return append(tokens[:end], token.New("null", "null", tokens[end-1].Position))
 }
 
-// showsIndentation leaves out comments and the text after | or >, whose positions
-// say nothing of where a mapping ends.
+// showsIndentation reports whether t's position says where a mapping ends. That of a
+// comment, or of the text after | or >, does not.
 func showsIndentation(t *token.Token) bool {
 	if t.Type == token.CommentType {
 		return false
@@ -92,7 +89,8 @@ func showsIndentation(t *token.Token) bool {
 	for before != nil && before.Type == token.CommentType {
 		before = before.Prev
 	}
-	return before == nil || before.Type != token.LiteralType && before.Type != token.FoldedType
+	isBlockText := before != nil && (before.Type == token.LiteralType || before.Type == token.FoldedType)
+	return !isBlockText
 }
 
 // startsName reports whether t starts a single value with a colon after it on its
@@ -125,7 +123,7 @@ func (f *file) parsePieces(pieces []*piece, text string) (continuations, error) 
 		}
 		fields, ok := body.(*ast.MappingNode)
 		if !ok {
-			return nil, f.errorAt(at(p.tokens[0]), "", "expected name: value here; check the colon and the indentation")
+			return nil, f.errorAt(tokenPosition(p.tokens[0]), "", "expected name: value here; check the colon and the indentation")
 		}
 		continued[p.first] = append(continued[p.first], fields.Values...)
 	}

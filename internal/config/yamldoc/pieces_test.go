@@ -43,7 +43,10 @@ func outcome(text string, fieldsEach int) string {
 }
 
 func TestTheParserGetsNoLongMapping(t *testing.T) {
-	const keys, tokensEach = 10*pieceFields + 1, 5
+	const (
+		keys       = 10*pieceFields + 1
+		tokensEach = 5
+	)
 	var text strings.Builder
 	text.WriteString("keys:\n")
 	for i := range keys {

@@ -13,14 +13,17 @@ const oddSpaceAdvice = "this line is indented with no-break spaces, as text copi
 
 func isOddSpace(r rune) bool { return r != ' ' && unicode.Is(unicode.Zs, r) }
 
-// lineAdvice recognises common slips by the line at which the parser stopped.
+// oddSpace matches a character that looks like a space, but is not one to YAML.
+const oddSpace = `[\x{A0}\x{2000}-\x{200A}\x{202F}\x{3000}]`
+
+// lineAdvice recognises common mistakes by the line at which the parser stopped.
 var lineAdvice = []struct {
 	line   *regexp.Regexp
 	advice string
 }{
 	{regexp.MustCompile(`^ *\t`), "this line is indented with a tab, and YAML allows only spaces"},
-	{regexp.MustCompile(`^ *[\x{A0}\x{2000}-\x{200A}\x{202F}\x{3000}]`), oddSpaceAdvice},
-	{regexp.MustCompile(`^[ -]*[\w-]+:[\x{A0}\x{2000}-\x{200A}\x{202F}\x{3000}]`), "the colon is followed by a no-break space: use a plain one"},
+	{regexp.MustCompile(`^ *` + oddSpace), oddSpaceAdvice},
+	{regexp.MustCompile(`^[ -]*[\w-]+:` + oddSpace), "the colon is followed by a no-break space: use a plain one"},
 	{regexp.MustCompile("^ *```"), "this is a Markdown fence, not YAML: remove the lines of backticks"},
 	{regexp.MustCompile(`[{\[,] *(?:[\w-]+: +)?[^"'{\[,]*\$\{`), `inside { } or [ ], put a reference in quotes: "${env:NAME}"`},
 	{regexp.MustCompile(`^[ -]*\w+:(?:[^\s/]|\w+://)`), "put a space after the colon"},
@@ -43,24 +46,24 @@ var messageAdvice = []struct{ part, advice string }{
 	{"reserved character", "text that starts with @ or ` needs quotes"},
 }
 
-// explain words a syntax error for someone who does not know YAML's grammar. It
-// does not quote the line, which may hold a secret.
-func (f *file) explain(err error, text string) error {
+// syntaxError rewords the parser's error for someone who does not know YAML's grammar.
+// It does not quote the line, which may hold a secret.
+func (f *file) syntaxError(err error, text string) error {
 	syntax, ok := errors.AsType[yaml.Error](err)
 	if !ok {
 		return f.errorAt(position{}, "", "is not valid YAML: %v", err)
 	}
-	where := at(syntax.GetToken())
+	where := tokenPosition(syntax.GetToken())
 	lines := strings.Split(text, "\n")
 	where.line = max(1, min(where.line, len(lines)))
-	for _, a := range lineAdvice {
-		if a.line.MatchString(lines[where.line-1]) {
-			return f.errorAt(where, "", "%s", a.advice)
+	for _, rule := range lineAdvice {
+		if rule.line.MatchString(lines[where.line-1]) {
+			return f.errorAt(where, "", "%s", rule.advice)
 		}
 	}
-	for _, a := range messageAdvice {
-		if strings.Contains(syntax.GetMessage(), a.part) {
-			return f.errorAt(where, "", "%s", a.advice)
+	for _, rule := range messageAdvice {
+		if strings.Contains(syntax.GetMessage(), rule.part) {
+			return f.errorAt(where, "", "%s", rule.advice)
 		}
 	}
 	return f.errorAt(where, "", "is not valid YAML: %s", syntax.GetMessage())

@@ -10,28 +10,31 @@ type keyRequirement struct {
 }
 
 // readKeyRequirement needs the API's url, headers and auth to have been read.
-func (a *API) readKeyRequirement(l layers) keyRequirement {
-	// A preset asks for a key only to fill its key_header.
+func (a *API) readKeyRequirement(settings layers) keyRequirement {
+	// A preset requires a key only to fill its key_header. If the user has turned that
+	// header off or given it a value, no key is needed.
 	_, supplied := a.Headers[a.KeyHeader]
-	if !l.user.Written() && (a.KeyHeader == "" || supplied) {
+	if !settings.user.Written() && (a.KeyHeader == "" || supplied) {
 		return keyRequirement{}
 	}
-	n := l.top()
-	if !n.IsMap() {
-		return keyRequirement{on: n.Bool()}
+	node := settings.effective()
+	if !node.IsMap() {
+		return keyRequirement{on: node.Bool()}
 	}
-	n.Fields("except", "except_client_credentials")
-	except := a.readPaths(n.Get("except"))
+	node.Fields("except", "except_client_credentials")
+	except := a.readPaths(node.Get("except"))
 	usesClientCredentials := a.Auth.OAuth2 != nil && a.Auth.OAuth2.RefreshToken == ""
-	if n.Get("except_client_credentials").Bool() && usesClientCredentials {
+	if node.Get("except_client_credentials").Bool() && usesClientCredentials {
 		return keyRequirement{}
 	}
 	return keyRequirement{on: true, except: except}
 }
 
-func (a *API) admitKeyless(j *job.Job) error {
-	r := a.requireKey
-	if j.Key != "" || !r.on || r.except != "" && Covers(r.except, methodOf(j), j.Path) {
+func (a *API) admitMissingKey(j *job.Job) error {
+	if j.Key != "" || !a.requireKey.on {
+		return nil
+	}
+	if a.requireKey.except != "" && Covers(a.requireKey.except, methodOf(j), j.Path) {
 		return nil
 	}
 	if a.KeyHeader == "" {
