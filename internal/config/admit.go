@@ -83,7 +83,9 @@ func (a *API) admitKey(j *job.Job) error {
 	if a.KeyHeader != "" && j.Key != "" {
 		// A server trims a header, and would see one tenant where Sluice counts two.
 		if strings.TrimSpace(j.Key) != j.Key || job.CheckHeader("Key", j.Key) != nil {
-			return refuse("key", "goes in the header %s, so it cannot start or end with a space or hold a control character", a.KeyHeader)
+			return refuse("key",
+				"goes in the header %s, so it cannot start or end with a space or hold a control character",
+				a.KeyHeader)
 		}
 	}
 	if slices.ContainsFunc(a.SecretTexts(), secret.PerKey) {
@@ -188,9 +190,11 @@ func (a *API) admitCosts(j *job.Job) error {
 		quota := limit.Quota(j.Urgent)
 		switch {
 		case amount > limit.Capacity():
-			return refuse("cost", "%d is more than the limit %s ever allows at once, which is %d", amount, limit, limit.Capacity())
+			return refuse("cost", "%d is more than the limit %s ever allows at once, which is %d",
+				amount, limit, limit.Capacity())
 		case amount > quota:
-			return refuse("cost", "%d is more than the %d that the limit %s leaves for jobs without high priority", amount, quota, limit)
+			return refuse("cost", "%d is more than the %d that the limit %s leaves for jobs without high priority",
+				amount, quota, limit)
 		}
 	}
 	return nil

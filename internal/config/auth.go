@@ -79,7 +79,8 @@ func readAPIKey(settings layers) *APIKey {
 }
 
 func readOAuth2(settings layers) *OAuth2 {
-	settings.checkFields("token_url", "client_id", "client_secret", "refresh_token", "scopes", "params", "header", "request_format")
+	settings.checkFields("token_url", "client_id", "client_secret", "refresh_token",
+		"scopes", "params", "header", "request_format")
 	oauth := &OAuth2{
 		TokenURL:       secretURL(settings.get("token_url")),
 		ClientID:       secretText(settings.user.Require("client_id")),

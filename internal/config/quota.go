@@ -88,7 +88,8 @@ func (a *API) checkCoverage(entry limitEntry) {
 	}
 	for pattern := range strings.FieldsSeq(entry.Match) {
 		if rest, ok := strings.CutPrefix(pattern, base); ok {
-			entry.node.Errorf("a path is matched as jobs write it, without the url's %s: write /%s", strings.TrimSuffix(base, "/"), rest)
+			entry.node.Errorf("a path is matched as jobs write it, without the url's %s: write /%s",
+				strings.TrimSuffix(base, "/"), rest)
 		}
 	}
 }

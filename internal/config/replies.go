@@ -65,7 +65,8 @@ func readReplies(node yamldoc.Node) reply.Rules {
 
 func readCase(node yamldoc.Node) reply.Case {
 	before := node.Mistakes()
-	node.Fields("status", "method", "header", "json", "unless", "outcome", "effect", "scope", "fault", "min_wait", "reason")
+	node.Fields("status", "method", "header", "json", "unless",
+		"outcome", "effect", "scope", "fault", "min_wait", "reason")
 	rule := reply.Case{
 		When:    readMatch(node),
 		MinWait: positiveDuration(node.Get("min_wait")),

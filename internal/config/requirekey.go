@@ -40,5 +40,8 @@ func (a *API) admitMissingKey(j *job.Job) error {
 	if a.KeyHeader == "" {
 		return refuse("key", "is required: the API %s has require_key", a.Name)
 	}
-	return refuse("key", "is required, since it goes in the header %s; give the job a key or, if these calls need none, set require_key: false for the API %s", a.KeyHeader, a.Name)
+	return refuse("key",
+		"is required, since it goes in the header %s; "+
+			"give the job a key or, if these calls need none, set require_key: false for the API %s",
+		a.KeyHeader, a.Name)
 }

@@ -46,13 +46,19 @@ func (j *Job) Check() error {
 	if err := j.check(); err != nil {
 		return err
 	}
-	return nil
+	return nil // A nil *Error would not be a nil error.
 }
 
 func (j *Job) check() *Error {
-	for _, check := range []func(*Job) *Error{
-		(*Job).checkSize, (*Job).checkDepth, (*Job).checkIdentity, (*Job).checkRequest, (*Job).checkHeaders, (*Job).checkHandling,
-	} {
+	checks := []func(*Job) *Error{
+		(*Job).checkSize,
+		(*Job).checkDepth,
+		(*Job).checkIdentity,
+		(*Job).checkRequest,
+		(*Job).checkHeaders,
+		(*Job).checkOptions,
+	}
+	for _, check := range checks {
 		if err := check(j); err != nil {
 			return err
 		}
@@ -64,6 +70,7 @@ func (j *Job) checkSize() *Error {
 	if len(j.Body) > MaxBody {
 		return TooLarge("body", "%d bytes, and the limit is %d MiB", len(j.Body), MaxBody>>20)
 	}
+
 	var query, headers, cost, notify int
 	for _, p := range j.Query {
 		query += len(p.Name) + len(p.Value) + len("=&")
@@ -77,6 +84,7 @@ func (j *Job) checkSize() *Error {
 	for _, name := range j.Notify {
 		notify += len(name) + len(",")
 	}
+
 	sizes := []int{len(j.Path), query, headers, cost, notify, len(j.Metadata), len(j.TaskToken)}
 	names := []string{"path", "query", "headers", "cost", "notify", "metadata", "task_token"}
 	total := 0
@@ -94,12 +102,12 @@ func errFieldsTooLarge(largest string) *Error {
 }
 
 func (j *Job) checkIdentity() *Error {
-	for _, f := range []Param{{"api", j.API}, {"key", j.Key}, {"id", j.ID}} {
-		if len(f.Value) > MaxName {
-			return fault(f.Name, "is %d bytes long, and the limit is %d", len(f.Value), MaxName)
+	for _, field := range []Param{{"api", j.API}, {"key", j.Key}, {"id", j.ID}} {
+		if len(field.Value) > MaxName {
+			return errorf(field.Name, "is %d bytes long, and the limit is %d", len(field.Value), MaxName)
 		}
-		if err := checkPrintable(f.Value); err != nil {
-			return fault(f.Name, "%v", err)
+		if err := checkPrintable(field.Value); err != nil {
+			return errorf(field.Name, "%v", err)
 		}
 	}
 	return nil
@@ -123,43 +131,46 @@ func checkPrintable(s string) error {
 func (j *Job) checkRequest() *Error {
 	method := j.method()
 	if !slices.Contains(methods, method) {
-		return fault("method", "%q is not a method that a job can use; %s", excerpt(method), spell.Hint(method, methods))
+		return errorf("method", "%q is not a method that a job can use; %s", excerpt(method), spell.Hint(method, methods))
 	}
 	if err := checkPath(j.Path); err != nil {
-		return fault("path", "%v", err)
+		return errorf("path", "%v", err)
 	}
 	for _, p := range j.Query {
 		if p.Name == "" || !utf8.ValidString(p.Name) || !utf8.ValidString(p.Value) {
-			return fault("query", "each parameter needs a name, and must be UTF-8")
+			return errorf("query", "each parameter needs a name, and must be UTF-8")
 		}
 	}
 	if j.Kind == TextBody && !utf8.Valid(j.Body) {
-		return fault("body", "is not UTF-8; send bytes as body_base64")
+		return errorf("body", "is not UTF-8; send bytes as body_base64")
 	}
 	return nil
 }
 
-func (j *Job) checkHandling() *Error {
+func (j *Job) checkOptions() *Error {
 	for name, amount := range j.Cost {
 		if name == "" || amount < 0 || amount > maxCost {
-			return fault("cost", "each amount needs a name, and a value from 0 to %d", int64(maxCost))
+			return errorf("cost", "each amount needs a name, and a value from 0 to %d", int64(maxCost))
 		}
 	}
 	switch {
 	case outOfRange(j.NotBefore):
-		return fault("not_before", "must lie in the years %d to %d", firstYear, lastYear)
+		return errorf("not_before", "must lie in the years %d to %d", firstYear, lastYear)
 	case outOfRange(j.ExpiresAt):
-		return fault("expires_at", "must lie in the years %d to %d", firstYear, lastYear)
+		return errorf("expires_at", "must lie in the years %d to %d", firstYear, lastYear)
 	case !j.ExpiresAt.IsZero() && !j.ExpiresAt.After(j.NotBefore):
-		return fault("expires_at", "must be later than not_before")
+		return errorf("expires_at", "must be later than not_before")
 	case slices.Contains(j.Notify, ""):
-		return fault("notify", "has a target without a name")
+		return errorf("notify", "has a target without a name")
 	}
 	return nil
 }
 
 // The years that both Unix time and RFC 3339 can write.
-const firstYear, lastYear = 1970, 9999
+const (
+	firstYear = 1970
+	lastYear  = 9999
+)
 
 func outOfRange(t time.Time) bool {
 	return !t.IsZero() && (t.UTC().Year() < firstYear || t.UTC().Year() > lastYear)

@@ -5,7 +5,7 @@ import "strings"
 const (
 	// FormType is the Content-Type of a form.
 	FormType = "application/x-www-form-urlencoded"
-	// UnknownType stands for a Content-Type that is settled only when the call is made.
+	// UnknownType stands for a Content-Type that is known only when the call is made.
 	UnknownType = "*/*"
 )
 
@@ -63,7 +63,9 @@ func (j *Job) BodyAs(contentType string) ([]byte, error) {
 		return encodeForm(j.Body)
 	case TextBody:
 		if isJSONDocument(j.Body) {
-			return nil, fault("body", "is a string of JSON, and the call is sent as a form: write the body as an object, or set the job's Content-Type to application/json")
+			return nil, errorf("body",
+				"is a string of JSON, and the call is sent as a form: "+
+					"write the body as an object, or set the job's Content-Type to application/json")
 		}
 	}
 	return j.Body, nil

@@ -2,11 +2,7 @@ package job
 
 import (
 	"bytes"
-	"cmp"
-	"crypto/sha256"
 	"encoding/base64"
-	"encoding/hex"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -15,109 +11,78 @@ import (
 
 // AppendJSON appends the job's canonical form, which is one line and a legal
 // SQS message body. Parse reads it back as the job that Parse once returned.
+//
+// It does not use encoding/json, because [Job.Digest] hashes these very bytes and the
+// digests are stored. A library may change how it escapes text, and then a job that is
+// submitted again would no longer match its record.
 func (j *Job) AppendJSON(dst []byte) []byte {
-	o := object(append(dst, '{'))
-	o.text("api", j.API)
-	o.text("key", j.Key)
-	o.text("id", j.ID)
-	o.text("method", j.method())
-	o.text("path", j.Path)
-	o.query(j.Query)
-	members(&o, "headers", j.spelledHeaders(), AppendString)
-	o.body(j.Kind, j.Body)
-	members(&o, "cost", j.Cost, func(dst []byte, n int64) []byte { return strconv.AppendInt(dst, n, 10) })
+	out := objectWriter(append(dst, '{'))
+	out.addString("api", j.API)
+	out.addString("key", j.Key)
+	out.addString("id", j.ID)
+	out.addString("method", j.method())
+	out.addString("path", j.Path)
+	out.addQuery(j.Query)
+	addMap(&out, "headers", j.spelledHeaders(), AppendString)
+	out.addBody(j.Kind, j.Body)
+	addMap(&out, "cost", j.Cost, func(dst []byte, n int64) []byte { return strconv.AppendInt(dst, n, 10) })
 	if j.Urgent {
-		o.text("priority", "high")
+		out.addString("priority", "high")
 	}
-	o.instant("not_before", j.NotBefore)
-	o.instant("expires_at", j.ExpiresAt)
+	out.addTime("not_before", j.NotBefore)
+	out.addTime("expires_at", j.ExpiresAt)
 	if len(j.Metadata) > 0 {
-		o = append(o.name("metadata"), escapeNoncharacters(compact(j.Metadata))...)
+		out = append(out.startMember("metadata"), escapeNoncharacters(compact(j.Metadata))...)
 	}
 	if j.Notify != nil {
-		o = appendList(o.name("notify"), j.Notify)
+		out = appendList(out.startMember("notify"), j.Notify)
 	}
-	o.text("task_token", j.TaskToken)
-	return append(o, '}')
+	out.addString("task_token", j.TaskToken)
+	return append(out, '}')
 }
 
 // MarshalJSON returns the canonical form. Prefer AppendJSON: json.Marshal goes
 // on to escape <, > and & in what this returns, which changes a JSON body's
-// bytes, though not its meaning. A json.Encoder with SetEscapeHTML(false) does not.
+// bytes, though not its meaning. Package plainjson leaves them alone.
 func (j Job) MarshalJSON() ([]byte, error) { return j.AppendJSON(nil), nil }
 
 // UnmarshalJSON is Parse.
 func (j *Job) UnmarshalJSON(data []byte) error {
 	parsed, err := Parse(data)
-	if err == nil {
-		*j = parsed
-	}
-	return err
-}
-
-// digestSize is 128 bits, which no two jobs share by chance.
-const digestSize = 16
-
-// Digest returns a hash of all but the job's identity and task token. Spacing
-// and the order of fields, headers, query names and metadata do not change it.
-// Nor does the letter case of a header's name. The order of a body's keys does,
-// since they are sent as written.
-func (j *Job) Digest() string {
-	content := *j
-	content.API = ""
-	content.Key = ""
-	content.ID = ""
-	content.TaskToken = ""
-	content.HeaderSpellings = nil
-	content.Query = slices.Clone(j.Query)
-	slices.SortStableFunc(content.Query, func(a, b Param) int { return cmp.Compare(a.Name, b.Name) })
-	content.Metadata = sortKeys(j.Metadata)
-	sum := sha256.Sum256(content.AppendJSON(make([]byte, 0, 256+len(j.Body))))
-	return hex.EncodeToString(sum[:digestSize])
-}
-
-// sortKeys respells JSON in one way, whatever its order and escapes.
-func sortKeys(data []byte) []byte {
-	if len(data) == 0 {
-		return nil
-	}
-	var v any
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	if decoder.Decode(&v) != nil {
-		return data
-	}
-	sorted, err := json.Marshal(v)
 	if err != nil {
-		return data
+		return err
 	}
-	return sorted
+	*j = parsed
+	return nil
 }
 
-// An object is JSON text that ends inside an open object.
-type object []byte
+// An objectWriter is JSON text that ends inside an open object. Its add methods leave
+// out a member that has no value.
+type objectWriter []byte
 
-// name starts a member.
-func (o object) name(name string) []byte {
+// startMember returns the text with a name added, ready for the value.
+func (o objectWriter) startMember(name string) []byte {
 	if o[len(o)-1] != '{' {
 		o = append(o, ',')
 	}
 	return append(AppendString(o, name), ':')
 }
 
-func (o *object) text(name, value string) {
+func (o *objectWriter) addString(name, value string) {
 	if value != "" {
-		*o = AppendString(o.name(name), value)
+		*o = AppendString(o.startMember(name), value)
 	}
 }
 
-func (o *object) instant(name string, t time.Time) {
+func (o *objectWriter) addTime(name string, t time.Time) {
 	if !t.IsZero() {
-		o.text(name, t.UTC().Format(time.RFC3339Nano))
+		o.addString(name, t.UTC().Format(time.RFC3339Nano))
 	}
 }
 
-func (o *object) query(params []Param) {
+// addQuery writes each name once, where it first appears, with a list if it has several
+// values.
+func (o *objectWriter) addQuery(params []Param) {
 	if len(params) == 0 {
 		return
 	}
@@ -125,30 +90,32 @@ func (o *object) query(params []Param) {
 	for _, p := range params {
 		values[p.Name] = append(values[p.Name], p.Value)
 	}
-	*o = append(o.name("query"), '{')
+	*o = append(o.startMember("query"), '{')
 	for _, p := range params {
 		list := values[p.Name]
 		if len(list) == 1 {
-			*o = AppendString(o.name(p.Name), list[0])
+			*o = AppendString(o.startMember(p.Name), list[0])
 		} else if len(list) > 1 {
-			*o = appendList(o.name(p.Name), list)
+			*o = appendList(o.startMember(p.Name), list)
 		}
 		delete(values, p.Name)
 	}
 	*o = append(*o, '}')
 }
 
-func (o *object) body(kind BodyKind, body []byte) {
+func (o *objectWriter) addBody(kind BodyKind, body []byte) {
 	switch {
 	case kind == NoBody:
 	case kind == BinaryBody:
-		*o = append(base64.StdEncoding.AppendEncode(append(o.name("body_base64"), '"'), body), '"')
+		*o = append(o.startMember("body_base64"), '"')
+		*o = base64.StdEncoding.AppendEncode(*o, body)
+		*o = append(*o, '"')
 	case kind == TextBody:
-		*o = AppendString(o.name("body"), string(body))
+		*o = AppendString(o.startMember("body"), string(body))
 	case survivesInline(body):
-		*o = append(o.name("body"), body...)
+		*o = append(o.startMember("body"), body...)
 	default:
-		*o = AppendString(o.name("body_json"), string(body))
+		*o = AppendString(o.startMember("body_json"), string(body))
 	}
 }
 
@@ -159,13 +126,13 @@ func survivesInline(body []byte) bool {
 	return !isStringOrNull && !hasNoncharacters(body) && bytes.Equal(body, compact(body))
 }
 
-func members[V any](o *object, name string, m map[string]V, appendValue func([]byte, V) []byte) {
+func addMap[V any](o *objectWriter, name string, m map[string]V, appendValue func([]byte, V) []byte) {
 	if len(m) == 0 {
 		return
 	}
-	*o = append(o.name(name), '{')
+	*o = append(o.startMember(name), '{')
 	for _, key := range slices.Sorted(maps.Keys(m)) {
-		*o = appendValue(o.name(key), m[key])
+		*o = appendValue(o.startMember(key), m[key])
 	}
 	*o = append(*o, '}')
 }

@@ -13,7 +13,7 @@ type Error struct {
 	// Field is dotted, as in "headers.Host", and empty for the job as a whole.
 	Field   string
 	Message string
-	// Offset is where the fault lies in the parsed data, in bytes.
+	// Offset is where the mistake is in the parsed data, in bytes.
 	Offset int
 
 	cause error
@@ -26,16 +26,16 @@ func (e *Error) Error() string {
 	return e.Field + ": " + e.Message
 }
 
-// Unwrap returns ErrTooLarge if that is the fault.
+// Unwrap returns ErrTooLarge if the job is too large, and otherwise nil.
 func (e *Error) Unwrap() error { return e.cause }
 
-func fault(field, format string, args ...any) *Error {
+func errorf(field, format string, args ...any) *Error {
 	return &Error{Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
 // TooLarge returns an Error that wraps [ErrTooLarge].
 func TooLarge(field, format string, args ...any) *Error {
-	err := fault(field, "too large: "+format, args...)
+	err := errorf(field, "too large: "+format, args...)
 	err.cause = ErrTooLarge
 	return err
 }

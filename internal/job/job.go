@@ -1,9 +1,14 @@
 // Package job defines the work that users hand to Sluice and the result that
 // they get back, and reads both from the forms in which people write them.
+//
+// Start with job.go and result.go for the types. parse.go reads a job from JSON,
+// check.go validates it, and encode.go writes the form that is stored. A new field of
+// a job goes in all of those but result.go.
 package job
 
 import (
 	"encoding/json"
+	"net/http"
 	"time"
 )
 
@@ -55,3 +60,14 @@ type Ref struct{ API, Key, ID string }
 
 // Ref returns the job's identity.
 func (j *Job) Ref() Ref { return Ref{API: j.API, Key: j.Key, ID: j.ID} }
+
+// method returns the job's method or its default.
+func (j *Job) method() string {
+	switch {
+	case j.Method != "":
+		return j.Method
+	case j.Kind != NoBody:
+		return http.MethodPost
+	}
+	return http.MethodGet
+}

@@ -2,7 +2,6 @@ package job
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -51,7 +49,7 @@ func ParseBatch(data []byte) (jobs []Job, isArray bool, err error) {
 	}
 	data, err = textfile.Decode(data)
 	if err != nil {
-		return nil, false, fault("", "%v", err)
+		return nil, false, errorf("", "%v", err)
 	}
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
 		jobs, err = parseArray(data)
@@ -88,11 +86,12 @@ func parseArray(data []byte) ([]Job, error) {
 func parseObject(text string) (Job, *Error) {
 	object := gjson.Parse(text)
 	if !object.IsObject() {
-		return Job{}, fault("", `a job is a JSON object such as {"path": "/contacts"}, not %s`, kindOf(object))
+		return Job{}, errorf("", `a job is a JSON object such as {"path": "/contacts"}, not %s`, describeKind(object))
 	}
+
 	var (
 		j    Job
-		seen uint32
+		seen uint32 // one bit for each of fieldNames
 	)
 	for name, value := range object.ForEach {
 		var err *Error
@@ -101,16 +100,17 @@ func parseObject(text string) (Job, *Error) {
 		case i < 0:
 			err = unknownField(name.Str, object)
 		case seen&(1<<i) != 0:
-			err = fault(name.Str, "given twice")
+			err = errorf(name.Str, "given twice")
 		default:
 			seen |= 1 << i
-			err = j.set(name.Str, value)
+			err = j.setField(name.Str, value)
 		}
 		if err != nil {
 			err.Offset = max(err.Offset, name.Index)
 			return Job{}, err
 		}
 	}
+
 	j.Method = j.method()
 	if err := j.check(); err != nil {
 		err.Offset = locate(object, err.Field)
@@ -133,34 +133,23 @@ func locate(object gjson.Result, field string) int {
 	return object.Index
 }
 
-// method returns the job's method or its default.
-func (j *Job) method() string {
-	switch {
-	case j.Method != "":
-		return j.Method
-	case j.Kind != NoBody:
-		return http.MethodPost
-	}
-	return http.MethodGet
-}
-
-func (j *Job) set(field string, v gjson.Result) *Error {
+func (j *Job) setField(field string, v gjson.Result) *Error {
 	if v.Type == gjson.Null {
 		return nil
 	}
 	var err error
 	switch field {
 	case "api":
-		j.API, err = identifier(v)
+		j.API, err = readIdentifier(v)
 	case "key":
-		j.Key, err = identifier(v)
+		j.Key, err = readIdentifier(v)
 	case "id":
-		j.ID, err = identifier(v)
+		j.ID, err = readIdentifier(v)
 	case "method":
-		j.Method, err = text(v)
+		j.Method, err = readString(v)
 		j.Method = strings.ToUpper(strings.TrimSpace(j.Method))
 	case "path":
-		j.Path, err = text(v)
+		j.Path, err = readString(v)
 	case "query":
 		return eachMember(field, v, j.addParam)
 	case "headers":
@@ -173,20 +162,20 @@ func (j *Job) set(field string, v gjson.Result) *Error {
 		}
 		err = j.addCost("cost", v)
 	case "priority":
-		j.Urgent, err = urgent(v)
+		j.Urgent, err = readPriority(v)
 	case "not_before":
-		j.NotBefore, err = instant(v)
+		j.NotBefore, err = readTime(v)
 	case "expires_at":
-		j.ExpiresAt, err = instant(v)
+		j.ExpiresAt, err = readTime(v)
 	case "metadata":
 		j.Metadata = escapeNoncharacters(compact([]byte(v.Raw)))
 	case "notify":
-		j.Notify, err = each(v, text)
+		j.Notify, err = readOneOrMore(v, readString)
 	case "task_token":
-		j.TaskToken, err = text(v)
+		j.TaskToken, err = readString(v)
 	}
 	if err != nil {
-		return fault(field, "%v", err)
+		return errorf(field, "%v", err)
 	}
 	return nil
 }
@@ -194,13 +183,13 @@ func (j *Job) set(field string, v gjson.Result) *Error {
 // eachMember calls add for each member of an object that is not null.
 func eachMember(field string, object gjson.Result, add func(string, gjson.Result) error) *Error {
 	if !object.IsObject() {
-		return fault(field, "must be an object of names and values, not %s", kindOf(object))
+		return errorf(field, "must be an object of names and values, not %s", describeKind(object))
 	}
 	seen := map[string]bool{}
 	for key, value := range object.ForEach {
-		name, err := text(key)
+		name, err := readString(key)
 		switch {
-		case len(seen) == MaxFields: // each takes a byte at least
+		case len(seen) == MaxFields: // Each member is at least one byte.
 			return errFieldsTooLarge(field)
 		case err != nil:
 		case seen[name]:
@@ -219,7 +208,7 @@ func eachMember(field string, object gjson.Result, add func(string, gjson.Result
 var errTwice = errors.New("given twice")
 
 func (j *Job) addParam(name string, v gjson.Result) error {
-	values, err := each(v, scalar)
+	values, err := readOneOrMore(v, readScalar)
 	for _, value := range values {
 		j.Query = append(j.Query, Param{Name: name, Value: value})
 	}
@@ -231,13 +220,13 @@ func (j *Job) addHeader(written string, v gjson.Result) error {
 	if _, ok := j.Headers[name]; ok {
 		return errTwice
 	}
-	values, err := each(v, scalar)
+	values, err := readOneOrMore(v, readScalar)
 	j.setHeader(name, written, strings.Join(values, ", "))
 	return err
 }
 
 func (j *Job) addCost(name string, v gjson.Result) error {
-	digits, _ := scalar(v) // what is not a scalar is not a number either
+	digits, _ := readScalar(v) // What is not a scalar fails below, as not a number.
 	amount, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
 	if err != nil || math.IsNaN(amount) || amount < 0 || amount > maxCost {
 		return fmt.Errorf("must be a number from 0 to %d, not %s", int64(maxCost), excerpt(v.Raw))
@@ -258,7 +247,7 @@ func (j *Job) setBody(field string, v gjson.Result) error {
 		j.Body = compact([]byte(v.Raw))
 		return nil
 	}
-	s, err := text(v)
+	s, err := readString(v)
 	if err != nil {
 		return err
 	}
@@ -277,43 +266,4 @@ func (j *Job) setBody(field string, v gjson.Result) error {
 		j.Body, err = decodeBase64(s)
 	}
 	return err
-}
-
-// decodeBase64 reads either alphabet, with or without padding and line breaks.
-func decodeBase64(s string) ([]byte, error) {
-	alphabet := base64.RawStdEncoding
-	if strings.ContainsAny(s, "-_") {
-		alphabet = base64.RawURLEncoding
-	}
-	return alphabet.DecodeString(strings.TrimRight(s, "=\r\n"))
-}
-
-func urgent(v gjson.Result) (bool, error) {
-	s, err := text(v)
-	s = strings.ToLower(strings.TrimSpace(s))
-	switch {
-	case err == nil && s == "high":
-		return true, nil
-	case err == nil && (s == "normal" || s == ""):
-		return false, nil
-	}
-	return false, fmt.Errorf(`must be "high" or "normal", not %s`, excerpt(v.Raw))
-}
-
-// timeLayouts all have a zone: a time without one means something else on
-// each machine.
-var timeLayouts = []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"}
-
-func instant(v gjson.Result) (time.Time, error) {
-	s := strings.ToUpper(strings.Replace(strings.TrimSpace(v.Str), " ", "T", 1))
-	if v.Type == gjson.String && s == "" {
-		return time.Time{}, nil
-	}
-	for _, layout := range timeLayouts {
-		t, err := time.Parse(layout, s)
-		if err == nil {
-			return t.UTC(), nil
-		}
-	}
-	return time.Time{}, fmt.Errorf(`must be a time with its zone, such as "2030-01-31T09:00:00Z", not %s`, excerpt(v.Raw))
 }

@@ -17,7 +17,10 @@ func mustParse(t testing.TB, text string) Job {
 }
 
 func TestParse(t *testing.T) {
-	const get, post = `"method":"GET","path":"/a"`, `"method":"POST","path":"/a"`
+	const (
+		get  = `"method":"GET","path":"/a"`
+		post = `"method":"POST","path":"/a"`
+	)
 	for fields, want := range map[string]string{
 		`"body":null,"id":null`:                               get,
 		`"method":"delete"`:                                   `"method":"DELETE","path":"/a"`,

@@ -83,7 +83,7 @@ func TestUnder(t *testing.T) {
 	}
 }
 
-// staysUnder judges an accepted path with the standard library alone: as it is
+// staysUnder checks an accepted path with the standard library alone: as it is
 // sent, and as servers that decode it up to three times would see it.
 func staysUnder(t interface{ Fatalf(string, ...any) }, p string) {
 	base := mustURL("https://api.test/v2")
@@ -95,7 +95,8 @@ func staysUnder(t interface{ Fatalf(string, ...any) }, p string) {
 	if err != nil || u.Host != base.Host || u.Fragment != "" || !Under(base, u) {
 		t.Fatalf("%q became %v, %v", p, built, err)
 	}
-	for seen, layer := u.EscapedPath(), 0; err == nil && layer <= 3; layer++ {
+	seen := u.EscapedPath()
+	for layer := 0; err == nil && layer <= 3; layer++ {
 		if !strings.HasPrefix(path.Clean(strings.ReplaceAll(seen, `\`, "/"))+"/", "/v2/") {
 			t.Fatalf("%q leaves as %q", p, seen)
 		}

@@ -1,8 +1,12 @@
 package job
 
 import (
+	"bytes"
 	"encoding/json"
+	"slices"
 	"time"
+
+	"github.com/sluice/sluice/internal/text/plainjson"
 )
 
 // A State is where a job stands.
@@ -52,4 +56,26 @@ type Failure struct {
 type Waiting struct {
 	Reason string    `json:"reason"`
 	Until  time.Time `json:"until,omitzero"`
+}
+
+// largeBody is the size from which a body bypasses the encoder, which would validate it
+// again and copy it twice.
+const largeBody = 64 << 10
+
+// JSON returns the result as one line, with its body's text left as it is.
+func (r *Result) JSON() []byte {
+	if len(r.Body) >= largeBody && !bytes.ContainsAny(r.Body, "\r\n") {
+		// The result is encoded with a stand-in for the body, which is then replaced. No
+		// earlier text can match: it has only strings and numbers under other names.
+		const (
+			name    = `"body":`
+			standIn = "0"
+		)
+		frame := *r
+		frame.Body = json.RawMessage(standIn)
+		before, after, _ := bytes.Cut(frame.JSON(), []byte(name+standIn))
+		return slices.Concat(before, []byte(name), r.Body, after)
+	}
+	line, _ := plainjson.Marshal(r) // It is plain data, and its raw JSON was checked on the way in.
+	return line
 }

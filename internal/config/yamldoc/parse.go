@@ -156,7 +156,8 @@ func (f *file) checkPaths(tokens token.Tokens) error {
 		}
 		total += pathSize
 		if total > maxPaths {
-			return f.errorAt(tokenPosition(tok), "", "too many values stand under long names: shorten the names above this line")
+			return f.errorAt(tokenPosition(tok), "",
+				"too many values stand under long names: shorten the names above this line")
 		}
 	}
 	return nil

@@ -123,7 +123,8 @@ func (f *file) parsePieces(pieces []*piece, text string) (continuations, error) 
 		}
 		fields, ok := body.(*ast.MappingNode)
 		if !ok {
-			return nil, f.errorAt(tokenPosition(p.tokens[0]), "", "expected name: value here; check the colon and the indentation")
+			return nil, f.errorAt(tokenPosition(p.tokens[0]), "",
+				"expected name: value here; check the colon and the indentation")
 		}
 		continued[p.first] = append(continued[p.first], fields.Values...)
 	}

@@ -25,7 +25,10 @@ var lineAdvice = []struct {
 	{regexp.MustCompile(`^ *` + oddSpace), oddSpaceAdvice},
 	{regexp.MustCompile(`^[ -]*[\w-]+:` + oddSpace), "the colon is followed by a no-break space: use a plain one"},
 	{regexp.MustCompile("^ *```"), "this is a Markdown fence, not YAML: remove the lines of backticks"},
-	{regexp.MustCompile(`[{\[,] *(?:[\w-]+: +)?[^"'{\[,]*\$\{`), `inside { } or [ ], put a reference in quotes: "${env:NAME}"`},
+	{
+		regexp.MustCompile(`[{\[,] *(?:[\w-]+: +)?[^"'{\[,]*\$\{`),
+		`inside { } or [ ], put a reference in quotes: "${env:NAME}"`,
+	},
 	{regexp.MustCompile(`^[ -]*\w+:(?:[^\s/]|\w+://)`), "put a space after the colon"},
 }
 

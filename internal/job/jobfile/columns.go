@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/text/spell"
 )
 
-// A column is named for a job's field or, as "query.page" is, for a member of one.
-type column struct {
+// A jobColumn is named for a job's field or, as "query.page" is, for a member of one.
+type jobColumn struct {
 	index         int
 	field, member string
 }
@@ -19,62 +19,71 @@ type column struct {
 // objectFields can be spread over columns, or given as JSON in one.
 var objectFields = []string{"query", "headers", "body", "cost", "metadata"}
 
-// minTypoLength keeps "bid" and "post" from counting as slips for id and cost.
+// minTypoLength keeps "bid" and "post" from counting as typos for id and cost.
 const minTypoLength = 6
 
-// bindJobColumns moves the columns that are named like job fields from t.data
-// to t.columns.
-func (t *table) bindJobColumns() error {
+// bindJobColumns moves the columns that are named like job fields from bodyColumns to
+// jobColumns.
+func (s *csvSource) bindJobColumns() error {
 	fields := job.Fields()
 	var rest []int
-	for _, i := range t.data {
-		name := t.header.cells[i]
+	for _, i := range s.bodyColumns {
+		name := s.header.cells[i]
 		field, member, nested := strings.Cut(name, ".")
-		field = fold(field)
+		field = normalizeName(field)
 		if field == "header" && nested {
 			field = "headers"
 		}
-		if !slices.Contains(fields, field) || nested && !slices.Contains(objectFields, field) {
+
+		isJobField := slices.Contains(fields, field) && (!nested || slices.Contains(objectFields, field))
+		if !isJobField {
 			nearest := spell.Nearest(field, fields)
-			if len(nearest) >= minTypoLength && spell.OneTypo(field, nearest) && !slices.Contains(t.fields, i) {
+			isTypo := len(nearest) >= minTypoLength && spell.OneTypo(field, nearest)
+			if isTypo && !slices.Contains(s.fieldColumns, i) {
 				return fmt.Errorf("%s: unknown column; did you mean %q?", name, nearest)
 			}
 			rest = append(rest, i)
 			continue
 		}
-		if slices.ContainsFunc(t.columns, func(c column) bool { return c.field == field && (c.member == member || c.member == "" || member == "") }) {
-			return twoColumns(name)
+
+		clashes := func(c jobColumn) bool {
+			return c.field == field && (c.member == member || c.member == "" || member == "")
 		}
-		t.columns = append(t.columns, column{i, field, member})
+		if slices.ContainsFunc(s.jobColumns, clashes) {
+			return errTwoColumns(name)
+		}
+		s.jobColumns = append(s.jobColumns, jobColumn{index: i, field: field, member: member})
 		if field == "api" || field == "key" || field == "id" || field == "path" {
-			t.naming = append(t.naming, i)
+			s.identifying = append(s.identifying, i)
 		}
 	}
-	if slices.ContainsFunc(t.columns, func(c column) bool { return strings.HasPrefix(c.field, "body") }) {
-		rest = nil // an empty body cell means no body
+
+	isBody := func(c jobColumn) bool { return strings.HasPrefix(c.field, "body") }
+	if slices.ContainsFunc(s.jobColumns, isBody) {
+		rest = nil // An empty body cell means no body.
 	}
-	t.data = rest
+	s.bodyColumns = rest
 	return nil
 }
 
 // jobFromColumns reads a row that spells out a job. A blank cell is an absent field.
-func (t *table) jobFromColumns(cells []string, event []byte) (job.Job, error) {
+func (s *csvSource) jobFromColumns(cells []string, event []byte) (job.Job, error) {
 	var whole object
 	nested := map[string]object{}
-	for _, c := range t.columns {
-		cell := cells[c.index]
+	for _, column := range s.jobColumns {
+		cell := cells[column.index]
 		trimmed := strings.TrimSpace(cell)
-		structured := slices.Contains(objectFields, c.field) || c.field == "notify"
+		structured := slices.Contains(objectFields, column.field) || column.field == "notify"
 		switch {
 		case trimmed == "":
-		case c.member != "":
-			nested[c.field] = nested[c.field].addText(c.member, cell)
+		case column.member != "":
+			nested[column.field] = nested[column.field].addText(column.member, cell)
 		case structured && (trimmed[0] == '{' || trimmed[0] == '[') && json.Valid([]byte(cell)):
-			whole = whole.add(c.field, []byte(cell))
+			whole = whole.add(column.field, []byte(cell))
 		case structured && strings.HasPrefix(strings.TrimLeft(trimmed, "[ "), "{"):
-			return job.Job{}, &job.Error{Field: c.field, Message: "the cell starts like JSON, but is not valid JSON"}
+			return job.Job{}, &job.Error{Field: column.field, Message: "the cell starts like JSON, but is not valid JSON"}
 		default:
-			whole = whole.addText(c.field, cell)
+			whole = whole.addText(column.field, cell)
 		}
 	}
 	for _, field := range objectFields {
@@ -83,5 +92,5 @@ func (t *table) jobFromColumns(cells []string, event []byte) (job.Job, error) {
 			whole = whole.add(field, members.close())
 		}
 	}
-	return t.templates.complete(whole.close(), event)
+	return s.templates.complete(whole.close(), event)
 }

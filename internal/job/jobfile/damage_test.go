@@ -52,7 +52,11 @@ func TestShortRows(t *testing.T) {
 }
 
 func TestJoinedExports(t *testing.T) {
-	const first, differs, perhaps = "id,a,b\n1,p,q\n", "f:3: this is a second header", "f:3: this looks like a second header"
+	const (
+		first   = "id,a,b\n1,p,q\n"
+		differs = "f:3: this is a second header"
+		perhaps = "f:3: this looks like a second header"
+	)
 	expectOutcomes(t, joinedCells, map[string]string{
 		first + "\uFEFFID,A,B\n2,r,s\n":                 "1|p|q 2|r|s",
 		first + "\"id\",\"a\",\"b\",,\n2,r,s,,\n":       "1|p|q 2|r|s",
@@ -142,7 +146,10 @@ func TestBrokenRowsDoNotHideEachOther(t *testing.T) {
 var firstCells = Options{Route: route.Spec{Path: "/c/{id}", Body: []byte(`"#{id}"`)}}
 
 func TestSecondHeadersThatShareSomeNames(t *testing.T) {
-	const differs, perhaps = "f:3: this is a second header", "f:3: this looks like a second header"
+	const (
+		differs = "f:3: this is a second header"
+		perhaps = "f:3: this looks like a second header"
+	)
 	expectOutcomes(t, firstCells, map[string]string{
 		"id,name,city\nA1,Ann,P\nid,email,phone\nB2,b@x.org,555\n":                   perhaps,
 		"id,first_name,last_name\nA1,Ann,Lee\nID,LastName,FirstName\nB2,Stone,Bob\n": differs,

@@ -1,5 +1,10 @@
 // Package jobfile reads files of jobs, one job at a time: JSON Lines, a JSON
 // array, or CSV as spreadsheets save it.
+//
+// Start with jobfile.go, which picks the format, and then json.go or csv.go. For CSV,
+// rows.go splits the text, and layout.go finds the delimiter and the header. joined.go,
+// shortrows.go and formula.go refuse the kinds of damage that would otherwise send
+// wrong data in silence.
 package jobfile
 
 import (
@@ -26,7 +31,8 @@ import (
 const sampleSize = 256 << 10
 
 // Options says how to read a file. The zero value works everything out. Errors
-// call the last four --format, --delimiter, --encoding and --header-line.
+// refer to the last four fields by their flags: --format, --delimiter, --encoding and
+// --header-line.
 type Options struct {
 	// Route holds templates whose fields are a row's columns or a JSON object's
 	// members. With a Path, each row or object is data to make a job of. Without
@@ -59,7 +65,8 @@ type Error struct {
 	Err  error
 }
 
-// Error is one line, whatever the file's own text in it holds.
+// Error returns one line, even if it quotes text that holds line breaks or control
+// codes.
 func (e *Error) Error() string {
 	if e.Line == 0 {
 		return terminal.Line(fmt.Sprintf("%s: %v", e.Name, e.Err))
@@ -74,22 +81,24 @@ func errorAt(line int, format string, args ...any) error {
 	return &Error{Line: line, Err: fmt.Errorf(format, args...)}
 }
 
-// A source yields a file's jobs. An error beside a job's line costs only that
-// job; one without a line, such as io.EOF, ends the file.
+// A source yields a file's jobs. If next returns an error and an Entry with a Line,
+// only that job is bad. An error with no Line, such as io.EOF, ends the file.
 type source interface {
 	next() (Entry, error)
 }
 
-// Read yields each job of a file, holding one in memory at a time. Errors are
-// of type *Error. Reading goes on after a bad job, and ends after a fault of
-// the whole file. Some faults show only further on, such as a row that was broken
-// in two, so no job should be sent before the end is reached. The name is used in errors and as a hint of the format.
-func Read(name string, r io.Reader, o Options) iter.Seq2[Entry, error] {
+// Read yields each job of a file, holding one in memory at a time. The name is used in
+// errors and as a hint of the format.
+//
+// Errors are of type *Error. Reading goes on after a bad job, and ends after a fault of
+// the whole file. Some faults show only further on, such as a row that was broken in
+// two, so no job should be sent before the end is reached.
+func Read(name string, r io.Reader, options Options) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		src, err := open(name, r, o)
+		src, err := open(name, r, options)
 		if err != nil {
 			if !errors.Is(err, io.EOF) {
-				yield(Entry{}, place(name, 0, err))
+				yield(Entry{}, withPosition(name, 0, err))
 			}
 			return
 		}
@@ -99,7 +108,7 @@ func Read(name string, r io.Reader, o Options) iter.Seq2[Entry, error] {
 				return
 			}
 			if err != nil {
-				err = place(name, entry.Line, err)
+				err = withPosition(name, entry.Line, err)
 			}
 			if !yield(entry, err) || entry.Line == 0 {
 				return
@@ -108,8 +117,8 @@ func Read(name string, r io.Reader, o Options) iter.Seq2[Entry, error] {
 	}
 }
 
-// place gives an error its file, and its line unless it has one.
-func place(name string, line int, err error) error {
+// withPosition gives an error its file, and its line unless it has one.
+func withPosition(name string, line int, err error) error {
 	if placed, ok := errors.AsType[*Error](err); ok {
 		line = placed.Line
 		err = placed.Err
@@ -120,8 +129,8 @@ func place(name string, line int, err error) error {
 	return &Error{Name: name, Line: line, Err: err}
 }
 
-func open(name string, r io.Reader, o Options) (source, error) {
-	t, err := compile(o)
+func open(name string, r io.Reader, options Options) (source, error) {
+	templates, err := compileTemplates(options)
 	if err != nil {
 		return nil, err
 	}
@@ -129,30 +138,30 @@ func open(name string, r io.Reader, o Options) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	csv, err := isCSV(name, head, o.Format)
+	csv, err := isCSV(name, head, options.Format)
 	if err != nil {
 		return nil, err
 	}
-	text, err := decode(r, o.Encoding, csv)
+	text, err := decode(r, options.Encoding, csv)
 	if err != nil {
 		return nil, err
 	}
 	if csv {
-		return openTable(text, t, o)
+		return openCSV(text, templates, options)
 	}
-	return &objects{in: bufio.NewReader(text), templates: t, line: 1}, nil
+	return &jsonSource{in: bufio.NewReader(text), templates: templates, line: 1}, nil
 }
 
 // peek returns the start of r, and a reader of all of it.
 func peek(r io.Reader) ([]byte, io.Reader, error) {
 	head, err := io.ReadAll(io.LimitReader(r, sampleSize))
 	if len(head) < sampleSize {
-		return head, bytes.NewReader(head), err // a terminal would wait for a second end of file
+		return head, bytes.NewReader(head), err // A terminal would wait for a second end of file.
 	}
 	return head, io.MultiReader(bytes.NewReader(head), r), err
 }
 
-func isCSV(name string, head []byte, format string) (bool, error) {
+func isCSV(name string, head []byte, format string) (csv bool, err error) {
 	switch strings.ToLower(format) {
 	case "csv", "tsv":
 		return true, nil
@@ -162,7 +171,8 @@ func isCSV(name string, head []byte, format string) (bool, error) {
 	default:
 		return false, fmt.Errorf("--format is json or csv, not %q", format)
 	}
-	// The reader that follows reports a fault of encoding, with its place.
+
+	// A fault of encoding is reported later, with its line, when the file is read.
 	text, _ := io.ReadAll(textfile.NewReader(bytes.NewReader(head)))
 	text = bytes.TrimSpace(text)
 	switch strings.ToLower(filepath.Ext(name)) {
@@ -171,7 +181,9 @@ func isCSV(name string, head []byte, format string) (bool, error) {
 	case ".csv", ".tsv", ".tab":
 		return !bytes.HasPrefix(text, []byte(`{"`)), nil
 	}
-	return !bytes.HasPrefix(text, []byte("[")) && !bytes.HasPrefix(text, []byte("{")) && !bytes.Contains(text, []byte("\n{\"")), nil
+	startsLikeJSON := bytes.HasPrefix(text, []byte("[")) || bytes.HasPrefix(text, []byte("{"))
+	hasJSONLine := bytes.Contains(text, []byte("\n{\""))
+	return !startsLikeJSON && !hasJSONLine, nil
 }
 
 func decode(r io.Reader, name string, csv bool) (io.Reader, error) {
@@ -183,10 +195,12 @@ func decode(r io.Reader, name string, csv bool) (io.Reader, error) {
 	}
 	encoding, err := htmlindex.Get(name)
 	if err != nil {
-		encoding, err = ianaindex.IANA.Encoding(name) // has the DOS code pages
+		encoding, err = ianaindex.IANA.Encoding(name) // Only this index has the DOS code pages.
 	}
 	if err != nil || encoding == nil {
-		return nil, fmt.Errorf("--encoding %q is not known; examples are utf-8, windows-1250, macintosh, cp850 and shift_jis", name)
+		return nil, fmt.Errorf("--encoding %q is not known; "+
+			"examples are utf-8, windows-1250, macintosh, cp850 and shift_jis",
+			name)
 	}
 	return textfile.NewDecodingReader(r, encoding), nil
 }

@@ -38,7 +38,10 @@ func utf16(ascii string) string {
 }
 
 func TestJSONLayouts(t *testing.T) {
-	const a, b = `{"path":"/a","body":[{"x":"}\"\\"},{}]}`, `{"path":"/b"}`
+	const (
+		a = `{"path":"/a","body":[{"x":"}\"\\"},{}]}`
+		b = `{"path":"/b"}`
+	)
 	const pretty = "{\n\"path\": \"/a\",\n\"body\": [\n{\n\"x\": \"}\\\"\\\\\"\n},\n{}\n]\n}"
 	for _, file := range []string{
 		a + "\n" + b + "\n", a + b, "\uFEFF" + a + "\r\n\r\n \r\n" + b, a + "\r" + b, utf16(a + "\r\n" + b),

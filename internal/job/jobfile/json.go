@@ -11,10 +11,10 @@ import (
 	"github.com/sluice/sluice/internal/job"
 )
 
-// objects is the source for JSON in any layout. It only finds where each job
-// ends, and leaves syntax to job.Parse: a json.Decoder could not go on after a
+// A jsonSource reads JSON in any layout. It only finds where each job ends, and leaves
+// the syntax to [job.Parse]. A json.Decoder will not do, since it cannot go on after a
 // mistake, and would buffer a value of any size.
-type objects struct {
+type jsonSource struct {
 	in        *bufio.Reader
 	templates templates
 	// line and column are those of the next byte.
@@ -24,43 +24,44 @@ type objects struct {
 	value     []byte
 }
 
-func (o *objects) next() (Entry, error) {
-	first, err := o.skipToValue()
+func (s *jsonSource) next() (Entry, error) {
+	first, err := s.skipToValue()
 	if err != nil {
 		return Entry{}, err
 	}
-	entry := Entry{Line: o.line}
-	o.value = o.value[:0]
+	entry := Entry{Line: s.line}
+	s.value = s.value[:0]
 	if first == '{' || first == '[' {
-		err = o.readNested()
+		err = s.readNested()
 	} else {
-		err = o.readStray()
+		err = s.readStray()
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return Entry{}, err
 	}
-	if len(o.value) <= job.MaxEncoded {
-		o.value = bytes.TrimRight(o.value, " \t\n")
+	if len(s.value) <= job.MaxEncoded {
+		s.value = bytes.TrimRight(s.value, " \t\n")
 	}
-	entry.Job, err = o.job(o.value)
+
+	entry.Job, err = s.parseJob(s.value)
 	if err != nil {
 		line := entry.Line
-		if fault, ok := errors.AsType[*job.Error](err); ok {
-			line += bytes.Count(o.value[:min(fault.Offset, len(o.value))], []byte("\n"))
+		if jobErr, ok := errors.AsType[*job.Error](err); ok {
+			line += bytes.Count(s.value[:min(jobErr.Offset, len(s.value))], []byte("\n"))
 		}
 		return Entry{Line: entry.Line}, &Error{Line: line, Err: err}
 	}
 	return entry, nil
 }
 
-func (o *objects) job(data []byte) (job.Job, error) {
-	if !o.templates.whole {
-		return o.templates.complete(data, data)
+func (s *jsonSource) parseJob(data []byte) (job.Job, error) {
+	if !s.templates.makesJobs {
+		return s.templates.complete(data, data)
 	}
 	if !gjson.ValidBytes(data) || len(data) > job.MaxEncoded {
-		return job.Parse(data) // for its account of what is wrong
+		return job.Parse(data) // Parse fails too, and says what is wrong.
 	}
-	j, err := o.templates.route.Job(data, o.templates.contentType)
+	j, err := s.templates.route.Job(data, s.templates.contentType)
 	if err != nil || !wantsBody(&j) {
 		return j, err
 	}
@@ -69,70 +70,70 @@ func (o *objects) job(data []byte) (job.Job, error) {
 	return j, j.Check()
 }
 
-func (o *objects) peek() (byte, error) {
-	b, err := o.in.ReadByte()
+func (s *jsonSource) peek() (byte, error) {
+	b, err := s.in.ReadByte()
 	if err != nil {
 		return 0, err
 	}
-	return b, o.in.UnreadByte()
+	return b, s.in.UnreadByte()
 }
 
-// take moves past the byte that peek returned. Of a value that is too large it
+// consume moves past the byte that peek returned. Of a value that is too large it
 // keeps just enough for job.Parse to say so.
-func (o *objects) take(b byte) {
-	_, _ = o.in.ReadByte() // cannot fail after peek
-	o.column++
+func (s *jsonSource) consume(b byte) {
+	_, _ = s.in.ReadByte() // This cannot fail after peek.
+	s.column++
 	if b == '\n' {
-		o.line = o.line + 1
-		o.column = 0
+		s.line++
+		s.column = 0
 	}
-	if len(o.value) <= job.MaxEncoded {
-		o.value = append(o.value, b)
+	if len(s.value) <= job.MaxEncoded {
+		s.value = append(s.value, b)
 	}
 }
 
 func isSpace(b byte) bool { return b == ' ' || b == '\n' || b == '\t' }
 
 // skipToValue passes what may stand between jobs, and peeks at what follows.
-func (o *objects) skipToValue() (byte, error) {
+func (s *jsonSource) skipToValue() (byte, error) {
 	for {
-		b, err := o.peek()
+		b, err := s.peek()
 		switch {
-		case errors.Is(err, io.EOF) && o.arrayLine != 0:
-			return 0, errorAt(o.arrayLine, "the array that starts here has no closing ]; is the file cut short?")
+		case errors.Is(err, io.EOF) && s.arrayLine != 0:
+			return 0, errorAt(s.arrayLine, "the array that starts here has no closing ]; is the file cut short?")
 		case err != nil:
 			return 0, err
-		case b == '[' && o.arrayLine == 0:
-			o.arrayLine = o.line
-		case b == ']' && o.arrayLine != 0:
-			o.arrayLine = 0
+		case b == '[' && s.arrayLine == 0:
+			s.arrayLine = s.line
+		case b == ']' && s.arrayLine != 0:
+			s.arrayLine = 0
 		case !isSpace(b) && b != ',':
 			return b, nil
 		}
-		o.take(b)
+		s.consume(b)
 	}
 }
 
 // readNested reads to the bracket that closes the first. If that is missing it
 // stops before a line that can only be the start of the next job.
-func (o *objects) readNested() error {
+func (s *jsonSource) readNested() error {
 	var (
-		indent            = o.column
+		indent            = s.column
 		depth             int
 		inString, escaped bool
 		lineStart         bool
-		last              byte // the last that was not a space
+		last              byte // the last byte that was not a space
 	)
 	for {
-		b, err := o.peek()
+		b, err := s.peek()
 		if err != nil {
 			return err
 		}
-		valueFits := last == ':' || last == '[' || last == ',' && depth > 1
-		if b == '{' && lineStart && o.column <= indent && !valueFits {
+		valueFits := last == ':' || last == '[' || (last == ',' && depth > 1)
+		if b == '{' && lineStart && s.column <= indent && !valueFits {
 			return nil
 		}
-		o.take(b)
+		s.consume(b)
 		switch {
 		case b == '\n':
 			inString = false
@@ -159,12 +160,13 @@ func (o *objects) readNested() error {
 }
 
 // readStray reads what is not a job, to the end of its line or array item.
-func (o *objects) readStray() error {
+func (s *jsonSource) readStray() error {
 	for {
-		b, err := o.peek()
-		if err != nil || b == '\n' || o.arrayLine != 0 && (b == ',' || b == ']') {
+		b, err := s.peek()
+		endsItem := s.arrayLine != 0 && (b == ',' || b == ']')
+		if err != nil || b == '\n' || endsItem {
 			return err
 		}
-		o.take(b)
+		s.consume(b)
 	}
 }

@@ -21,14 +21,14 @@ const (
 type row struct {
 	cells []string
 	line  int
-	// unended says that the file stops in this row, with no line end.
-	unended bool
+	// noLineEnd says that the file stops in this row, with no line end.
+	noLineEnd bool
 	// formulas holds the indexes of the cells that start with = and were not unwrapped.
 	formulas []int
 }
 
-// filled counts the cells that are not blank.
-func (r row) filled() int {
+// filledCells counts the cells that are not blank.
+func (r row) filledCells() int {
 	n := 0
 	for _, cell := range r.cells {
 		if !isBlank(cell) {
@@ -48,10 +48,10 @@ func (r row) withoutTrailingBlanks() []string {
 
 func isBlank(s string) bool { return strings.TrimSpace(s) == "" }
 
-// rows splits CSV. It stands in for encoding/csv, which has no bound on a
-// record, and either refuses the inch mark in `5" disk` or, with LazyQuotes,
-// lets one unclosed quote swallow the rest of the file in silence.
-type rows struct {
+// A rowReader splits CSV into rows. encoding/csv will not do: it has no bound on a
+// record, and either refuses the inch mark in `5" disk` or, with LazyQuotes, lets one
+// unclosed quote swallow the rest of the file in silence.
+type rowReader struct {
 	in        *bufio.Reader
 	delimiter rune
 	line      int
@@ -62,31 +62,32 @@ type rows struct {
 	atEnd     bool
 }
 
-func newRows(r io.Reader, delimiter rune) *rows {
-	return &rows{in: bufio.NewReader(r), delimiter: delimiter, line: 1}
+func newRowReader(r io.Reader, delimiter rune) *rowReader {
+	return &rowReader{in: bufio.NewReader(r), delimiter: delimiter, line: 1}
 }
 
-// errAfterQuote spoils one row only.
+// errAfterQuote fails one row only. The rows after it can still be read.
 var errAfterQuote = errors.New(`text follows a cell's closing quote; inside quotes, write " as ""`)
 
-func (r *rows) next() (row, error) {
+func (r *rowReader) next() (row, error) {
 	if _, err := r.in.Peek(1); err != nil {
 		return row{}, err
 	}
 	record := row{line: r.line}
 	r.size = 0
-	var spoiled error
-	for end := r.delimiter; end == r.delimiter; {
-		var err error
-		end, err = r.readCell()
+	var malformed error
+	for {
+		end, err := r.readCell()
 		switch {
 		case errors.Is(err, errAfterQuote):
-			spoiled = err
+			malformed = err
 		case errors.Is(err, job.ErrTooLarge) || len(record.cells) == maxCells:
-			return row{}, errorAt(record.line, "%w: a row is at most %d MiB and %d cells; is a quote left open?", job.ErrTooLarge, maxRow>>20, maxCells)
+			return row{}, errorAt(record.line, "%w: a row is at most %d MiB and %d cells; is a quote left open?",
+				job.ErrTooLarge, maxRow>>20, maxCells)
 		case err != nil:
 			return row{}, err
 		}
+
 		cell := string(r.cell)
 		if !r.unwrapped {
 			text, ok := unwrapText(cell)
@@ -97,28 +98,33 @@ func (r *rows) next() (row, error) {
 			}
 		}
 		record.cells = append(record.cells, cell)
+		if end != r.delimiter {
+			break
+		}
 	}
-	record.unended = r.atEnd
-	return record, spoiled
+	record.noLineEnd = r.atEnd
+	return record, malformed
 }
 
 // readCell fills r.cell, and returns the delimiter or line end that follows.
-func (r *rows) readCell() (end rune, _ error) {
+func (r *rowReader) readCell() (end rune, err error) {
 	r.cell = r.cell[:0]
 	r.unwrapped = false
-	var spoiled error
-	for blank, quoted := true, false; ; {
+	var malformed error
+	blank := true // The cell has only spaces so far.
+	quoted := false
+	for {
 		c, err := r.read()
 		switch {
 		case errors.Is(err, io.EOF):
 			r.atEnd = true
-			return '\n', spoiled
+			return '\n', malformed
 		case err != nil:
 			return 0, err
 		case c == r.delimiter || c == '\n':
-			return c, spoiled
+			return c, malformed
 		case quoted && c != ' ':
-			spoiled = errAfterQuote
+			malformed = errAfterQuote
 		case quoted:
 		case c == '"' && blank:
 			if err := r.readQuoted(); err != nil {
@@ -126,7 +132,7 @@ func (r *rows) readCell() (end rune, _ error) {
 			}
 			quoted = true
 		case c == '=' && blank && r.textFormulaFollows():
-			_, _ = r.read() // the quote, which was peeked at
+			_, _ = r.read() // This is the quote, which was peeked at.
 			if err := r.readQuoted(); err != nil {
 				return 0, err
 			}
@@ -147,20 +153,22 @@ var quotedText = regexp.MustCompile(`^"(?:[^"\n]|"")*" *(?s:(.)|$)`)
 const maxFormula = 2048
 
 // textFormulaFollows reports whether the rest of the cell is one quoted text.
-func (r *rows) textFormulaFollows() bool {
-	ahead, _ := r.in.Peek(maxFormula) // the reads that follow meet the same error
+func (r *rowReader) textFormulaFollows() bool {
+	ahead, _ := r.in.Peek(maxFormula) // The reads that follow meet the same error.
 	m := quotedText.FindSubmatch(ahead)
 	if m == nil {
 		return false
 	}
 	next := string(m[1])
-	return next == string(r.delimiter) || next == "\n" || next == "" && len(ahead) < maxFormula
+	endsFile := next == "" && len(ahead) < maxFormula
+	return next == string(r.delimiter) || next == "\n" || endsFile
 }
 
 // readQuoted replaces r.cell with the text up to the closing quote.
-func (r *rows) readQuoted() error {
+func (r *rowReader) readQuoted() error {
 	r.cell = r.cell[:0]
-	for line := r.line; ; {
+	line := r.line
+	for {
 		c, err := r.read()
 		if errors.Is(err, io.EOF) {
 			return errorAt(line, `a quote opens here and is never closed; inside quotes, write " as ""`)
@@ -171,15 +179,15 @@ func (r *rows) readQuoted() error {
 		if c == '"' {
 			next, _ := r.in.Peek(1)
 			if string(next) != `"` {
-				return nil // the next read meets the same error, if there was one
+				return nil // If Peek failed, the next read meets the same error.
 			}
-			_, _ = r.in.Discard(1) // cannot fail after Peek
+			_, _ = r.in.Discard(1) // This cannot fail after Peek.
 		}
 		r.cell = append(r.cell, string(c)...)
 	}
 }
 
-func (r *rows) read() (rune, error) {
+func (r *rowReader) read() (rune, error) {
 	c, size, err := r.in.ReadRune()
 	r.size += size
 	if r.size > maxRow {

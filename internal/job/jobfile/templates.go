@@ -1,7 +1,6 @@
 package jobfile
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -21,20 +20,21 @@ type templates struct {
 	// route is nil if there are no templates.
 	route       *route.Route
 	contentType func(*job.Job) string
-	// whole says that the route makes whole jobs, not defaults.
-	whole     bool
+	// makesJobs says that the route makes whole jobs, not defaults.
+	makesJobs bool
 	hasMethod bool
-	// fields are all that the route reads; naming, those that say which job this
-	// is or what it addresses.
-	fields, naming []string
+	// fields are all the fields that the route reads.
+	fields []string
+	// identifying are those of them that say which job this is or what it addresses.
+	identifying []string
 }
 
-func compile(o Options) (templates, error) {
-	spec := o.Route
+func compileTemplates(options Options) (templates, error) {
+	spec := options.Route
 	if isEmpty(spec) {
 		return templates{}, nil
 	}
-	t := templates{contentType: o.ContentType, whole: spec.Path != "", hasMethod: spec.Method != ""}
+	t := templates{contentType: options.ContentType, makesJobs: spec.Path != "", hasMethod: spec.Method != ""}
 	if t.contentType == nil {
 		t.contentType = ownContentType
 	}
@@ -44,13 +44,20 @@ func compile(o Options) (templates, error) {
 	if err != nil {
 		return t, fmt.Errorf("template for %w", err)
 	}
+
+	// A route of only the identifying templates shows which fields they read.
 	path, _, _ := strings.Cut(spec.Path, "?")
-	naming, err := route.Compile(route.Spec{API: spec.API, Key: spec.Key, ID: spec.ID, Path: "/" + strings.TrimPrefix(path, "/")})
+	identity, err := route.Compile(route.Spec{
+		API:  spec.API,
+		Key:  spec.Key,
+		ID:   spec.ID,
+		Path: "/" + strings.TrimPrefix(path, "/"),
+	})
 	if err != nil {
 		return t, fmt.Errorf("template for %w", err)
 	}
 	t.fields = t.route.Fields()
-	t.naming = naming.Fields()
+	t.identifying = identity.Fields()
 	return t, nil
 }
 
@@ -80,7 +87,7 @@ func (t templates) complete(data, event []byte) (job.Job, error) {
 	given := gjson.ParseBytes(data)
 	defaults, err := t.route.Job(event, func(defaults *job.Job) string {
 		if j.Kind != job.NoBody {
-			return "" // the job's own body is sent, not the template's
+			return "" // The job's own body is sent, not the template's.
 		}
 		whole := t.withDefaults(j, given, defaults)
 		return t.contentType(&whole)
@@ -95,9 +102,13 @@ func (t templates) complete(data, event []byte) (job.Job, error) {
 // withDefaults returns j, which was parsed from given, with the fields that it lacks.
 func (t templates) withDefaults(j job.Job, given gjson.Result, defaults *job.Job) job.Job {
 	lacks := func(field string) bool { return given.Get(field).Type == gjson.Null }
-	j.API, j.Key, j.ID = cmp.Or(j.API, defaults.API), cmp.Or(j.Key, defaults.Key), cmp.Or(j.ID, defaults.ID)
-	j.NotBefore, j.ExpiresAt = cmp.Or(j.NotBefore, defaults.NotBefore), cmp.Or(j.ExpiresAt, defaults.ExpiresAt)
+	j.API = cmp.Or(j.API, defaults.API)
+	j.Key = cmp.Or(j.Key, defaults.Key)
+	j.ID = cmp.Or(j.ID, defaults.ID)
+	j.NotBefore = cmp.Or(j.NotBefore, defaults.NotBefore)
+	j.ExpiresAt = cmp.Or(j.ExpiresAt, defaults.ExpiresAt)
 	j.TaskToken = cmp.Or(j.TaskToken, defaults.TaskToken)
+
 	j.AddDefaultHeaders(defaults)
 	j.Cost = merge(defaults.Cost, j.Cost)
 	own := j.Query
@@ -106,6 +117,7 @@ func (t templates) withDefaults(j job.Job, given gjson.Result, defaults *job.Job
 			j.Query = append(j.Query, p)
 		}
 	}
+
 	if lacks("method") && (t.hasMethod || j.Kind == job.NoBody) {
 		j.Method = defaults.Method
 	}
@@ -137,20 +149,6 @@ func merge[V any](defaults, own map[string]V) map[string]V {
 
 // wantsBody reports whether a job's method calls for a body that it lacks.
 func wantsBody(j *job.Job) bool {
-	return j.Kind == job.NoBody && (j.Method == http.MethodPost || j.Method == http.MethodPut || j.Method == http.MethodPatch)
-}
-
-// An object is a JSON object in the making.
-type object []byte
-
-func (o object) add(name string, value []byte) object {
-	return append(append(job.AppendString(append(o, ','), name), ':'), value...)
-}
-
-func (o object) addText(name, text string) object {
-	return job.AppendString(o.add(name, nil), text)
-}
-
-func (o object) close() []byte {
-	return slices.Concat([]byte("{"), bytes.TrimPrefix(o, []byte(",")), []byte("}"))
+	hasBodyMethod := j.Method == http.MethodPost || j.Method == http.MethodPut || j.Method == http.MethodPatch
+	return hasBodyMethod && j.Kind == job.NoBody
 }

@@ -70,8 +70,8 @@ func (w *western) next(src []byte) (c rune, size int, err error) {
 	w.sawLegacy = true
 	w.accents++
 	c = charmap.Windows1252.DecodeByte(src[0])
-	beforeLetter := len(src) > 1 && unicode.IsLetter(charmap.Windows1252.DecodeByte(src[1]))
-	if w.accents > maxAccents || !plausible(w.previous, c, beforeLetter) {
+	wordContinues := len(src) > 1 && unicode.IsLetter(charmap.Windows1252.DecodeByte(src[1]))
+	if w.accents > maxAccents || !plausible(w.previous, c, wordContinues) {
 		message := fmt.Sprintf("byte 0x%02X is not UTF-8 and does not read as Windows-1252; "+
 			"save the file as CSV UTF-8, or name its encoding", src[0])
 		return 0, 0, &textfile.Error{Message: message}
@@ -82,7 +82,7 @@ func (w *western) next(src []byte) (c rune, size int, err error) {
 // plausible reports whether Western text would have c after previous. The
 // accents of Mac, DOS and Central European code pages, read as Windows-1252,
 // come out as capitals and symbols inside words.
-func plausible(previous, c rune, beforeLetter bool) bool {
+func plausible(previous, c rune, wordContinues bool) bool {
 	switch {
 	case c == utf8.RuneError || unicode.IsControl(c):
 		return false
@@ -93,5 +93,5 @@ func plausible(previous, c rune, beforeLetter bool) bool {
 	case unicode.IsLetter(c) || strings.ContainsRune("’‘´–—…·•×®™°\u00a0\u00ad", c):
 		return true
 	}
-	return !unicode.IsLetter(previous) || !beforeLetter
+	return !unicode.IsLetter(previous) || !wordContinues
 }

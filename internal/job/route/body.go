@@ -30,18 +30,20 @@ type textBody struct {
 	ownFormat job.Format
 }
 
-// body adds the body as a field, or else keeps it in c.textBody.
-func (c *compiler) body(source []byte, headers map[string]string) {
+// addBody adds the body as a field. Text with placeholders goes in c.textBody instead,
+// to be filled in last.
+func (c *compiler) addBody(source []byte, headers map[string]string) {
 	v := gjson.ParseBytes(source)
 	if v.Type != gjson.String {
-		c.json("body", source)
+		c.addJSON("body", source)
 		return
 	}
 	text := strings.TrimSpace(v.Str)
 	if looksLikeJSON.MatchString(text) {
-		c.json("body", []byte(text))
+		c.addJSON("body", []byte(text))
 		return
 	}
+
 	t := c.parse("body", v.Str)
 	switch {
 	case t.isOnePlaceholder():
@@ -49,7 +51,7 @@ func (c *compiler) body(source []byte, headers map[string]string) {
 	case !t.hasPlaceholder():
 		c.add("body", t.quoted(verbatim), nil)
 	default:
-		c.add("body", constant(`""`), nil) // so that the job has a body's method and kind
+		c.add("body", constant(`""`), nil) // This gives the job the method and kind of a text body.
 		ownType, _ := (&job.Job{Headers: headers}).OwnContentType()
 		c.textBody = &textBody{
 			template:      t,
@@ -61,15 +63,19 @@ func (c *compiler) body(source []byte, headers map[string]string) {
 	}
 }
 
-// fill escapes every value where the route itself shows the format. Where only the
-// configuration does, a value that reads the same unescaped is left as it is. A job's
-// digest covers its body, so changing either would have finished jobs sent again.
+// fill returns the body for an event, with its values escaped for the Content-Type.
+//
+// Where the route itself shows the format, every value is escaped. Where only the
+// configuration does, a value that reads the same unescaped is left as it is. Neither
+// rule may change: a job's digest covers its body, so finished jobs would be sent
+// again.
 func (b *textBody) fill(event gjson.Result, contentType string) (string, error) {
 	format := job.FormatOf(contentType)
-	typeIsOpen := contentType == "" || format == job.Unknown
-	if (b.looksLikeXML && typeIsOpen) || (b.isXML && format != job.Form) {
+	typeIsUnknown := contentType == "" || format == job.Unknown
+	if (b.looksLikeXML && typeIsUnknown) || (b.isXML && format != job.Form) {
 		format = job.XML
 	}
+
 	escape := verbatim
 	switch {
 	case format == job.Form:
@@ -92,10 +98,10 @@ func formEscaper(everyValue bool) escaper {
 		case p.form.inJSON && p.form.inQuotes:
 			text = insideJSONString(text)
 		case p.form.inJSON && strings.Contains(text, `"`) && !json.Valid([]byte(text)):
-			return "", changesJSON(text)
+			return "", errChangesJSON(text)
 		}
 		isSyntax := func(c rune) bool {
-			return strings.ContainsRune("&+%;", c) || unicode.IsControl(c) || c == '=' && !p.form.inValue
+			return strings.ContainsRune("&+%;", c) || unicode.IsControl(c) || (c == '=' && !p.form.inValue)
 		}
 		if everyValue || strings.ContainsFunc(text, isSyntax) {
 			return job.Escape(text), nil
@@ -140,7 +146,7 @@ func insideJSONString(text string) string {
 	return string(quoted[1 : len(quoted)-1])
 }
 
-func changesJSON(text string) error {
+func errChangesJSON(text string) error {
 	return fmt.Errorf("is %.60q, which would change the JSON around it; put the placeholder in quotes", text)
 }
 
@@ -149,7 +155,7 @@ func escapeForJSON(p part, text string) (string, error) {
 		return insideJSONString(text), nil
 	}
 	if strings.ContainsAny(text, "\"\\,:[]{}\n") {
-		return "", changesJSON(text)
+		return "", errChangesJSON(text)
 	}
 	return text, nil
 }
@@ -158,7 +164,9 @@ func escapeForJSON(p part, text string) (string, error) {
 func refuseFormSyntax(_ part, text string) (string, error) {
 	i := strings.IndexAny(text, "&+%")
 	if i >= 0 {
-		return "", fmt.Errorf("holds %q, which a form must escape, and the API's Content-Type is not known here; name it in the job's headers", text[i])
+		return "", fmt.Errorf("holds %q, which a form must escape, and the API's Content-Type is not known here; "+
+			"name it in the job's headers",
+			text[i])
 	}
 	return text, nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/job"
 )
 
-// A value appends the JSON that a template makes of an event.
-type value func(dst []byte, event gjson.Result) ([]byte, error)
+// A filler appends the JSON that a template makes of an event.
+type filler func(dst []byte, event gjson.Result) ([]byte, error)
 
 // A compiler gathers a route's fields, and keeps the first error.
 type compiler struct {
@@ -21,8 +21,8 @@ type compiler struct {
 	textBody *textBody
 	reads    []string
 	isRead   map[string]bool
-	// sample is a job with "1" for every placeholder, by which job.Parse finds
-	// the mistakes that no event could mend.
+	// sample is a job's JSON with "1" for every placeholder. Parsing it finds the
+	// mistakes that would fail every event.
 	sample []byte
 	err    *job.Error
 }
@@ -33,13 +33,16 @@ func (c *compiler) fail(name string, err error) {
 	}
 }
 
-func (c *compiler) add(name string, v value, sample []byte) {
-	c.fields = append(c.fields, field{name, v})
+// add adds a field. A nil sample leaves it out of c.sample.
+func (c *compiler) add(name string, fill filler, sample []byte) {
+	c.fields = append(c.fields, field{name: name, fill: fill})
 	if len(c.sample) == 0 {
 		c.sample = []byte("{}")
 	}
 	if sample != nil {
-		c.sample = append(append(appendName(c.sample[:len(c.sample)-1], name), sample...), '}')
+		reopened := c.sample[:len(c.sample)-1]
+		c.sample = append(appendName(reopened, name), sample...)
+		c.sample = append(c.sample, '}')
 	}
 }
 
@@ -48,11 +51,11 @@ func (c *compiler) parse(name, source string) template {
 	if err != nil {
 		c.fail(name, err)
 	}
-	c.noteFields(t)
+	c.recordReads(t)
 	return t
 }
 
-func (c *compiler) noteFields(t template) {
+func (c *compiler) recordReads(t template) {
 	for _, p := range t {
 		name := p.field + p.suffix
 		if name != "" && !c.isRead[name] {
@@ -62,8 +65,9 @@ func (c *compiler) noteFields(t template) {
 	}
 }
 
-// text adds a field that only certain words can fill, such as the method.
-func (c *compiler) text(name, source string) {
+// addKeyword adds a field that accepts only certain texts, such as the method. "1" is
+// none of them, so with a placeholder the field has no sample.
+func (c *compiler) addKeyword(name, source string) {
 	if source == "" {
 		return
 	}
@@ -75,24 +79,27 @@ func (c *compiler) text(name, source string) {
 	c.add(name, t.quoted(verbatim), sample)
 }
 
-// name adds the api, key or id. An empty one would quietly mean "none".
-func (c *compiler) name(name, source string) {
+// addIdentifier adds the api, key or id. It refuses an empty value, which would quietly
+// mean that the job has none.
+func (c *compiler) addIdentifier(name, source string) {
 	if source == "" {
 		return
 	}
 	t := c.parse(name, source)
-	c.add(name, t.quoted(func(_ part, text string) (string, error) {
-		if text == "" {
-			return "", errEmpty
-		}
-		return text, nil
-	}), t.sample())
+	c.add(name, t.quoted(refuseEmpty), t.sample())
+}
+
+func refuseEmpty(_ part, text string) (string, error) {
+	if text == "" {
+		return "", errEmpty
+	}
+	return text, nil
 }
 
 var errEmpty = errors.New("is empty")
 
-// json adds a field from a JSON value whose strings are templates.
-func (c *compiler) json(name string, source []byte) {
+// addJSON adds a field from a JSON value whose strings are templates.
+func (c *compiler) addJSON(name string, source []byte) {
 	if len(source) == 0 {
 		return
 	}
@@ -100,11 +107,11 @@ func (c *compiler) json(name string, source []byte) {
 		c.fail(name, fmt.Errorf(`invalid JSON (a placeholder goes inside quotes, as in {"id": "{id}"}): %w`, err))
 		return
 	}
-	v, sample := c.tree(name, gjson.ParseBytes(source))
-	c.add(name, v, sample)
+	fill, sample := c.compileJSON(name, gjson.ParseBytes(source))
+	c.add(name, fill, sample)
 }
 
-func (c *compiler) tree(name string, node gjson.Result) (v value, sample []byte) {
+func (c *compiler) compileJSON(name string, node gjson.Result) (fill filler, sample []byte) {
 	if node.Type == gjson.String {
 		t := c.parse(name, node.Str)
 		if t.isOnePlaceholder() {
@@ -115,39 +122,43 @@ func (c *compiler) tree(name string, node gjson.Result) (v value, sample []byte)
 	if node.Type != gjson.JSON {
 		return constant(node.Raw), []byte(node.Raw)
 	}
+
 	opening := "["
 	closing := "]"
 	if node.IsObject() {
 		opening = "{"
 		closing = "}"
 	}
-	pieces := []value{constant(opening)}
+	pieces := []filler{constant(opening)}
 	sample = []byte(opening)
 	separator := ""
 	for key, child := range node.ForEach {
 		if node.IsObject() {
 			separator += key.Raw + ":"
 		}
-		childValue, childSample := c.tree(name+"."+key.String(), child)
-		pieces = append(pieces, constant(separator), childValue)
-		sample = append(append(sample, separator...), childSample...)
+		childFill, childSample := c.compileJSON(name+"."+key.String(), child)
+		pieces = append(pieces, constant(separator), childFill)
+		sample = append(sample, separator...)
+		sample = append(sample, childSample...)
 		separator = ","
 	}
-	return sequence(append(pieces, constant(closing))), append(sample, closing...)
+	pieces = append(pieces, constant(closing))
+	return sequence(pieces), append(sample, closing...)
 }
 
-func constant(text string) value {
+func constant(text string) filler {
 	return func(dst []byte, _ gjson.Result) ([]byte, error) { return append(dst, text...), nil }
 }
 
-func sequence(pieces []value) value {
-	return func(dst []byte, event gjson.Result) (_ []byte, err error) {
+func sequence(pieces []filler) filler {
+	return func(dst []byte, event gjson.Result) ([]byte, error) {
 		for _, piece := range pieces {
+			var err error
 			dst, err = piece(dst, event)
 			if err != nil {
 				return nil, err
 			}
-			// The event's own size allows for its spacing and escapes, which the job drops.
+			// The event's size is added to allow for its spacing and escapes, which the job drops.
 			if len(dst) > maxFilled+len(event.Raw) {
 				return nil, job.ErrTooLarge
 			}

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/text/spell"
 )
 
-// A condition holds if an event's field, or any item of it, is one of allowed.
+// A condition matches if an event's field, or any item of it, is one of allowed.
 type condition struct {
 	field   string
 	allowed []gjson.Result
@@ -69,7 +69,7 @@ func items(v gjson.Result) []gjson.Result {
 	return []gjson.Result{v}
 }
 
-func (c condition) holds(event gjson.Result) bool {
+func (c condition) matches(event gjson.Result) bool {
 	for _, got := range items(lookup(event, c.field)) {
 		if slices.ContainsFunc(c.allowed, func(want gjson.Result) bool { return accepts(want, got) }) {
 			return true
@@ -85,7 +85,7 @@ func accepts(want, got gjson.Result) bool {
 		return want.Type == got.Type
 	}
 	if prefix, ok := strings.CutSuffix(want.Str, "*"); ok {
-		return prefix == "" || got.Type != gjson.JSON && strings.HasPrefix(got.String(), prefix)
+		return prefix == "" || (got.Type != gjson.JSON && strings.HasPrefix(got.String(), prefix))
 	}
 	return got.Type != gjson.JSON && got.String() == want.String()
 }
@@ -122,7 +122,7 @@ func suggest(event gjson.Result, field string) string {
 		child := lookup(event, name)
 		if child.Exists() {
 			event = child
-			prefix = prefix + name + "."
+			prefix += name + "."
 			continue
 		}
 		names := slices.Sorted(maps.Keys(event.Map()))

@@ -17,38 +17,54 @@ const (
 	oneValue pathUse = iota
 	// wholePath is {name:path}, whose slashes and query are kept.
 	wholePath
-	// The rest stand where the user may have meant more than one value. Each
-	// refuses the text that shows it, and takes any other as oneValue does.
+	// The rest are placeholders whose position suggests that the user may have meant
+	// more than one value. Each refuses text that confirms this, and treats any other
+	// text as oneValue does.
 	maybeWholePath // refuses any slash
 	maybePathEnd   // refuses a slash at the start
 	maybeQuery     // refuses an equals sign
 )
 
-func (c *compiler) path(source string) {
+// refuses reports whether text shows that more than one value was meant.
+func (u pathUse) refuses(text string) bool {
+	switch u {
+	case maybeWholePath:
+		return strings.ContainsAny(text, "/?")
+	case maybePathEnd:
+		return strings.IndexAny(text, "/?") == 0
+	case maybeQuery:
+		return strings.Contains(text, "=")
+	}
+	return false
+}
+
+func (c *compiler) addPath(source string) {
 	t, err := parseTemplate(source)
 	if err != nil {
 		c.fail("path", err)
 	}
-	for i, p := range t {
+	for i := range t {
+		p := &t[i]
 		path, _, _ := strings.Cut(p.literal, "?")
 		if !p.inQuery && strings.ContainsAny(path, "{}") {
 			c.fail("path", errors.New("has a brace that is not part of a placeholder such as {id}"))
 		}
-		t[i].field = WithoutSuffix(p.field)
-		t[i].suffix = strings.TrimPrefix(p.field, t[i].field)
+		written := p.field
+		p.field = WithoutSuffix(written)
+		p.suffix = strings.TrimPrefix(written, p.field)
 		switch {
-		case t[i].suffix == ":path":
-			t[i].use = wholePath
-		case t[i].suffix == "" && p.field != "":
-			t[i].use = useByPlace(t, i, c.forFile)
+		case p.suffix == ":path":
+			p.use = wholePath
+		case p.suffix == "" && p.field != "":
+			p.use = inferPathUse(t, i, c.forFile)
 		}
 	}
-	c.noteFields(t)
+	c.recordReads(t)
 	c.add("path", t.quoted(escapeForPath), t.sample())
 }
 
-// WithoutSuffix returns the field that {name:path} or {name:segment} reads if there
-// is none with the whole name.
+// WithoutSuffix returns name without its :path or :segment. That is the field which the
+// placeholder reads, unless the event has a field with the whole name.
 func WithoutSuffix(name string) string {
 	for _, suffix := range []string{":path", ":segment"} {
 		field, ok := strings.CutSuffix(name, suffix)
@@ -66,7 +82,8 @@ var (
 	onlyRoot = regexp.MustCompile(`(?i)^/?((api|rest|v\d\w*|v?\d[\d.]*)/)*$`)
 )
 
-func useByPlace(t template, i int, forFile bool) pathUse {
+// inferPathUse says what the placeholder t[i], which has no suffix, may stand for.
+func inferPathUse(t template, i int, forFile bool) pathUse {
 	var before string
 	if i > 0 {
 		before = t[i-1].literal
@@ -81,17 +98,18 @@ func useByPlace(t template, i int, forFile bool) pathUse {
 		}
 		return oneValue
 	}
-	followsRoot := i == 0 || i == 1 && before != "" && onlyRoot.MatchString(before)
+
+	followsRoot := i == 0 || (i == 1 && before != "" && onlyRoot.MatchString(before))
 	switch {
 	case forFile && followsRoot && len(before) <= len("/") && isFollowedBy("?"):
 		return maybeWholePath
-	case forFile && followsRoot, i == 0, endsInWord.MatchString(before):
+	case (forFile && followsRoot) || i == 0 || endsInWord.MatchString(before):
 		return maybePathEnd
 	}
 	return oneValue
 }
 
-// escapeForPath refuses the values that would take a segment away: with an
+// escapeForPath refuses the values that would remove a segment: with an
 // empty id, DELETE /contacts/{id} would address the whole collection.
 func escapeForPath(p part, text string) (string, error) {
 	switch {
@@ -100,13 +118,16 @@ func escapeForPath(p part, text string) (string, error) {
 	case !p.inQuery && (text == "." || text == ".."):
 		return "", fmt.Errorf("is %q, which cannot be a path segment", text)
 	case p.use == wholePath:
-		return text, nil // the job's own checks keep it under the API's url
+		return text, nil // The job's own checks keep it under the API's url.
 	case p.use == maybeWholePath && strings.Contains(text, "://"):
-		return "", fmt.Errorf("is the URL %.60q, and its slashes would be escaped; a job cannot choose the host, so keep only what follows the API's url, and write {%s:path}, or write {%[2]s:segment} to escape them", text, p.field)
-	case p.use == maybeWholePath && strings.ContainsAny(text, "/?"),
-		p.use == maybePathEnd && strings.IndexAny(text, "/?") == 0,
-		p.use == maybeQuery && strings.Contains(text, "="):
-		return "", fmt.Errorf("is %.60q, and would be escaped as one segment or value; write {%s:path} to keep its slashes and query, or {%[2]s:segment} to escape them", text, p.field)
+		return "", fmt.Errorf("is the URL %.60q, and its slashes would be escaped; "+
+			"a job cannot choose the host, so keep only what follows the API's url, and write {%s:path}, "+
+			"or write {%[2]s:segment} to escape them",
+			text, p.field)
+	case p.use.refuses(text):
+		return "", fmt.Errorf("is %.60q, and would be escaped as one segment or value; "+
+			"write {%s:path} to keep its slashes and query, or {%[2]s:segment} to escape them",
+			text, p.field)
 	}
 	return job.Escape(text), nil
 }

@@ -5,8 +5,9 @@ import (
 	"strings"
 )
 
-// surroundings say what the literal text before a part has opened. Each matters
-// to one format.
+// surroundings say what the literal text before a part has opened, such as a quote or
+// an XML tag. The body's format is not yet known when a template is parsed, so they are
+// tracked for every format.
 type surroundings struct {
 	inQuery bool
 	// inQuotes is for JSON and GraphQL, and inBlockString for GraphQL's """.

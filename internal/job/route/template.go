@@ -34,15 +34,16 @@ var (
 	// A placeholder has no space just inside its braces, so the braces of JSON
 	// and of GraphQL as people write it are literal.
 	placeholder = regexp.MustCompile(`\\\{|\{[^\s{}"](?:[^{}"\n]*[^\s{}"])?\}`)
-	// doubled is the placeholder of other template languages.
-	doubled = regexp.MustCompile(`\{\{\s*([^{}"\s]+)\s*\}\}`)
+	// doubleBraces is the placeholder of other template languages.
+	doubleBraces = regexp.MustCompile(`\{\{\s*([^{}"\s]+)\s*\}\}`)
 )
 
 func parseTemplate(source string) (template, error) {
-	m := doubled.FindStringSubmatch(source)
-	if m != nil {
-		return nil, fmt.Errorf(`write %s as {%s}, or start it with \{ to keep it as text`, m[0], m[1])
+	foreign := doubleBraces.FindStringSubmatch(source)
+	if foreign != nil {
+		return nil, fmt.Errorf(`write %s as {%s}, or start it with \{ to keep it as text`, foreign[0], foreign[1])
 	}
+
 	var t template
 	done := 0
 	for _, span := range placeholder.FindAllStringIndex(source, -1) {
@@ -50,19 +51,21 @@ func parseTemplate(source string) (template, error) {
 			t = append(t, part{literal: source[done:span[0]]})
 		}
 		done = span[1]
-		if source[span[0]] == '\\' {
+		written := source[span[0]:span[1]]
+		if written == `\{` {
 			t = append(t, part{literal: "{"})
 			continue
 		}
-		field, asJSON := strings.CutSuffix(source[span[0]+1:span[1]-1], ":json")
+		field, asJSON := strings.CutSuffix(written[1:len(written)-1], ":json")
 		if field == "" {
-			return nil, fmt.Errorf("%s names no field", source[span[0]:span[1]])
+			return nil, fmt.Errorf("%s names no field", written)
 		}
 		t = append(t, part{field: field, asJSON: asJSON})
 	}
 	if done < len(source) {
 		t = append(t, part{literal: source[done:]})
 	}
+
 	for i := 1; i < len(t); i++ {
 		t[i].surroundings = t[i-1].after(t[i-1].literal)
 	}
@@ -73,7 +76,9 @@ func (t template) hasPlaceholder() bool {
 	return slices.ContainsFunc(t, func(p part) bool { return p.field != "" })
 }
 
-func (t template) isOnePlaceholder() bool { return len(t) == 1 && t[0].field != "" }
+func (t template) isOnePlaceholder() bool {
+	return len(t) == 1 && t[0].field != ""
+}
 
 // sample returns the JSON string that t makes if every field is 1.
 func (t template) sample() []byte {
@@ -117,7 +122,7 @@ func (t template) fill(event gjson.Result, escape escaper) (string, error) {
 }
 
 // quoted fills in t as a JSON string.
-func (t template) quoted(escape escaper) value {
+func (t template) quoted(escape escaper) filler {
 	return func(dst []byte, event gjson.Result) ([]byte, error) {
 		text, err := t.fill(event, escape)
 		if err != nil {
@@ -128,9 +133,9 @@ func (t template) quoted(escape escaper) value {
 }
 
 // typed fills in a template of one placeholder with the field's own JSON.
-func (t template) typed() value {
+func (t template) typed() filler {
 	return func(dst []byte, event gjson.Result) ([]byte, error) {
-		v, err := t[0].find(event)
+		v, err := t[0].value(event)
 		if err != nil {
 			return nil, fmt.Errorf("{%s} %w", t[0].field, err)
 		}
@@ -138,7 +143,7 @@ func (t template) typed() value {
 	}
 }
 
-// resolve takes a suffix as part of the name, if the event has a field of that name.
+// resolve treats a suffix as part of the name, if the event has a field of that name.
 func (p part) resolve(event gjson.Result) part {
 	if p.suffix != "" && lookup(event, p.field+p.suffix).Exists() {
 		p.field += p.suffix
@@ -147,7 +152,7 @@ func (p part) resolve(event gjson.Result) part {
 	return p
 }
 
-func (p part) find(event gjson.Result) (gjson.Result, error) {
+func (p part) value(event gjson.Result) (gjson.Result, error) {
 	v := lookup(event, p.field)
 	switch {
 	case !v.Exists():
@@ -163,7 +168,7 @@ func (p part) find(event gjson.Result) (gjson.Result, error) {
 }
 
 func (p part) text(event gjson.Result) (string, error) {
-	v, err := p.find(event)
+	v, err := p.value(event)
 	switch {
 	case err != nil:
 		return "", err

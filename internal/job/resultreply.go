@@ -20,6 +20,7 @@ func (r *Result) SetBody(body []byte, truncated bool) {
 	r.Body = nil
 	r.BodyBase64 = nil
 	r.Truncated = truncated
+
 	text := body
 	if truncated {
 		text = trimPartialRune(body)
@@ -45,17 +46,17 @@ func quotedSize(text []byte) int {
 	return size
 }
 
-// isBinary reports whether valid UTF-8 is no text all the same: it has a NUL, or
-// so many control characters that their escapes would swell it by megabytes.
+// isBinary reports whether bytes that are valid UTF-8 are still not text: they have a
+// NUL, or so many control characters that their escapes would add megabytes.
 func isBinary(b []byte) bool {
-	const mostControls = 256 << 10
+	const maxControls = 256 << 10
 	controls := 0
 	for _, c := range b {
 		if c < ' ' && c != '\n' && c != '\r' && c != '\t' {
 			controls++
 		}
 	}
-	return controls > mostControls || bytes.IndexByte(b, 0) >= 0
+	return controls > maxControls || bytes.IndexByte(b, 0) >= 0
 }
 
 // trimPartialRune drops a last character that was cut in the middle.

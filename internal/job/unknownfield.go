@@ -29,14 +29,17 @@ var batchFormats = []struct{ provider, id, body string }{
 
 // unknownField refuses a field of an object, and says what to write instead.
 func unknownField(name string, object gjson.Result) *Error {
-	for _, f := range batchFormats {
-		if !object.Get("path").Exists() && object.Get(f.id).Exists() && object.Get(f.body).IsObject() {
-			return fault(excerpt(name), "unknown field; this looks like %s's batch format, and a job has id, path and body. "+
-				"Send such a file with --id '{%s}' --body '{%s}' and the endpoint, less the API's url, as --path", f.provider, f.id, f.body)
+	hasPath := object.Get("path").Exists()
+	for _, format := range batchFormats {
+		if !hasPath && object.Get(format.id).Exists() && object.Get(format.body).IsObject() {
+			return errorf(excerpt(name),
+				"unknown field; this looks like %s's batch format, and a job has id, path and body. "+
+					"Send such a file with --id '{%s}' --body '{%s}' and the endpoint, less the API's url, as --path",
+				format.provider, format.id, format.body)
 		}
 	}
 	if field, ok := synonyms[strings.ToLower(strings.ReplaceAll(name, "_", ""))]; ok {
-		return fault(excerpt(name), "unknown field; did you mean %q?", field)
+		return errorf(excerpt(name), "unknown field; did you mean %q?", field)
 	}
-	return fault(excerpt(name), "unknown field; %s", spell.Hint(name, fieldNames))
+	return errorf(excerpt(name), "unknown field; %s", spell.Hint(name, fieldNames))
 }

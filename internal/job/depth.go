@@ -7,29 +7,29 @@ import (
 )
 
 // maxReplyDepth is the deepest that a reply may nest and still be kept as JSON.
-// Records and results put levels of their own around it, and parsers give up at
+// Records and results wrap it in objects of their own, and parsers give up at
 // some depth: Go's at 10,000, Python's before 1,000.
 const maxReplyDepth = 500
 
 // maxJobDepth is the deepest that a job's body or metadata may nest. Messages,
-// records and listings put a few levels around it, within Go's 10,000.
+// records and listings wrap it in a few more objects, within Go's 10,000.
 const maxJobDepth = 9900
 
 // checkDepth refuses a job that could be accepted, and then not be read back.
 func (j *Job) checkDepth() *Error {
 	if j.Kind == JSONBody && NestsDeeper(j.Body, maxJobDepth) {
-		return fault("body", "nests more than %d levels deep", maxJobDepth)
+		return errorf("body", "nests more than %d levels deep", maxJobDepth)
 	}
 	if NestsDeeper(j.Metadata, maxJobDepth) {
-		return fault("metadata", "nests more than %d levels deep", maxJobDepth)
+		return errorf("metadata", "nests more than %d levels deep", maxJobDepth)
 	}
 	return nil
 }
 
-// NestsDeeper reports whether valid JSON has more than so many levels.
-func NestsDeeper(valid []byte, levels int) bool {
-	if len(valid) <= 2*levels {
-		return false
+// NestsDeeper reports whether valid JSON nests more than maxDepth deep.
+func NestsDeeper(valid []byte, maxDepth int) bool {
+	if len(valid) <= 2*maxDepth {
+		return false // There is no room for so many brackets.
 	}
 	depth := 0
 	inString := false
@@ -43,7 +43,7 @@ func NestsDeeper(valid []byte, levels int) bool {
 		case inString:
 		case c == '[' || c == '{':
 			depth++
-			if depth > levels {
+			if depth > maxDepth {
 				return true
 			}
 		case c == ']' || c == '}':
@@ -61,5 +61,7 @@ func QuoteDeepJSON(document []byte, path string) []byte {
 	if body.Index == 0 || !NestsDeeper([]byte(body.Raw), maxReplyDepth) {
 		return document
 	}
-	return slices.Concat(document[:body.Index], AppendString(nil, body.Raw), document[body.Index+len(body.Raw):])
+	before := document[:body.Index]
+	after := document[body.Index+len(body.Raw):]
+	return slices.Concat(before, AppendString(nil, body.Raw), after)
 }

@@ -18,7 +18,10 @@ var (
 )
 
 func TestCSVAsSaved(t *testing.T) {
-	const first, second = `"body":{"id":"007","name":"Zoë","size":"1,5"}}`, `"body":{"id":"8","name":"5\" disk","size":""}}`
+	const (
+		first  = `"body":{"id":"007","name":"Zoë","size":"1,5"}}`
+		second = `"body":{"id":"8","name":"5\" disk","size":""}}`
+	)
 	const clean = "id,name,size\n007,Zoë,\"1,5\"\n8,\"5\"\" disk\",\n"
 	semicolons := "id;name;size\r\n007;Zoë;1,5\r\n8;5\" disk;"
 	for _, file := range []string{
