@@ -78,7 +78,7 @@ func NewResolver(sources map[string]Source, now func() time.Time) *Resolver {
 	return &Resolver{sources: all, cache: cache, now: wallClock}
 }
 
-// readEnv is the [Source] for [Env]. It does not use os.LookupEnv, which ignores case
+// readEnv is the [Source] for [Env]. It does not use LookupEnv, which ignores case
 // on Windows and would give two keys one secret.
 func readEnv(_ context.Context, name string) (string, error) {
 	for _, variable := range os.Environ() {

@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
 
@@ -75,7 +74,7 @@ func (f *file) parse(text string, fieldsEach int) (body ast.Node, continued cont
 			err = f.errorAt(position{}, "", "is not valid YAML")
 		}
 	}()
-	tokens := lexer.Tokenize(text)
+	tokens := Tokenize(text)
 	if err := f.checkDepth(tokens); err != nil {
 		return nil, nil, err
 	}

@@ -29,23 +29,6 @@ func object(v any) map[string]any {
 	return m
 }
 
-// Between braces, goccy/go-yaml takes a colon inside a word for the end of a key. It
-// rejects {Value: !Ref AWS::StackName}, and silently misreads {aws:SourceArn: x}. So
-// such colons are replaced before the text is parsed, and put back as it is decoded.
-const colonStandIn = "\ue000" // from Unicode's private use area
-
-var colonsInWord = regexp.MustCompile(`:+[\w*]`)
-
-func hideColons(text string) string {
-	return colonsInWord.ReplaceAllStringFunc(text, func(match string) string {
-		return strings.ReplaceAll(match, ":", colonStandIn)
-	})
-}
-
-func restoreColons(text string) string {
-	return strings.ReplaceAll(text, colonStandIn, ":")
-}
-
 // decode turns YAML into maps, lists and scalars, with an intrinsic for each tag. It
 // walks the syntax tree, because unmarshalling would drop the tags.
 func (e *evaluator) decode(node ast.Node) any {
@@ -55,7 +38,7 @@ func (e *evaluator) decode(node ast.Node) any {
 	case *ast.MappingNode:
 		fields := map[string]any{}
 		for _, pair := range node.Values {
-			name := restoreColons(pair.Key.GetToken().Value)
+			name := pair.Key.GetToken().Value
 			fields[name] = e.decode(pair.Value)
 		}
 		return fields
@@ -66,9 +49,9 @@ func (e *evaluator) decode(node ast.Node) any {
 		}
 		return list
 	case *ast.LiteralNode:
-		return restoreColons(node.Value.Value)
+		return node.Value.Value
 	case *ast.StringNode:
-		return restoreColons(node.Value)
+		return node.Value
 	case *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.NullNode:
 		return node.(ast.ScalarNode).GetValue()
 	}

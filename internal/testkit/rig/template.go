@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/goccy/go-yaml/parser"
+	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/tidwall/gjson"
 )
 
@@ -40,7 +41,7 @@ func readTemplate(t testing.TB, parameters map[string]string, sqsEndpoint string
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(Root(t), "template.yaml"))
 	must(t, err)
-	file, err := parser.ParseBytes([]byte(hideColons(string(text))), 0)
+	file, err := parser.Parse(yamldoc.Tokenize(string(text)), 0)
 	must(t, err)
 	e := &evaluator{t: t, parameters: parameters, sqsEndpoint: sqsEndpoint}
 	e.source = object(e.decode(file.Docs[0].Body))
