@@ -47,7 +47,8 @@ func TestSamplesLoad(t *testing.T) {
 			default:
 				continue // part of a CloudFormation template
 			}
-			if loaded++; err != nil {
+			loaded++
+			if err != nil {
 				t.Error(err)
 			}
 		}
@@ -59,7 +60,9 @@ func TestSamplesLoad(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages := manual(t)
-	link, heading, unsafe := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`), regexp.MustCompile(`(?m)^#+ (.+)$`), regexp.MustCompile(`[^a-z0-9 _-]`)
+	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
+	heading := regexp.MustCompile(`(?m)^#+ (.+)$`)
+	unsafe := regexp.MustCompile(`[^a-z0-9 _-]`)
 	for path, text := range pages {
 		for _, m := range link.FindAllStringSubmatch(fence.ReplaceAllString(text, ""), -1) {
 			target := path
@@ -82,7 +85,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 }
 
 func TestCommandsInTheManualHaveTheirFlags(t *testing.T) {
-	command, flag := regexp.MustCompile("(?m)(?:^|[`|&] ?)sluice ([a-z]+(?: (?:up|poll|list|show|redrive|purge|set|clear))?)([^`|&#\n]*)"), regexp.MustCompile(`--[a-z-]+`)
+	command := regexp.MustCompile("(?m)(?:^|[`|&] ?)sluice ([a-z]+(?: (?:up|poll|list|show|redrive|purge|set|clear))?)([^`|&#\n]*)")
+	flag := regexp.MustCompile(`--[a-z-]+`)
 	for path, text := range manual(t) {
 		for _, m := range command.FindAllStringSubmatch(text, -1) {
 			var help strings.Builder

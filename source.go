@@ -80,6 +80,7 @@ import "embed"
 //go:embed internal/config/yamldoc/pieces.go
 //go:embed internal/config/yamldoc/scalar.go
 //go:embed internal/config/yamldoc/syntax.go
+//go:embed internal/config/yamldoc/tokenize.go
 //go:embed internal/engine/attempt.go
 //go:embed internal/engine/callnow.go
 //go:embed internal/engine/consumer.go
@@ -290,8 +291,8 @@ import "embed"
 //go:embed internal/reply/verdict.go
 //go:embed internal/reply/wait.go
 //go:embed internal/schedule/estimate.go
+//go:embed internal/schedule/line.go
 //go:embed internal/schedule/plan.go
-//go:embed internal/schedule/schedule.go
 //go:embed internal/schedule/shared.go
 //go:embed internal/schedule/workload.go
 //go:embed internal/secret/awssecret/awssecret.go

@@ -48,7 +48,8 @@ func TestTheExpectedFinishCountsEveryLimitOrSaysThatItIsPartial(t *testing.T) {
 		}
 		now := time.Now()
 		o.Store.Now = func() time.Time { return now }
-		if o.Config, err = config.Parse("", []byte("apis: {books: {url: https://api.invalid, "+c.fields+"}}")); err != nil {
+		o.Config, err = config.Parse("", []byte("apis: {books: {url: https://api.invalid, "+c.fields+"}}"))
+		if err != nil {
 			t.Fatal(err)
 		}
 		e, err := engine.New(o)

@@ -42,7 +42,8 @@ type Executor struct {
 func (x *Executor) execute(t *task, admit func(*task) admission) (result disposition) {
 	defer func() {
 		// One job's panic must not cost the other jobs of its batch.
-		if cause := recover(); cause != nil {
+		cause := recover()
+		if cause != nil {
 			result = x.lines.retryDelivery(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()), t)
 		}
 	}()

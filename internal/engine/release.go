@@ -68,7 +68,7 @@ func (p *Pump) openPlan(ctx context.Context, id schedule.ID, bytesRead *atomic.I
 		room:      room,
 		bytesRead: bytesRead,
 	}
-	plan.queue = schedule.Queue{
+	plan.waitlist = schedule.Waitlist{
 		Line: line.Line,
 		Job:  func(i int) *permit.Request { return plan.request(ctx, i) },
 	}
@@ -105,17 +105,17 @@ func groupByGate(plans []*releasePlan) [][]*releasePlan {
 
 // bookTurns books turns for one group of lines.
 func (p *Pump) bookTurns(ctx context.Context, plans []*releasePlan, busyAhead int) {
-	var queues []*schedule.Queue
+	var waitlists []*schedule.Waitlist
 	for i, forecast := range p.forecasts(ctx, plans) {
 		if forecast == nil {
 			continue
 		}
-		plans[i].queue.Gates = forecast
+		plans[i].waitlist.Gates = forecast
 		p.waiter.paceRelease(plans[i], forecast, busyAhead)
-		queues = append(queues, &plans[i].queue)
+		waitlists = append(waitlists, &plans[i].waitlist)
 	}
 	now := p.opts.now()
-	schedule.Plan(queues, now, now.Add(p.opts.Host.Horizon))
+	schedule.Plan(waitlists, now, now.Add(p.opts.Host.Horizon))
 }
 
 // forecasts reads the gates of each plan in a group. Lines of one key get the same
@@ -144,20 +144,20 @@ func (p *Pump) forecasts(ctx context.Context, plans []*releasePlan) []*permit.Fo
 // carryOut saves a line's turns and when it is next due, and then sends its jobs.
 func (p *Pump) carryOut(ctx context.Context, plan *releasePlan) error {
 	now := p.opts.now()
-	turns := plan.queue.Turns
+	turns := plan.waitlist.Turns
 	if plan.api == nil {
 		// The API is no longer configured. The consumer will say so of each job.
 		turns = slices.Repeat([]gate.Instant{now}, len(plan.jobs))
 	}
 	if len(turns) == 0 {
-		p.limits.reportRefusal(plan.forKey, cmp.Or(plan.paused, plan.queue.Refusal))
+		p.limits.reportRefusal(plan.forKey, cmp.Or(plan.paused, plan.waitlist.Refusal))
 	}
 
 	line := plan.line
 	wake := plan.nextWake(len(turns), &p.opts.Host, now)
 	if len(turns) > 0 || wake != line.Wake {
 		next := *line
-		next.Line = plan.queue.Line
+		next.Line = plan.waitlist.Line
 		next.Wake = wake
 		next.Closing = false
 		current, saved, err := p.opts.Store.SaveLine(ctx, &next)

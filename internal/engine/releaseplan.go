@@ -27,7 +27,7 @@ const (
 type releasePlan struct {
 	store *jobstore.Store
 	line  *jobstore.Line
-	queue schedule.Queue
+	waitlist schedule.Waitlist
 	// api and forKey are nil if the API is no longer configured.
 	api    *config.API
 	forKey *permit.Request
@@ -117,7 +117,7 @@ func (plan *releasePlan) competesWith(other *releasePlan) bool {
 // jobs are released. A line that stays due keeps its entry, which saves writing to
 // the index.
 func (plan *releasePlan) nextWake(released int, host *Host, now gate.Instant) gate.Instant {
-	wake := plan.queue.Next.Add(-host.Horizon)
+	wake := plan.waitlist.Next.Add(-host.Horizon)
 	switch {
 	case plan.paused != nil && len(plan.jobs) > 0:
 		wake = plan.paused.Until

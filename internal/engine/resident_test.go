@@ -71,7 +71,7 @@ func (c conn) RoundTrip(r *http.Request) (*http.Response, error) {
 	return w.Result(), r.Context().Err()
 }
 
-func startResident(t *testing.T, dir, settings string, api *strictapi.API) *resident {
+func startResident(t *testing.T, dir, settings string, api *strictapi.API, changes ...func(*engine.Options)) *resident {
 	r := &resident{t: t, api: api, start: time.Now(), results: map[string]job.Result{}, finished: make(chan struct{}, 1)}
 	store := open(t, dir)
 	o := must(datadir.Options(store, datadir.Served))
@@ -86,6 +86,9 @@ func startResident(t *testing.T, dir, settings string, api *strictapi.API) *resi
 		case r.finished <- struct{}{}:
 		default:
 		}
+	}
+	for _, change := range changes {
+		change(&o)
 	}
 	r.Engine = must(engine.New(o))
 
@@ -106,7 +109,8 @@ func (r *resident) submit(key string, n int, change func(*job.Job)) {
 	jobs := make([]job.Job, n)
 	for i := range jobs {
 		id := fmt.Sprintf("%s-%04d", key, i)
-		if jobs[i] = (job.Job{ID: id, Key: key, Method: http.MethodGet, Path: "/" + id}); change != nil {
+		jobs[i] = (job.Job{ID: id, Key: key, Method: http.MethodGet, Path: "/" + id})
+		if change != nil {
 			change(&jobs[i])
 		}
 	}
@@ -190,7 +194,11 @@ func TestABacklogDelaysNeitherAnotherKeyNorAnUrgentJob(t *testing.T) {
 		r.submit("a", 1000, nil)
 		time.Sleep(time.Second)
 		r.submit("b", 5, nil)
-		r.submit("a", 1, func(j *job.Job) { j.ID, j.Path, j.Urgent = "urgent", "/urgent", true })
+		r.submit("a", 1, func(j *job.Job) {
+			j.ID = "urgent"
+			j.Path = "/urgent"
+			j.Urgent = true
+		})
 		if paths := r.await(9 + 5 + 1); !slices.Contains(paths, "urgent") || time.Since(r.start) > 2*time.Second {
 			t.Errorf("after %s: %v", time.Since(r.start), paths)
 		}
@@ -219,12 +227,18 @@ func TestJobsKeepTheirOwnTimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := startResident(t, t.TempDir(), "limits: [1/hour]", limited(1, time.Hour, 0, 0))
 		r.submit("later", 1, func(j *job.Job) { j.NotBefore = r.start.Add(90 * time.Minute) })
-		r.submit("soon", 2, func(j *job.Job) { j.Key, j.ExpiresAt = "later", r.start.Add(10*time.Minute) })
+		r.submit("soon", 2, func(j *job.Job) {
+			j.Key = "later"
+			j.ExpiresAt = r.start.Add(10 * time.Minute)
+		})
 		r.await(2)
-		if result, at := r.results["soon-0001"], time.Since(r.start); result.Error == nil || result.Error.Code != "expired" || at < 10*time.Minute || at > 11*time.Minute {
+		result := r.results["soon-0001"]
+		at := time.Since(r.start)
+		if result.Error == nil || result.Error.Code != "expired" || at < 10*time.Minute || at > 11*time.Minute {
 			t.Errorf("after %s: %+v", at, result)
 		}
-		if paths, at := r.await(3), time.Since(r.start); len(paths) != 2 || at != 90*time.Minute {
+		paths := r.await(3)
+		if at := time.Since(r.start); len(paths) != 2 || at != 90*time.Minute {
 			t.Errorf("after %s: %v", at, paths)
 		}
 	})
@@ -232,7 +246,8 @@ func TestJobsKeepTheirOwnTimes(t *testing.T) {
 
 func TestAServersBacklogAndSpendingOutliveIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dir, api := t.TempDir(), limited(20, time.Minute, 3, time.Second)
+		dir := t.TempDir()
+		api := limited(20, time.Minute, 3, time.Second)
 		first := startResident(t, dir, "limits: [20/minute], concurrency: 3", api)
 		first.submit("a", 50, nil)
 		first.await(10)
@@ -246,7 +261,8 @@ func TestAServersBacklogAndSpendingOutliveIt(t *testing.T) {
 
 func TestTheConfigurationWinsAndKeepsWhatWasSpent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dir, api := t.TempDir(), limited(8, time.Hour, 0, 0)
+		dir := t.TempDir()
+		api := limited(8, time.Hour, 0, 0)
 		first := startResident(t, dir, "limits: [5/day]", api)
 		first.submit("a", 20, nil)
 		first.await(5)

@@ -39,7 +39,8 @@ func TestASecondSubmitterCannotReplaceTheTaskToken(t *testing.T) {
 	check(err)
 	e.Consumer.Consume(t.Context(), []queue.Message{messages[1]})
 	r, err := e.Jobs.Find(t.Context(), job.Ref{ID: "a"})
-	if check(err); r.State != job.Dead || r.TaskToken != "first" {
+	check(err)
+	if r.State != job.Dead || r.TaskToken != "first" {
 		t.Errorf("the job is %s and owes an answer to %q, want dead and the first token", r.State, r.TaskToken)
 	}
 }

@@ -118,7 +118,7 @@ func (w *lambdaWaiter) bookTurns(line *jobstore.Line, tasks []*task) ([]gate.Ins
 	if paused != nil || err != nil {
 		return nil, err
 	}
-	requests := make([]*permit.Request, len(tasks)+1) // the last stays nil, and ends the queue
+	requests := make([]*permit.Request, len(tasks)+1) // the last stays nil, and ends the list
 	for i, t := range tasks {
 		requests[i] = t.permitRequest(forKey)
 	}
@@ -131,23 +131,23 @@ func (w *lambdaWaiter) bookTurns(line *jobstore.Line, tasks []*task) ([]gate.Ins
 		if err != nil {
 			return nil, err
 		}
-		queue := &schedule.Queue{
+		waitlist := &schedule.Waitlist{
 			Line:  line.Line,
 			Gates: forecast,
 			Pace:  forecast.Pace(forKey),
 			Job:   func(i int) *permit.Request { return requests[i] },
 		}
 		now := w.opts.now()
-		schedule.Plan([]*schedule.Queue{queue}, now, now.Add(w.opts.Host.Horizon))
-		if len(queue.Turns) == 0 {
+		schedule.Plan([]*schedule.Waitlist{waitlist}, now, now.Add(w.opts.Host.Horizon))
+		if len(waitlist.Turns) == 0 {
 			break
 		}
 
-		line.Line = queue.Line
+		line.Line = waitlist.Line
 		var saved bool
 		line, saved, err = w.opts.Store.SaveLine(ctx, line)
 		if saved || err != nil {
-			return queue.Turns, err
+			return waitlist.Turns, err
 		}
 	}
 	return nil, nil
@@ -169,7 +169,7 @@ func (w *lambdaWaiter) wake(ctx context.Context, _ string, parked []schedule.ID)
 func (w *lambdaWaiter) releaseRoom(schedule.ID) int { return math.MaxInt }
 
 func (w *lambdaWaiter) paceRelease(plan *releasePlan, forecast *permit.Forecast, busyAhead int) {
-	plan.queue.Pace = forecast.Pace(plan.forKey)
+	plan.waitlist.Pace = forecast.Pace(plan.forKey)
 	if forecast.BreakerOpen() {
 		plan.maxJobs = 1 // any job but the probe would only be parked again
 	}
@@ -180,7 +180,7 @@ func (w *lambdaWaiter) paceRelease(plan *releasePlan, forecast *permit.Forecast,
 	// consumers, then and in every window after, so their first turns are staggered.
 	// A line that is running has booked past the longest such wait, and loses nothing.
 	stagger := time.Duration(busyAhead) * staggerEach % (w.opts.Host.Horizon / 2)
-	plan.queue.Start = w.opts.now().Add(stagger)
+	plan.waitlist.Start = w.opts.now().Add(stagger)
 }
 
 func (w *lambdaWaiter) releaseDelay(turn gate.Instant) time.Duration {

@@ -95,7 +95,8 @@ func TestARecordWhoseReplyNestsTooDeepOpens(t *testing.T) {
 }
 
 func TestAnEnvelopeKeepsItsFormat(t *testing.T) {
-	text, want := formattest.Sample(t, "envelope-1.json"), Envelope{
+	text := formattest.Sample(t, "envelope-1.json")
+	want := Envelope{
 		Format: 1, Accepted: someInstant, Digest: "abc", Again: true, Turn: true, Trace: "00-trace",
 		Body: &StoredBody{Blob: "jobs/1", Kind: job.JSONBody, Costs: map[string]int64{"tokens": 9}},
 		Job:  job.Job{API: "books", Key: "a", ID: "invoice-42", Method: "POST", Path: "/invoices"},

@@ -21,7 +21,8 @@ type interrupted struct {
 }
 
 func (s *interrupted) step() {
-	if s.countdown--; s.countdown == 0 {
+	s.countdown--
+	if s.countdown == 0 {
 		s.other()
 	}
 }

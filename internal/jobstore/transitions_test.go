@@ -31,7 +31,8 @@ func stateOf(r *Record) string {
 func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 	outage := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}
 	lost := reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage, Effect: reply.Unknown}
-	open, alone := permit.BreakerResult{OpenUntil: someInstant.Add(time.Minute)}, permit.BreakerResult{OpenUntil: someInstant.Add(time.Minute), Alone: true}
+	open := permit.BreakerResult{OpenUntil: someInstant.Add(time.Minute)}
+	alone := permit.BreakerResult{OpenUntil: someInstant.Add(time.Minute), Alone: true}
 	answered := upstream.Reply{Response: reply.Response{Status: 500}}
 	for name, c := range map[string]struct {
 		attempt       int
@@ -65,7 +66,8 @@ func TestWhatBecomesOfAJobAfterACall(t *testing.T) {
 }
 
 func TestRedirectsEnd(t *testing.T) {
-	r, calls := &Record{}, 0
+	r := &Record{}
+	calls := 0
 	for ; !r.State.Finished(); calls++ {
 		r = afterRedirect(Claim(r, &permit.Permit{}, someInstant), &upstream.Hop{}, 0, someInstant)
 	}
@@ -85,7 +87,8 @@ func TestACrashCountsAsAnAttemptWithAnUnknownOutcome(t *testing.T) {
 
 func TestDeadline(t *testing.T) {
 	api := config.API{Margin: time.Second, Idempotency: config.Idempotency{Remembered: 6 * time.Minute}}
-	soon, forgotten := someInstant.Add(time.Minute), someInstant.Add(6*time.Minute-time.Second)
+	soon := someInstant.Add(time.Minute)
+	forgotten := someInstant.Add(6*time.Minute - time.Second)
 	for name, c := range map[string]struct {
 		job           job.Job
 		unknown, want gate.Instant

@@ -15,36 +15,40 @@ const (
 	maxSteps = 20_000
 )
 
-// Estimate says when the last of n jobs like a could start, if they are at least
+// Estimate says when the last of n jobs like request could start, if they are at least
 // pace apart. It also gives the refusal that holds them up longest, or nil if it
 // is the pace or nothing that does. It spends the forecast.
-func Estimate(f *permit.Forecast, a *permit.Request, n int, pace time.Duration, now gate.Instant) (gate.Instant, *permit.Refusal) {
-	return estimate(f, a, n, pace, now, maxSteps)
+func Estimate(forecast *permit.Forecast, request *permit.Request, n int, pace time.Duration, now gate.Instant) (gate.Instant, *permit.Refusal) {
+	return estimate(forecast, request, n, pace, now, maxSteps)
 }
 
-func estimate(f *permit.Forecast, a *permit.Request, n int, pace time.Duration, now gate.Instant, steps int) (gate.Instant, *permit.Refusal) {
+func estimate(forecast *permit.Forecast, request *permit.Request, n int, pace time.Duration, now gate.Instant, steps int) (gate.Instant, *permit.Refusal) {
 	var waits waits
 	end := now.Add(Farthest)
 	turn := now
-	for left := n; left > 0 && turn < end; steps-- {
-		next, refusal := f.Earliest(a, turn)
+	left := n
+	for left > 0 && turn < end {
+		next, refusal := forecast.Earliest(request, turn)
 		waits.add(refusal, next.Sub(turn))
 		turn = next
 		if left == 1 {
-			f.Book(a, 1, turn)
+			forecast.Book(request, 1, turn)
 			break
 		}
 		// The last call is a step of its own, since its start is the answer.
 		wanted := (left-2)/max(1, steps-1) + 1
-		g := newGroup(f, a, wanted, pace, turn)
-		f.Book(a, g.size, turn)
+		g := newGroup(forecast, request, wanted, pace, turn)
+		forecast.Book(request, g.size, turn)
 		waits.add(g.binding, g.span)
 		turn = turn.Add(g.span)
 		left -= g.size
+		steps--
 	}
 	turn = min(turn, end)
+
 	// A limit that adds little to what the pace takes anyway is not what binds.
-	if float64(turn.Sub(now)) < 1.05*min(float64(n-1)*float64(pace), float64(Farthest)) {
+	byPaceAlone := min(float64(n-1)*float64(pace), float64(Farthest))
+	if float64(turn.Sub(now)) < 1.05*byPaceAlone {
 		return turn, nil
 	}
 	return turn, waits.longest
@@ -61,13 +65,13 @@ type group struct {
 
 // newGroup takes up to wanted calls. A limit that could hold them all cuts the
 // group to what fits now. A smaller limit spreads the group out at its mean rate.
-func newGroup(f *permit.Forecast, a *permit.Request, wanted int, pace time.Duration, at gate.Instant) group {
+func newGroup(forecast *permit.Forecast, request *permit.Request, wanted int, pace time.Duration, at gate.Instant) group {
 	if wanted == 1 {
 		return group{size: 1, span: pace}
 	}
 	g := group{size: wanted}
 	spacing := pace
-	for _, h := range f.Headroom(a, at) {
+	for _, h := range forecast.Headroom(request, at) {
 		switch {
 		case h.Most >= int64(wanted):
 			g.size = min(g.size, max(1, int(h.Now)))

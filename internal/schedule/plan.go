@@ -11,137 +11,172 @@ import (
 
 // Gates is the part of a [permit.Forecast] that planning needs.
 type Gates interface {
-	Earliest(a *permit.Request, from gate.Instant) (gate.Instant, *permit.Refusal)
-	Book(a *permit.Request, n int, at gate.Instant)
+	Earliest(request *permit.Request, from gate.Instant) (gate.Instant, *permit.Refusal)
+	Book(request *permit.Request, calls int, at gate.Instant)
 }
 
-// A Queue is one line and the jobs that want a turn in it.
-type Queue struct {
+// A Waitlist is one line and the jobs that want a turn in it.
+type Waitlist struct {
 	// Line is updated by [Plan].
 	Line  Line
 	Gates Gates
-	// Pace is the least time between two turns, and no new one is before Start.
-	Pace  time.Duration
+	// Pace is the least time between two turns.
+	Pace time.Duration
+	// Start is the earliest that a new turn may be.
 	Start gate.Instant
-	// Job returns the i-th job, or nil after the last.
+	// Job returns the call of the i-th job, or nil after the last.
 	Job func(i int) *permit.Request
 
-	// Turns has the turn of each job that got one. If a job is left, Next is when
-	// its turn would be, and Refusal the last thing that it has to wait for.
-	Turns   []gate.Instant
+	// Turns has the turn of each job that got one.
+	Turns []gate.Instant
+	// If a job is left, Next is when its turn would be, and Refusal is the last
+	// thing that it has to wait for.
 	Next    gate.Instant
 	Refusal *permit.Refusal
 
-	draft  *draft
-	replay []booking
-	// served orders queues that could go at the same instant.
-	served, index int
+	draft *draft
+	// earlier holds the turns that were booked before, and are not yet spent in Gates.
+	earlier []booking
+	// lastServed and index order the waitlists that could go at the same instant.
+	lastServed int
+	index      int
 }
 
-// Plan gives each job the earliest turn before horizon at which all limits
-// would admit it, counting the turns already booked. Where queues compete for
-// one limit, urgent ones go first and the rest take it in rotation.
-func Plan(queues []*Queue, now, horizon gate.Instant) {
-	var waiting byTurn
-	for i, q := range queues {
-		q.draft, q.replay, q.index = newDraft(&q.Line, now), q.Line.bookings(now), i
-		if q.Job(0) != nil {
-			q.advance(now)
-			waiting = append(waiting, q)
+// Plan gives each job the earliest turn before horizon at which all limits would
+// admit it, counting the turns already booked. Where waitlists compete for one
+// limit, urgent ones go first and the rest take it in rotation.
+func Plan(waitlists []*Waitlist, now, horizon gate.Instant) {
+	var open byNextTurn
+	for i, w := range waitlists {
+		w.draft = newDraft(&w.Line, now)
+		w.earlier = w.Line.bookings(now)
+		w.index = i
+		if w.Job(0) != nil {
+			w.advance(now)
+			open = append(open, w)
 		}
 	}
-	heap.Init(&waiting)
-	for round := 1; len(waiting) > 0; round++ {
-		q, last := waiting[0], waiting[0].Refusal
-		if q.step(round, now, horizon) {
-			heap.Fix(&waiting, 0)
+	heap.Init(&open)
+
+	// The gates must be asked in order of time, so each round takes the waitlist
+	// whose next turn is the earliest.
+	for round := 1; len(open) > 0; round++ {
+		w := open[0]
+		lastRefusal := w.Refusal
+		more := w.step(round, now, horizon)
+		if more {
+			heap.Fix(&open, 0)
 		} else {
-			heap.Pop(&waiting)
+			heap.Pop(&open)
 		}
-		if q.Refusal != last && q.Refusal != nil && q.Refusal.CostLimited {
-			waiting.holdBehind(q)
+		newlyRefused := w.Refusal != nil && w.Refusal != lastRefusal
+		if newlyRefused && w.Refusal.CostLimited {
+			open.keepBehind(w)
 		}
 	}
-	for _, q := range queues {
-		if len(q.Turns) > 0 {
-			q.Line = q.draft.line()
+
+	for _, w := range waitlists {
+		if len(w.Turns) > 0 {
+			w.Line = w.draft.line()
 		}
 	}
 }
 
-// step spends q's next turn, or finds that it is later than was thought. The
-// gates are only ever asked in order of time. It reports whether q goes on.
-func (q *Queue) step(round int, now, horizon gate.Instant) bool {
-	if len(q.replay) > 0 {
-		booked := *q.Job(0)
-		booked.Costs = q.Line.Costs
-		q.Gates.Book(&booked, q.replay[0].n, q.replay[0].at)
-		q.replay = q.replay[1:]
-		q.advance(now)
+// step spends w's next turn, or finds that it is later than was thought.
+func (w *Waitlist) step(round int, now, horizon gate.Instant) (more bool) {
+	if len(w.earlier) > 0 {
+		booked := *w.Job(0)
+		booked.Costs = w.Line.Costs
+		w.Gates.Book(&booked, w.earlier[0].calls, w.earlier[0].at)
+		w.earlier = w.earlier[1:]
+		w.advance(now)
 		return true
 	}
-	job := q.Job(len(q.Turns))
-	if job == nil {
+
+	request := w.Job(len(w.Turns))
+	if request == nil {
 		return false
 	}
-	if at, no := q.Gates.Earliest(job, q.Next); at > q.Next {
-		q.Next, q.Refusal = at, no
-		return at <= horizon
+	earliest, refusal := w.Gates.Earliest(request, w.Next)
+	if earliest > w.Next {
+		w.Next = earliest
+		w.Refusal = refusal
+		return earliest <= horizon
 	}
-	if q.Next > horizon {
+	if w.Next > horizon {
 		return false
 	}
-	q.Gates.Book(job, 1, q.Next)
-	q.draft.book(q.Next, job.Costs, q.Pace)
-	q.Turns, q.served = append(q.Turns, q.Next), round
-	q.advance(now)
+
+	w.Gates.Book(request, 1, w.Next)
+	w.draft.book(w.Next, request.Costs, w.Pace)
+	w.Turns = append(w.Turns, w.Next)
+	w.lastServed = round
+	w.advance(now)
 	return true
 }
 
-func (q *Queue) advance(now gate.Instant) {
-	if q.Next = max(now, q.Start, q.draft.end); len(q.replay) > 0 {
-		q.Next = q.replay[0].at
+// advance sets Next to the first instant at which w could spend anything more.
+func (w *Waitlist) advance(now gate.Instant) {
+	if len(w.earlier) > 0 {
+		w.Next = w.earlier[0].at
+		return
 	}
+	w.Next = max(now, w.Start, w.draft.end)
 }
 
+func (w *Waitlist) urgent() bool { return w.Job(0).Urgent }
+
 // rank puts turns already booked before urgent jobs, and those before the rest.
-func (q *Queue) rank() int {
+func (w *Waitlist) rank() int {
 	switch {
-	case len(q.replay) > 0:
+	case len(w.earlier) > 0:
 		return 0
-	case q.Job(0).Urgent:
+	case w.urgent():
 		return 1
 	}
 	return 2
 }
 
-type byTurn []*Queue
+// byNextTurn is a heap.
+type byNextTurn []*Waitlist
 
-// holdBehind makes q's rivals wait while it waits for room for its cost. A bucket
-// would otherwise go to whichever job is cheapest, for as long as there is one.
-func (h *byTurn) holdBehind(q *Queue) {
-	for _, rival := range *h {
-		if (q.Refusal.Shared || rival.Gates == q.Gates) && (q.Job(0).Urgent || !rival.Job(0).Urgent) {
-			if rival.Start = max(rival.Start, q.Next); len(rival.replay) == 0 {
-				rival.Next = max(rival.Next, rival.Start)
-			}
+// keepBehind makes the others that share w's limit wait while w waits for room for
+// its cost. A bucket would otherwise go to whichever job is cheapest, for as long as
+// there is one.
+func (h *byNextTurn) keepBehind(w *Waitlist) {
+	for _, other := range *h {
+		sharesLimit := w.Refusal.Shared || other.Gates == w.Gates
+		outranks := other.urgent() && !w.urgent()
+		if !sharesLimit || outranks {
+			continue
+		}
+		other.Start = max(other.Start, w.Next)
+		if len(other.earlier) == 0 {
+			other.Next = max(other.Next, other.Start)
 		}
 	}
 	heap.Init(h)
 }
 
-func (h byTurn) Len() int      { return len(h) }
-func (h byTurn) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *byTurn) Push(q any)   { *h = append(*h, q.(*Queue)) }
+func (h byNextTurn) Len() int      { return len(h) }
+func (h byNextTurn) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *byNextTurn) Push(w any)   { *h = append(*h, w.(*Waitlist)) }
 
-func (h *byTurn) Pop() any {
+func (h *byNextTurn) Pop() any {
 	last := (*h)[len(*h)-1]
 	*h = (*h)[:len(*h)-1]
 	return last
 }
 
-func (h byTurn) Less(i, j int) bool {
-	a, b := h[i], h[j]
-	return cmp.Or(cmp.Compare(a.Next, b.Next), cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.served, b.served),
-		cmp.Compare(a.Line.End, b.Line.End), cmp.Compare(a.index, b.index)) < 0
+func (h byNextTurn) Less(i, j int) bool {
+	a := h[i]
+	b := h[j]
+	comparison := cmp.Or(
+		cmp.Compare(a.Next, b.Next),
+		cmp.Compare(a.rank(), b.rank()),
+		cmp.Compare(a.lastServed, b.lastServed),
+		cmp.Compare(a.Line.End, b.Line.End),
+		cmp.Compare(a.index, b.index),
+	)
+	return comparison < 0
 }

@@ -50,11 +50,12 @@ func (b *Bucket) Get(ctx context.Context, name string) ([]byte, error) {
 	defer out.Body.Close()
 
 	var data bytes.Buffer
-	if size := out.ContentLength; size != nil {
-		if *size > maxObject {
-			return nil, b.wrap(name, fmt.Errorf("%w: it is %d bytes, and the most is %d", job.ErrTooLarge, *size, maxObject))
+	if out.ContentLength != nil {
+		size := *out.ContentLength
+		if size > maxObject {
+			return nil, b.wrap(name, fmt.Errorf("%w: it is %d bytes, and the most is %d", job.ErrTooLarge, size, maxObject))
 		}
-		data.Grow(int(*size) + bytes.MinRead)
+		data.Grow(int(size) + bytes.MinRead)
 	}
 	if _, err := data.ReadFrom(io.LimitReader(out.Body, maxObject)); err != nil {
 		return nil, b.wrap(name, err)
@@ -92,7 +93,8 @@ func (b *Bucket) UploadURL(ctx context.Context, name string, size int64) (string
 func (b *Bucket) presigner() *s3.PresignClient {
 	return s3.NewPresignClient(b.Client, s3.WithPresignExpires(linkLife), s3.WithPresignClientFromClientOptions(func(o *s3.Options) {
 		// The holder of a link sends no checksum header, so none may be signed.
-		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	}))
 }
 
