@@ -136,12 +136,14 @@ func runClients(b *testing.B, clients []*httpClient, interval time.Duration) {
 		done      sync.WaitGroup
 		unchecked atomic.Int64
 	)
-	each, start := make([][]time.Duration, len(clients)), time.Now()
+	each := make([][]time.Duration, len(clients))
+	start := time.Now()
 	for i, c := range clients {
 		done.Go(func() {
 			due := start.Add(interval * time.Duration(i) / httpClients)
 			for ; due.Sub(start) < httpRun && time.Since(start) < httpRun; due = due.Add(interval) {
-				if time.Sleep(time.Until(due)); interval == 0 {
+				time.Sleep(time.Until(due))
+				if interval == 0 {
 					due = time.Now()
 				}
 				checked, err := c.get()
@@ -149,14 +151,16 @@ func runClients(b *testing.B, clients []*httpClient, interval time.Duration) {
 					b.Error(err)
 					return
 				}
-				if each[i] = append(each[i], time.Since(due)); !checked {
+				each[i] = append(each[i], time.Since(due))
+				if !checked {
 					unchecked.Add(1)
 				}
 			}
 		})
 	}
 	done.Wait()
-	elapsed, latencies := time.Since(start), slices.Concat(each...)
+	elapsed := time.Since(start)
+	latencies := slices.Concat(each...)
 	if b.Failed() {
 		b.FailNow()
 	}
@@ -173,11 +177,13 @@ func runClients(b *testing.B, clients []*httpClient, interval time.Duration) {
 func BenchmarkHTTPMillionClients(b *testing.B) {
 	padding := strings.Repeat("x", 200)
 	reportHeld(b, func() any {
-		handler, r := limitedByHeader(b, nil), httptest.NewRequest(http.MethodGet, "/", nil)
+		handler := limitedByHeader(b, nil)
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		for i := range 1_000_000 {
 			r.Header.Set("Client", padding+strconv.Itoa(i))
 			w := httptest.NewRecorder()
-			if handler.ServeHTTP(w, r); w.Code != http.StatusNoContent {
+			handler.ServeHTTP(w, r)
+			if w.Code != http.StatusNoContent {
 				b.Fatal(w.Code)
 			}
 		}

@@ -44,7 +44,8 @@ func BenchmarkMemoryOneKey(b *testing.B) {
 	})
 	run := func(name string, c limiter.Config) {
 		b.Run("sluice-"+name, func(b *testing.B) {
-			l, ctx := memoryLimiter(b, c), context.Background()
+			l := memoryLimiter(b, c)
+			ctx := context.Background()
 			b.ReportAllocs()
 			for b.Loop() {
 				p, err := l.Allow(ctx, "key")

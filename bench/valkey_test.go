@@ -78,7 +78,8 @@ func sluiceOnValkey(name string, c limiter.Config) valkeyContender {
 			b.Fatal(err)
 		}
 		b.Cleanup(func() { _ = store.Close() })
-		c.Store, c.Name = store, "bench"
+		c.Store = store
+		c.Name = "bench"
 		l, err := limiter.New(c)
 		if err != nil {
 			b.Fatal(err)

@@ -35,7 +35,8 @@ func (l *Limiter) spread(amounts []int64, costs []Cost) error {
 		counted := c.counts == ""
 		for i := range l.limits {
 			if l.limits[i].Counts == c.counts {
-				amounts[i], counted = c.amount, true
+				amounts[i] = c.amount
+				counted = true
 			}
 		}
 		if !counted {

@@ -108,7 +108,8 @@ func (h *heeded) obstacle(in scopes) (pause time.Duration, replied chan struct{}
 func (h *heeded) begin(in scopes) (call uint64, ok bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if pause, replied := h.obstacle(in); pause > 0 || replied != nil {
+	pause, replied := h.obstacle(in)
+	if pause > 0 || replied != nil {
 		return 0, false
 	}
 	if h.standings == nil {
@@ -136,14 +137,19 @@ func (h *heeded) end(in scopes, call uint64, v reply.Verdict, pause time.Duratio
 	now := time.Now()
 	for _, sc := range in {
 		s := h.standings[sc]
-		if until := now.Add(pause); sc.kind == v.Scope && until.After(s.pausedUntil) {
+		until := now.Add(pause)
+		if sc.kind == v.Scope && until.After(s.pausedUntil) {
 			s.pausedUntil = until
 		}
 		// Of calls that overlapped, the lowest count is the latest.
-		if left, life, ok := fewestCalls(v.Counts, sc.kind); ok && (call > s.heard || left < s.left) {
-			s.left, s.until, s.heard = left, now.Add(life), h.sent
+		left, life, ok := fewestCalls(v.Counts, sc.kind)
+		if ok && (call > s.heard || left < s.left) {
+			s.left = left
+			s.until = now.Add(life)
+			s.heard = h.sent
 		}
-		if s.open--; s.replied != nil {
+		s.open--
+		if s.replied != nil {
 			close(s.replied)
 			s.replied = nil
 		}
@@ -156,7 +162,10 @@ func fewestCalls(counts []reply.Count, kind reply.Scope) (left int64, life time.
 		if c.Scope != kind || c.Counts != "" || (found && c.Remaining >= left) {
 			continue
 		}
-		if left, life, found = c.Remaining, countLife, true; c.HasReset {
+		left = c.Remaining
+		life = countLife
+		found = true
+		if c.HasReset {
 			life = min(c.Reset, maxPause)
 		}
 	}

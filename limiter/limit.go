@@ -57,7 +57,8 @@ func MustParse(rates ...string) []Limit {
 	limits := make([]Limit, len(rates))
 	for i, rate := range rates {
 		var err error
-		if limits[i], err = Parse(rate); err != nil {
+		limits[i], err = Parse(rate)
+		if err != nil {
 			panic("limiter: " + err.Error())
 		}
 	}

@@ -54,7 +54,8 @@ func build(c Config) (*Limiter, error) {
 	l := &Limiter{limits: slices.Clone(c.Limits), onlyCalls: true, lines: new(lines), failOpen: c.WhenDown.open}
 	limits := make([]gate.Limit, len(c.Limits))
 	for i, limit := range c.Limits {
-		limits[i], l.onlyCalls = limit.gate(), l.onlyCalls && limit.Counts == ""
+		limits[i] = limit.gate()
+		l.onlyCalls = l.onlyCalls && limit.Counts == ""
 	}
 	limits, err := gate.Prepare(limits...)
 	if err != nil {
@@ -70,7 +71,8 @@ func build(c Config) (*Limiter, error) {
 		Timeout: cmp.Or(c.StoreTimeout, defaultStoreTimeout), OnError: c.OnStoreError,
 	})
 	if c.WhenDown.share && c.Store != nil {
-		if l.share, err = build(c.localShare()); err != nil {
+		l.share, err = build(c.localShare())
+		if err != nil {
 			return nil, fmt.Errorf("the local share: %w", err)
 		}
 		l.share.lines = l.lines // its permits wake this limiter's waiters
@@ -111,7 +113,8 @@ func newLeaseID() string { return rand.Text()[:leaseIDLength] }
 
 // take decides r, and writes the answer to p, which must be zero.
 func (l *Limiter) take(ctx context.Context, p *Permit, key string, r *gate.Request) error {
-	if control := l.client.Control(key); control != "" {
+	control := l.client.Control(key)
+	if control != "" {
 		return l.takeControlled(ctx, p, key, *r, control)
 	}
 	var d gate.Decision
@@ -126,15 +129,25 @@ func (l *Limiter) take(ctx context.Context, p *Permit, key string, r *gate.Reque
 }
 
 func (l *Limiter) answer(p *Permit, key string, r *gate.Request, d *gate.Decision) {
-	p.limiter, p.limit, p.Remaining, p.Reset = l, d.Limit, d.Remaining, d.Reset
+	p.limiter = l
+	p.limit = d.Limit
+	p.Remaining = d.Remaining
+	p.Reset = d.Reset
 	switch d.Verdict {
 	case gate.Granted:
-		p.Granted, p.open = true, true
-		p.key, p.at, p.cost, p.costs, p.lease = key, d.At, r.Cost, r.Costs, r.Lease
+		p.Granted = true
+		p.open = true
+		p.key = key
+		p.at = d.At
+		p.cost = r.Cost
+		p.costs = r.Costs
+		p.lease = r.Lease
 	case gate.Busy:
-		p.Refusal, p.RetryAfter = Busy, min(d.Wait, busyRetry)
+		p.Refusal = Busy
+		p.RetryAfter = min(d.Wait, busyRetry)
 	default:
-		p.Refusal, p.RetryAfter = OverLimit, d.Wait
+		p.Refusal = OverLimit
+		p.RetryAfter = d.Wait
 	}
 }
 
@@ -150,7 +163,8 @@ func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Req
 		p.Granted = true
 		return nil
 	case l.share == nil:
-		p.Refusal, p.RetryAfter = StoreDown, gateclient.ProbeEvery
+		p.Refusal = StoreDown
+		p.RetryAfter = gateclient.ProbeEvery
 		return err
 	}
 	local := l.share.plain
@@ -160,7 +174,8 @@ func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Req
 	local.DescribeAll = r.DescribeAll
 	for i := range local.Limits {
 		if local.CostOf(i) > local.Limits[i].Capacity() { // only the store can grant this much
-			p.Refusal, p.RetryAfter = StoreDown, gateclient.ProbeEvery
+			p.Refusal = StoreDown
+			p.RetryAfter = gateclient.ProbeEvery
 			return nil
 		}
 	}

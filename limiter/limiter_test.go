@@ -192,7 +192,8 @@ func TestMistakenCosts(t *testing.T) {
 }
 
 func TestNewNamesTheMistake(t *testing.T) {
-	good, unfit := limiter.MustParse("1/second"), gateclienttest.New()
+	good := limiter.MustParse("1/second")
+	unfit := gateclienttest.New()
 	unfit.Unfit = errors.New("too long a log")
 	for want, c := range map[string]limiter.Config{
 		"set Limits or Concurrency": {},
@@ -216,7 +217,8 @@ func TestNewNamesTheMistake(t *testing.T) {
 
 func TestOnlyTheSameNameAndKeyShareAQuota(t *testing.T) {
 	c, store := shared("1/hour")
-	first, second := newLimiter(t, c), newLimiter(t, c)
+	first := newLimiter(t, c)
+	second := newLimiter(t, c)
 	long := strings.Repeat("x", 5000)
 	keys := []string{"", "k", "api:books", "\xff", "\xfe", long, long + "y", "#k"}
 	for _, key := range keys {
@@ -251,7 +253,8 @@ func TestWaitersAreServedInOrderAndDoNotStampede(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const waiters = 50
 		c, store := shared("1/6s")
-		l, start := newLimiter(t, c), time.Now()
+		l := newLimiter(t, c)
+		start := time.Now()
 		var wg sync.WaitGroup
 		for i := range waiters {
 			wg.Go(func() {
@@ -273,9 +276,11 @@ func TestWaitSeesARelease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, _ := shared()
 		c.Concurrency = 1
-		here, elsewhere := newLimiter(t, c), newLimiter(t, c)
+		here := newLimiter(t, c)
+		elsewhere := newLimiter(t, c)
 		for holder, want := range map[*limiter.Limiter]time.Duration{here: 1030 * time.Millisecond, elsewhere: 1100 * time.Millisecond} {
-			held, start := expect(t, holder, "k", 0), time.Now()
+			held := expect(t, holder, "k", 0)
+			start := time.Now()
 			time.AfterFunc(1030*time.Millisecond, func() { _ = held.Release(t.Context()) })
 			p, err := here.Wait(t.Context(), "k")
 			if !p.Granted || time.Since(start) != want {
@@ -288,7 +293,8 @@ func TestWaitSeesARelease(t *testing.T) {
 
 func TestWaitGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, start := newLimiter(t, limiter.Config{Limits: limiter.MustParse("1/minute")}), time.Now()
+		l := newLimiter(t, limiter.Config{Limits: limiter.MustParse("1/minute")})
+		start := time.Now()
 		expect(t, l, "k", 0)
 		short, cancel := context.WithTimeout(t.Context(), 59*time.Second)
 		defer cancel()
@@ -309,7 +315,8 @@ func TestWaitGivesUp(t *testing.T) {
 func TestPauseIsSharedAndNeverShortened(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, store := shared("100/minute")
-		here, elsewhere := newLimiter(t, c), newLimiter(t, c)
+		here := newLimiter(t, c)
+		elsewhere := newLimiter(t, c)
 		must(t, here.Pause(t.Context(), "k", 10*time.Second))
 		must(t, elsewhere.Pause(t.Context(), "k", 90*time.Second))
 		must(t, here.Pause(t.Context(), "k", time.Second))
@@ -326,7 +333,8 @@ func TestPauseIsSharedAndNeverShortened(t *testing.T) {
 		expect(t, here, "other", 0)
 		calls := store.Calls.Load()
 		time.Sleep(90*time.Second - time.Microsecond)
-		if expect(t, newcomer, "k", limiter.Paused); store.Calls.Load() != calls {
+		expect(t, newcomer, "k", limiter.Paused)
+		if store.Calls.Load() != calls {
 			t.Error("a known pause reached the store")
 		}
 		time.Sleep(time.Microsecond)
@@ -400,8 +408,11 @@ func TestAHungStoreCostsFewTimeoutsAndIsTriedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, store := shared("1/hour")
 		told := 0
-		c.WhenDown, c.StoreTimeout, c.OnStoreError = limiter.FailOpen(), 50*time.Millisecond, func(error) { told++ }
-		l, start := newLimiter(t, c), time.Now()
+		c.WhenDown = limiter.FailOpen()
+		c.StoreTimeout = 50 * time.Millisecond
+		c.OnStoreError = func(error) { told++ }
+		l := newLimiter(t, c)
+		start := time.Now()
 		store.Hung.Store(true)
 		for range 100 {
 			expect(t, l, "k", 0)
@@ -432,7 +443,8 @@ func TestACallersDeadlineIsNoOutage(t *testing.T) {
 
 func TestWaitGivesUpAtOnceBehindAnotherWaiter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, start := newLimiter(t, limiter.Config{Limits: limiter.MustParse("1/minute")}), time.Now()
+		l := newLimiter(t, limiter.Config{Limits: limiter.MustParse("1/minute")})
+		start := time.Now()
 		expect(t, l, "k", 0)
 		go func() { _, _ = l.Wait(t.Context(), "k") }()
 		synctest.Wait()

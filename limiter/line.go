@@ -52,7 +52,8 @@ func (ls *lines) join(key string) *line {
 func (ls *lines) leave(key string, l *line) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if l.waiters--; l.waiters == 0 {
+	l.waiters--
+	if l.waiters == 0 {
 		delete(ls.keys, key)
 	}
 }
@@ -60,7 +61,8 @@ func (ls *lines) leave(key string, l *line) {
 func (ls *lines) wake(key string) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if l := ls.keys[key]; l != nil {
+	l := ls.keys[key]
+	if l != nil {
 		select {
 		case l.freed <- struct{}{}:
 		default:

@@ -37,13 +37,15 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 		return err
 	}
 	until := current.StoreTime().Add(min(d, gate.MaxPeriod))
-	if end, _ := pauseEnd(current.Control); end >= until {
+	end, _ := pauseEnd(current.Control)
+	if end >= until {
 		return nil
 	}
 	pause := gate.Amendment{From: current.Control, To: pausePrefix + strconv.FormatInt(int64(until), 10), Until: until}
 	for range maxControlChanges {
 		control, err := l.client.Amend(ctx, key, pause)
-		if end, _ := pauseEnd(control); err != nil || end >= until {
+		end, _ := pauseEnd(control)
+		if err != nil || end >= until {
 			return err
 		}
 		pause.From = control
@@ -65,8 +67,10 @@ func pauseEnd(control string) (end gate.Instant, ok bool) {
 func (l *Limiter) takeControlled(ctx context.Context, p *Permit, key string, r gate.Request, control string) error {
 	for range maxControlChanges {
 		end, paused := pauseEnd(control)
-		if wait := end.Sub(l.client.Now()); paused && wait > 0 {
-			p.Refusal, p.RetryAfter = Paused, wait
+		wait := end.Sub(l.client.Now())
+		if paused && wait > 0 {
+			p.Refusal = Paused
+			p.RetryAfter = wait
 			return nil
 		}
 		var d gate.Decision

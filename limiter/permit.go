@@ -84,7 +84,8 @@ func (p *Permit) Release(ctx context.Context, actual ...Cost) error {
 		for i := range end.Actual {
 			end.Actual[i] = end.Grant.CostOf(i)
 		}
-		if mistake = p.limiter.spread(end.Actual, actual); mistake != nil {
+		mistake = p.limiter.spread(end.Actual, actual)
+		if mistake != nil {
 			end.Actual = nil // the lease goes back all the same
 		}
 	}
@@ -144,7 +145,9 @@ func (p *Permit) replaceLease(ctx context.Context, d time.Duration) error {
 
 func (p *Permit) settlement() gate.Settlement {
 	grant := p.limiter.plain
-	grant.Cost, grant.Costs, grant.Lease = p.cost, p.costs, p.lease
+	grant.Cost = p.cost
+	grant.Costs = p.costs
+	grant.Lease = p.lease
 	return gate.Settlement{Grant: grant, At: p.at}
 }
 

@@ -47,7 +47,8 @@ func peek(resp *http.Response) []byte {
 	resp.Body = readCloser{io.MultiReader(bytes.NewReader(start), rest), resp.Body}
 	// net/http leaves a body compressed if the caller asked for that itself.
 	if strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
-		if plain, err := gzip.NewReader(bytes.NewReader(start)); err == nil {
+		plain, err := gzip.NewReader(bytes.NewReader(start))
+		if err == nil {
 			start, _ = io.ReadAll(io.LimitReader(plain, maxPeek))
 		}
 	}

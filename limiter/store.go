@@ -26,7 +26,8 @@ type Store gateclient.Store
 //
 // Closing the result gives back what was drawn and not used, and closes both.
 func Tiered(fast, durable *Store) *Store {
-	front, back := (*gateclient.Store)(fast).Direct(), (*gateclient.Store)(durable).Direct()
+	front := (*gateclient.Store)(fast).Direct()
+	back := (*gateclient.Store)(durable).Direct()
 	if front == nil || back == nil {
 		return new(Store) // which New refuses
 	}

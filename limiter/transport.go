@@ -78,7 +78,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // send makes one call, and says whether it was throttled and is worth resending.
 func (t *Transport) send(req *http.Request, key string, costs []Cost, resends int) (_ *http.Response, resend bool, _ error) {
-	ctx, in := req.Context(), scopesOf(hostOf(req), key, req.URL.Path)
+	ctx := req.Context()
+	in := scopesOf(hostOf(req), key, req.URL.Path)
 	permit, call, err := t.admit(ctx, in, key, costs)
 	if err != nil {
 		closeBody(req)
@@ -153,7 +154,8 @@ func (l *Limiter) waitWithoutLease(ctx context.Context, key string, costs []Cost
 	if err != nil {
 		return err
 	}
-	r.Lease, r.Concurrency = "", 0
+	r.Lease = ""
+	r.Concurrency = 0
 	_, err = l.poll(ctx, key, &r, newLine())
 	return err
 }

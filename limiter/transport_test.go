@@ -61,7 +61,8 @@ func (a *api) serve(conn net.Conn) {
 		a.mu.Unlock()
 		w := httptest.NewRecorder()
 		w.Code = 0
-		if a.handle(n, w, r); w.Code == 0 {
+		a.handle(n, w, r)
+		if w.Code == 0 {
 			return
 		}
 		resp := w.Result()
@@ -237,7 +238,8 @@ func TestOverRealConnectionsEachRequestSpendsOneSlot(t *testing.T) {
 			open.Add(-1)
 			fmt.Fprint(w, "fine")
 		}))
-		server.EnableHTTP2, server.Config.ConnState = http2, func(_ net.Conn, state http.ConnState) {
+		server.EnableHTTP2 = http2
+		server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 			if state == http.StateNew {
 				connections.Add(1)
 			}

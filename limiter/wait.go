@@ -51,7 +51,8 @@ func (l *Limiter) wait(ctx context.Context, key string, r *gate.Request) (Permit
 	if storeErr != nil {
 		line.outage.note(storeErr)
 	}
-	if ahead := line.ahead.Load(); ahead != nil && outlasts(ctx, time.Until(ahead.until)) {
+	ahead := line.ahead.Load()
+	if ahead != nil && outlasts(ctx, time.Until(ahead.until)) {
 		p := Permit{Refusal: ahead.refusal, RetryAfter: time.Until(ahead.until)}
 		return p, outlasted(p.Refusal, p.RetryAfter)
 	}

@@ -24,7 +24,8 @@ func clientOptions(url string) (valkey.ClientOption, error) {
 	if err != nil {
 		return options, errors.New("-valkey must be a URL such as redis://127.0.0.1:6379") // err may quote a password
 	}
-	if password := os.Getenv("VALKEY_PASSWORD"); password != "" {
+	password := os.Getenv("VALKEY_PASSWORD")
+	if password != "" {
 		options.Password = password
 	}
 	options.DisableCache = true
@@ -49,7 +50,8 @@ func newApp(ctx context.Context, key secret, options valkey.ClientOption, log *s
 
 	var try func()
 	try = func() {
-		if err := a.connect(key, options, log); err != nil && ctx.Err() == nil {
+		err := a.connect(key, options, log)
+		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot connect to Valkey; trying again", "error", err)
 			time.AfterFunc(connectEvery, try)
 		}

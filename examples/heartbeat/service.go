@@ -67,7 +67,8 @@ func newService(key secret, limits *limiter.Store, seen devices, log *slog.Logge
 	if err != nil {
 		return nil, err
 	}
-	s, routes := &service{key, beats, seen, log}, http.NewServeMux()
+	s := &service{key, beats, seen, log}
+	routes := http.NewServeMux()
 	routes.HandleFunc("POST /heartbeat", s.beat)
 	routes.HandleFunc("GET /devices/{id}", s.device)
 	routes.HandleFunc("GET /devices", s.online)
@@ -106,7 +107,8 @@ func readID(w http.ResponseWriter, r *http.Request) (string, bool) {
 		ID string `json:"device_id"`
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
-	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
 	case tooLarge:
 		fail(w, http.StatusRequestEntityTooLarge, "the body is over "+strconv.Itoa(maxBody)+" bytes")
 	case err != nil || json.Unmarshal(body, &beat) != nil:
@@ -126,7 +128,8 @@ func (s *service) device(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
 	defer cancel()
 	id := r.PathValue("id")
-	switch at, err := s.devices.lastSeen(ctx, id); {
+	at, err := s.devices.lastSeen(ctx, id)
+	switch {
 	case err != nil:
 		s.broke(w, err)
 	case at.IsZero():

@@ -51,9 +51,11 @@ func newCaller(t *testing.T, limits *limiter.Store, seen devices) caller {
 
 func (c caller) send(as, method, target, body string, status int) *httptest.ResponseRecorder {
 	c.t.Helper()
-	r, w := httptest.NewRequest(method, target, strings.NewReader(body)), httptest.NewRecorder()
+	r := httptest.NewRequest(method, target, strings.NewReader(body))
+	w := httptest.NewRecorder()
 	r.Header.Set("Authorization", "Bearer "+testSecret.token(as))
-	if c.routes.ServeHTTP(w, r); w.Code != status {
+	c.routes.ServeHTTP(w, r)
+	if w.Code != status {
 		c.t.Fatalf("%s %s %.40s as %s: got %d %s, want %d", method, target, body, as, w.Code, w.Body, status)
 	}
 	return w

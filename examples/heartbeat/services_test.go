@@ -59,7 +59,8 @@ func TestPagingOnValkey(t *testing.T) {
 			got = append(got, d.ID)
 			must(t, seen.record(t.Context(), d.ID, time.Now())) // a beat must not move it to a later page
 		}
-		if after = page.Next; len(page.Devices) > 2 {
+		after = page.Next
+		if len(page.Devices) > 2 {
 			t.Errorf("a page of %d", len(page.Devices))
 		}
 	}
@@ -101,7 +102,8 @@ func TestItStartsWhileValkeyIsDown(t *testing.T) {
 
 func TestOneCommandStartsIt(t *testing.T) {
 	cmd := exec.Command("./run.sh")
-	cmd.Env, cmd.Stderr = append(os.Environ(), "LISTEN=127.0.0.1:0", "HEARTBEAT_SECRET="+string(testSecret)), t.Output()
+	cmd.Env = append(os.Environ(), "LISTEN=127.0.0.1:0", "HEARTBEAT_SECRET="+string(testSecret))
+	cmd.Stderr = t.Output()
 	out, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
@@ -109,7 +111,8 @@ func TestOneCommandStartsIt(t *testing.T) {
 		_ = cmd.Process.Signal(syscall.SIGTERM)
 		must(t, cmd.Wait())
 	}()
-	url, listening := "", false
+	url := ""
+	listening := false
 	for lines := bufio.NewScanner(out); !listening && lines.Scan(); {
 		url, listening = strings.CutPrefix(lines.Text(), "listening on ")
 	}
@@ -122,7 +125,8 @@ func TestOneCommandStartsIt(t *testing.T) {
 		req.Header.Set("Authorization", "Bearer "+testSecret.token("a"))
 		resp, err := http.DefaultClient.Do(req)
 		must(t, err)
-		if must(t, resp.Body.Close()); resp.StatusCode != want {
+		must(t, resp.Body.Close())
+		if resp.StatusCode != want {
 			t.Errorf("got %d, want %d", resp.StatusCode, want)
 		}
 	}

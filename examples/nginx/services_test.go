@@ -62,7 +62,8 @@ func startNginx(t *testing.T, application, sluice *httptest.Server) string {
 		_ = cmd.Wait()
 	})
 	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if t.Log(lines.Text()); strings.Contains(lines.Text(), "start worker process") {
+		t.Log(lines.Text())
+		if strings.Contains(lines.Text(), "start worker process") {
 			return "http://" + listener.Addr().String()
 		}
 	}

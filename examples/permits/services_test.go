@@ -36,7 +36,8 @@ func TestTheExamplesKeepToTheLimitAndHeedAThrottle(t *testing.T) {
 						}
 					}),
 				}})
-				sluice, provider := site.Listen(), httptest.NewServer(site.Provider)
+				sluice := site.Listen()
+				provider := httptest.NewServer(site.Provider)
 				defer provider.Close()
 				if how == "invoke" {
 					sluice = lambdaEndpoint(t, intake.New(site.Engine, site, intake.Options{}))

@@ -22,7 +22,8 @@ const (
 func store(tx *bolt.Tx, run, id string, o outcome) error {
 	waiting, err1 := tx.CreateBucketIfNotExists([]byte(pending + run))
 	done, err2 := tx.CreateBucketIfNotExists([]byte(finished + run))
-	if err := errors.Join(err1, err2); err != nil || done.Get([]byte(id)) != nil {
+	err := errors.Join(err1, err2)
+	if err != nil || done.Get([]byte(id)) != nil {
 		return err
 	}
 	var errs []error
@@ -35,7 +36,8 @@ func store(tx *bolt.Tx, run, id string, o outcome) error {
 	}
 	for _, s := range o.next {
 		// After a crash, a step's result can be stored before the one that led to it.
-		if next := []byte(s.job().ID); done.Get(next) == nil {
+		next := []byte(s.job().ID)
+		if done.Get(next) == nil {
 			errs = append(errs, waiting.Put(next, nil))
 		}
 	}
@@ -49,7 +51,8 @@ func store(tx *bolt.Tx, run, id string, o outcome) error {
 func status(db *bolt.DB, run string) (over bool, failures []error, err error) {
 	err = db.View(func(tx *bolt.Tx) error {
 		first, _ := tx.Bucket([]byte(pending + run)).Cursor().First()
-		if over = first == nil; !over {
+		over = first == nil
+		if !over {
 			return nil
 		}
 		return tx.Bucket([]byte(finished + run)).ForEach(func(id, failure []byte) error {

@@ -24,7 +24,8 @@ func main() {
 	queue := flag.String("queue", "", "the stack's output ResultsQueueUrl")
 	path := flag.String("db", "sync.db", "the database's file")
 	run := flag.String("run", time.Now().Format(time.DateOnly), "the run's name; give it again to resume")
-	if flag.Parse(); *url == "" || *queue == "" {
+	flag.Parse()
+	if *url == "" || *queue == "" {
 		flag.Usage()
 		os.Exit(2)
 	}

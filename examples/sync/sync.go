@@ -61,7 +61,8 @@ func (s step) read(r *client.Result) outcome {
 		if json.Unmarshal(row, &contact) != nil || contact.ID == "" {
 			return outcome{failure: "a contact has no id"}
 		}
-		o.rows[contact.ID], o.next = row, append(o.next, step{Run: s.Run, Contact: contact.ID})
+		o.rows[contact.ID] = row
+		o.next = append(o.next, step{Run: s.Run, Contact: contact.ID})
 	}
 	if page.HasMore {
 		o.next = append(o.next, step{Run: s.Run, Page: s.Page + 1})
@@ -82,13 +83,15 @@ func (y *syncer) start(ctx context.Context, run string) error {
 // handle takes one announcement. They come at least once and in any order, so
 // taking one again changes nothing.
 func (y *syncer) handle(ctx context.Context, announcement []byte) error {
-	r, s := new(client.Result), step{}
+	r := new(client.Result)
+	s := step{}
 	if json.Unmarshal(announcement, r) != nil || json.Unmarshal(r.Metadata, &s) != nil || s.Run == "" {
 		return nil // not one of ours
 	}
 	if r.Omitted {
 		var err error
-		if r, err = y.sluice.Get(ctx, r.Ref); err != nil {
+		r, err = y.sluice.Get(ctx, r.Ref)
+		if err != nil {
 			return err
 		}
 	}

@@ -59,7 +59,8 @@ func (q *flakyQueue) ReceiveMessage(context.Context, *sqs.ReceiveMessageInput, .
 }
 
 func (q *flakyQueue) DeleteMessage(_ context.Context, in *sqs.DeleteMessageInput, _ ...func(*sqs.Options)) (*sqs.DeleteMessageOutput, error) {
-	if q.deletes++; q.deletes%4 == 0 {
+	q.deletes++
+	if q.deletes%4 == 0 {
 		q.messages <- *in.ReceiptHandle
 		return nil, errCrash
 	}
@@ -93,7 +94,8 @@ func TestASyncSurvivesCrashesAndRepeats(t *testing.T) {
 		t.Errorf("the run ended with %v, want the one failure", err)
 	}
 	must(db.View(func(tx *bolt.Tx) error {
-		people, bills := tx.Bucket([]byte(contacts)), tx.Bucket([]byte(invoices))
+		people := tx.Bucket([]byte(contacts))
+		bills := tx.Bucket([]byte(invoices))
 		if people.Stats().KeyN != 6 || bills.Stats().KeyN != 5 || len(people.Get([]byte("b3"))) < 4096 || string(bills.Get([]byte("a 3"))) != `[{"total":12.50}]` {
 			t.Errorf("%d contacts and %d lists of invoices, one of them %s", people.Stats().KeyN, bills.Stats().KeyN, bills.Get([]byte("a 3")))
 		}

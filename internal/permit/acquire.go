@@ -60,7 +60,8 @@ func (k *Manager) Acquire(ctx context.Context, a *Request) (*Permit, *Refusal, e
 	if len(k.sharedLimits(shared)) > 0 {
 		// The first is refunded if the second refuses. Should the refund be lost,
 		// the shorter window forgets it sooner.
-		if gates = []gateRef{own, shared}; a.Shared.Longest() < a.Own.Longest() {
+		gates = []gateRef{own, shared}
+		if a.Shared.Longest() < a.Own.Longest() {
 			gates = []gateRef{shared, own}
 		}
 	}
@@ -113,7 +114,8 @@ func (k *Manager) look(ctx context.Context, a *Request, own, shared gateRef) (*R
 		if err != nil {
 			return nil, err
 		}
-		if no = ref.foresee(a, v, k.now()); no != nil && (longest == nil || no.Until > longest.Until) {
+		no = ref.foresee(a, v, k.now())
+		if no != nil && (longest == nil || no.Until > longest.Until) {
 			longest = no
 		}
 	}
@@ -122,7 +124,8 @@ func (k *Manager) look(ctx context.Context, a *Request, own, shared gateRef) (*R
 
 func (k *Manager) pass(ctx context.Context, p *Permit, gates []gateRef) (*Refusal, error) {
 	for _, ref := range gates {
-		if no, err := k.passOne(ctx, p, ref); no != nil || err != nil {
+		no, err := k.passOne(ctx, p, ref)
+		if no != nil || err != nil {
 			return no, err
 		}
 	}
@@ -154,7 +157,8 @@ func (k *Manager) passIfAdded(ctx context.Context, p *Permit, own, shared gateRe
 
 func (k *Manager) passOne(ctx context.Context, p *Permit, ref gateRef) (*Refusal, error) {
 	for range maxRounds {
-		v, now := k.snapshot(ref), k.now()
+		v := k.snapshot(ref)
+		now := k.now()
 		if ref.replaces(v.control) {
 			if _, err := k.edit(ctx, &p.Request, ref); err != nil {
 				return nil, err
@@ -169,7 +173,8 @@ func (k *Manager) passOne(ctx context.Context, p *Permit, ref gateRef) (*Refusal
 		}
 		k.warnOfOtherTerms(ref, &p.Request, v.control)
 		r := p.request(ref, v, now)
-		if no := cmp.Or(ref.blocked(&p.Request, v, &r, now), ref.pathPaused(&p.Request, v, now)); no != nil {
+		no := cmp.Or(ref.blocked(&p.Request, v, &r, now), ref.pathPaused(&p.Request, v, now))
+		if no != nil {
 			return no, nil
 		}
 		d, err := k.Store.Acquire(ctx, ref.name, r, now)
@@ -197,7 +202,8 @@ func (p *Permit) request(ref gateRef, v *snapshot, now gate.Instant) gate.Reques
 	r := ref.request(&p.Request, v, now)
 	r.Lead = p.Lead
 	if !ref.shared && (r.Concurrency > 0 || p.Request.Tracked) {
-		r.Lease, r.LeaseFor = p.Lease, p.leaseFor()
+		r.Lease = p.Lease
+		r.LeaseFor = p.leaseFor()
 	}
 	return r
 }

@@ -15,7 +15,8 @@ import (
 const monthly = "{rate: 5000/month, zone: UTC}"
 
 func TestWorkersThatTakeTurnsAreNoEdit(t *testing.T) {
-	deploy, join := (*editor).deploy, (*editor).joinAsGuest
+	deploy := (*editor).deploy
+	join := (*editor).joinAsGuest
 	for _, pair := range [][2]func(*editor, string){{join, deploy}, {deploy, join}, {join, join}} {
 		for _, other := range []string{monthly, monthly + ",{rate: 99/minute, scope: api}"} {
 			for _, store := range []gate.Store{newMemory(), unlisted{newMemory()}} {

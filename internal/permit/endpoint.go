@@ -15,7 +15,8 @@ func Endpoint(api *config.API, key, method, path string) string {
 	var name string
 	for _, limits := range [][]gate.Limit{api.Quota(key).Limits, api.Shared} {
 		for i := range limits {
-			if match := limits[i].Match; match != "" && config.Covers(match, method, path) {
+			match := limits[i].Match
+			if match != "" && config.Covers(match, method, path) {
 				name += match + "\n"
 			}
 		}

@@ -129,7 +129,8 @@ func (r *Report) applyRemaining(c *control.Control, p *Permit, ref gateRef, now 
 			continue
 		}
 		for _, count := range r.Verdict.Counts {
-			if i, ok := counted(limits, &p.Request, count); ok && (count.Scope == reply.API) == ref.shared {
+			i, ok := counted(limits, &p.Request, count)
+			if ok && (count.Scope == reply.API) == ref.shared {
 				c.ApplyRemaining(&limits[i], g.Positions[i], count, now)
 			}
 		}
@@ -141,7 +142,8 @@ func (r *Report) trackExternalUsage(c *control.Control, p *Permit, ref gateRef, 
 	if shared.Until > now && c.ExternalUsage.Until <= now {
 		c.ExternalUsage.Notice(now, now)
 	}
-	switch v := &r.Verdict; {
+	v := &r.Verdict
+	switch {
 	case v.Outcome != reply.Throttled:
 		c.ExternalUsage.RecordSuccess(now)
 	case !v.HasWait:
@@ -166,14 +168,16 @@ func counted(limits []gate.Limit, a *Request, count reply.Count) (best int, foun
 		}
 		fits := count.Period == 0 && count.Remaining < l.Capacity() && (!count.HasReset || count.Reset <= l.Period+time.Second)
 		if fits && (!found || l.Period < limits[best].Period) {
-			best, found = i, true
+			best = i
+			found = true
 		}
 	}
 	return best, found
 }
 
 func (r *Report) updateBreaker(c *control.Control, p *Permit, ref gateRef, now gate.Instant) {
-	v, policy := &r.Verdict, p.Request.API.Breaker
+	v := &r.Verdict
+	policy := p.Request.API.Breaker
 	failure := control.Failure{
 		Lease: p.Lease, Caller: p.Request.Caller, Threshold: policy.Failures, OpenFor: policy.Open,
 		Cause: strings.ToValidUTF8(v.Reason[:min(len(v.Reason), maxCause)], ""),
@@ -240,15 +244,18 @@ func (k *Manager) settlement(p *Permit, ref gateRef, g Grant, r *Report) (gate.S
 	}
 	end := gate.Settlement{Grant: p.request(ref, granted, g.At), At: g.At, Unsent: r.Unsent}
 	for i := range end.Grant.Limits {
-		l, declared := &end.Grant.Limits[i], end.Grant.Costs[i]
-		if actual, ok := r.Actual[l.Counts]; ok && declared > 0 && actual != declared {
+		l := &end.Grant.Limits[i]
+		declared := end.Grant.Costs[i]
+		actual, ok := r.Actual[l.Counts]
+		if ok && declared > 0 && actual != declared {
 			if end.Actual == nil {
 				end.Actual = append(end.Actual, end.Grant.Costs...)
 			}
 			end.Actual[i] = min(max(actual, 0), gate.MaxAmount)
 		}
 	}
-	if end.Latency = r.Latency; v.state.Latency > 0 && r.Latency > 0 {
+	end.Latency = r.Latency
+	if v.state.Latency > 0 && r.Latency > 0 {
 		end.Latency = v.state.Latency + (r.Latency-v.state.Latency)/latencyWeight
 	}
 	return end, nil
@@ -258,7 +265,8 @@ func (k *Manager) settlement(p *Permit, ref gateRef, g Grant, r *Report) (gate.S
 func (k *Manager) forgetSpending(ref gateRef) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if v := k.snapshots[ref.name]; v != nil {
+	v := k.snapshots[ref.name]
+	if v != nil {
 		k.snapshots[ref.name] = &snapshot{text: v.text, control: v.control, state: v.state}
 	}
 }

@@ -46,7 +46,8 @@ func (k *Manager) Forecast(ctx context.Context, a *Request, maxAge time.Duration
 		f.shared = newScratchCopy(shared, v, next)
 	}
 	next := ownSnapshot.gate()
-	if edited := editedKey(a, own, ownSnapshot, f.shared.snapshot, k.now()); edited != nil {
+	edited := editedKey(a, own, ownSnapshot, f.shared.snapshot, k.now())
+	if edited != nil {
 		next = *edited
 	}
 	f.own = newScratchCopy(own, ownSnapshot, next)
@@ -73,7 +74,8 @@ func (f *Forecast) Earliest(a *Request, from gate.Instant) (gate.Instant, *Refus
 		if no == nil || no.Until <= from {
 			return from, last
 		}
-		from, last = no.Until, no
+		from = no.Until
+		last = no
 	}
 }
 
@@ -100,7 +102,8 @@ func (f *Forecast) Pace(a *Request) time.Duration {
 		return 0
 	}
 	latency := f.own.state.Latency
-	if n, first := f.own.state.InFlight(f.taken); latency == 0 && n > 0 {
+	n, first := f.own.state.InFlight(f.taken)
+	if latency == 0 && n > 0 {
 		// No call has ended yet, so calls take longer than the oldest has so far.
 		latency = max(freshFor, (&Permit{Request: *a}).leaseFor()-first.Sub(f.taken))
 	}

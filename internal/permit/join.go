@@ -17,7 +17,8 @@ func (k *Manager) join(ctx context.Context, a *Request, ref gateRef) error {
 	if err != nil {
 		return err
 	}
-	if next := k.joined(a, ref, v); next != nil {
+	next := k.joined(a, ref, v)
+	if next != nil {
 		_, err = k.replaceState(ctx, ref, next)
 	}
 	return err

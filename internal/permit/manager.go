@@ -184,7 +184,8 @@ func (ref gateRef) request(a *Request, v *snapshot, now gate.Instant) gate.Reque
 	}
 	for i := range r.Limits {
 		r.Costs[i] = a.cost(&r.Limits[i])
-		if reported, ok := v.control.ReportedQuota(r.Limits[i].Meter, now); ok && !r.Limits[i].Tally {
+		reported, ok := v.control.ReportedQuota(r.Limits[i].Meter, now)
+		if ok && !r.Limits[i].Tally {
 			if r.Ceilings == nil {
 				r.Ceilings = make([]int64, len(r.Limits))
 			}

@@ -94,7 +94,8 @@ func TestARefusalAtOneGateRefundsTheOther(t *testing.T) {
 
 func TestALeaseIsFreedUnlessTheAPIMayStillBeWorking(t *testing.T) {
 	f := newFleet(t)
-	k, a := f.worker("worker", 1), f.ask("", "concurrency: 1")
+	k := f.worker("worker", 1)
+	a := f.ask("", "concurrency: 1")
 	k.Finish(t.Context(), f.drain(k, a, 1, Concurrency)[0], &Report{Verdict: reply.Verdict{Outcome: reply.OK}})
 	p := f.drain(k, a, 1, Concurrency)[0]
 	k.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry}, StillOpen: true})
@@ -106,13 +107,15 @@ func TestALeaseIsFreedUnlessTheAPIMayStillBeWorking(t *testing.T) {
 
 func TestAPermitLivesForHalfTheMarginOrIsDatedAhead(t *testing.T) {
 	f := newFleet(t)
-	k, a := f.worker("worker", 1), f.ask("", "limits: [60/minute]")
+	k := f.worker("worker", 1)
+	a := f.ask("", "limits: [60/minute]")
 	for i, step := range []struct {
 		delay time.Duration
 		valid bool
 	}{{125 * time.Millisecond, true}, {time.Second, false}, {time.Second, false}, {time.Second, true}, {time.Minute, false}} {
 		p, _, err := k.Acquire(t.Context(), a)
-		if f.now = f.now.Add(step.delay); err != nil || k.Valid(p) != step.valid {
+		f.now = f.now.Add(step.delay)
+		if err != nil || k.Valid(p) != step.valid {
 			t.Errorf("permit %d, after %v: %v, want valid: %v", i, step.delay, err, step.valid)
 		}
 	}
@@ -145,7 +148,9 @@ func TestAnExcusedWaitVoidsItsPermitButPadsNoOther(t *testing.T) {
 
 func TestOnlyOneWorkerProbesAnOpenBreaker(t *testing.T) {
 	f := newFleet(t)
-	first, second, a := f.worker("first", 1), f.worker("second", 1), f.ask("", "limits: [5/minute]")
+	first := f.worker("first", 1)
+	second := f.worker("second", 1)
+	a := f.ask("", "limits: [5/minute]")
 	for i, p := range f.drain(first, a, 5, LimitFull) {
 		p.Request.Caller = strconv.Itoa(i)
 		first.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}})
@@ -161,7 +166,9 @@ func TestOnlyOneWorkerProbesAnOpenBreaker(t *testing.T) {
 
 func TestAForecastSpendsNothing(t *testing.T) {
 	f := newFleet(t)
-	k, a, now := f.worker("worker", 1), f.ask("", "limits: [5/minute]"), gate.At(f.now)
+	k := f.worker("worker", 1)
+	a := f.ask("", "limits: [5/minute]")
+	now := gate.At(f.now)
 	forecast, err := k.Forecast(t.Context(), a, 0, nil)
 	if err != nil {
 		t.Fatal(err)

@@ -48,11 +48,13 @@ func (r *Refusal) EndsOnRelease() bool { return r.Cause == Concurrency || r.Caus
 // blocked returns the refusal, if any, that v's control or r's cost make certain.
 func (ref gateRef) blocked(a *Request, v *snapshot, r *gate.Request, now gate.Instant) *Refusal {
 	for i := range r.Limits {
-		if l := &r.Limits[i]; r.Costs[i] > l.Quota(a.Urgent) {
+		l := &r.Limits[i]
+		if r.Costs[i] > l.Quota(a.Urgent) {
 			return ref.refusal(TooCostly, fmt.Sprintf("a cost of %d can never fit the limit of %s", r.Costs[i], l), now)
 		}
 	}
-	paused, breaker := v.control.PausedUntil(a.Endpoint), &v.control.Breaker
+	paused := v.control.PausedUntil(a.Endpoint)
+	breaker := &v.control.Breaker
 	switch {
 	case paused > now && paused >= breaker.Until:
 		return ref.refusal(Paused, "the pause that the API asked for", paused)
@@ -70,7 +72,8 @@ func (ref gateRef) pathPaused(a *Request, v *snapshot, now gate.Instant) *Refusa
 	if len(v.control.Pauses) == 0 {
 		return nil
 	}
-	if until := v.control.PausedUntil(a.pauseName()); until > now {
+	until := v.control.PausedUntil(a.pauseName())
+	if until > now {
 		return ref.refusal(PathPaused, "the pause that the API asked for on one path", until)
 	}
 	return nil
@@ -106,10 +109,12 @@ func busy(concurrency int, s *gate.State, until gate.Instant) *Refusal {
 // foresee returns the refusal that v shows for a at an instant, leases aside.
 func (ref gateRef) foresee(a *Request, v *snapshot, at gate.Instant) *Refusal {
 	r := ref.request(a, v, at)
-	if no := ref.blocked(a, v, &r, at); no != nil {
+	no := ref.blocked(a, v, &r, at)
+	if no != nil {
 		return no
 	}
-	r.Concurrency, r.Control = 0, v.state.Control
+	r.Concurrency = 0
+	r.Control = v.state.Control
 	d := v.state.Decide(&r, at)
 	return ref.explain(&d, v, &r, at)
 }

@@ -45,7 +45,8 @@ func (k *Manager) snapshot(ref gateRef) *snapshot {
 
 // keep stores a view. The caller holds the mutex.
 func (k *Manager) keep(ref gateRef, v *snapshot) {
-	if _, known := k.snapshots[ref.name]; !known && len(k.snapshots) >= maxSnapshots {
+	_, known := k.snapshots[ref.name]
+	if !known && len(k.snapshots) >= maxSnapshots {
 		clear(k.snapshots)
 	}
 	k.snapshots[ref.name] = v
@@ -59,13 +60,15 @@ func (ref gateRef) unused(seen gate.Instant) *snapshot {
 // see records that lv's gate has this control and, as far as is known, this state.
 func (k *Manager) see(ref gateRef, text string, state *gate.State, now gate.Instant) (*snapshot, error) {
 	v := &snapshot{text: text, state: state, seen: now}
-	if last := k.snapshot(ref); last.text == text {
+	last := k.snapshot(ref)
+	if last.text == text {
 		v.control = last.control
 	} else if text == "" {
 		v = ref.unused(now)
 	} else {
 		var err error
-		if v.control, err = control.Decode(text); err != nil {
+		v.control, err = control.Decode(text)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -78,7 +81,8 @@ func (k *Manager) see(ref gateRef, text string, state *gate.State, now gate.Inst
 // recent returns a view no older than maxAge, reading the gate if need be.
 func (k *Manager) recent(ctx context.Context, ref gateRef, maxAge time.Duration) (*snapshot, error) {
 	now := k.now()
-	if v := k.snapshot(ref); v.seen <= now && now.Sub(v.seen) < maxAge {
+	v := k.snapshot(ref)
+	if v.seen <= now && now.Sub(v.seen) < maxAge {
 		return v, nil
 	}
 	state, err := k.Store.Load(ctx, ref.name, now)
@@ -92,7 +96,8 @@ func (k *Manager) recent(ctx context.Context, ref gateRef, maxAge time.Duration)
 // if one got in first. A change that changes nothing costs no request.
 func (k *Manager) amend(ctx context.Context, ref gateRef, change func(*control.Control, gate.Instant)) (*control.Control, error) {
 	for range maxRounds {
-		v, now := k.snapshot(ref), k.now()
+		v := k.snapshot(ref)
+		now := k.now()
 		next := v.control.Edit(now)
 		change(next, now)
 		text := next.Encode()

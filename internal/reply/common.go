@@ -51,7 +51,8 @@ func commonCounter(header http.Header, before, after string) Counter {
 		c.periods = append(c.periods, item.period())
 	}
 	// A length of time is better than an instant: it needs no clock.
-	if delta := named("reset-after"); header.Get(delta) != "" {
+	delta := named("reset-after")
+	if header.Get(delta) != "" {
 		c.Reset = Source{Header: delta, Unit: Seconds}
 	}
 	_, words, _ := strings.Cut(before+after, "limit")
@@ -85,7 +86,8 @@ func readIETF(header http.Header, base time.Time) []reading {
 		r.Period, r.Counts = policy(header, name)
 		r.setRemaining(least(remaining, parseNumber))
 		r.wait, r.hasWait = longestWait(reset, Guess, base)
-		r.Reset, r.HasReset = duration(r.wait), r.hasWait
+		r.Reset = duration(r.wait)
+		r.HasReset = r.hasWait
 		if r.stated || r.hasWait {
 			readings = append(readings, r)
 		}
@@ -104,7 +106,8 @@ func policy(header http.Header, name string) (period time.Duration, counts strin
 			continue
 		}
 		period = item.period()
-		if unit := cmp.Or(params(item.params, "qu")...); unit != "requests" {
+		unit := cmp.Or(params(item.params, "qu")...)
+		if unit != "requests" {
 			counts = unit
 		}
 		break

@@ -27,7 +27,8 @@ func (r *reading) exhausted() bool { return r.known && r.Remaining == 0 }
 
 // setRemaining takes a negative count, which providers send for "unknown", as such.
 func (r *reading) setRemaining(n float64, ok bool) {
-	if r.known = ok && n >= 0; r.known {
+	r.known = ok && n >= 0
+	if r.known {
 		r.Remaining = int64(min(n, maxCount))
 	}
 }

@@ -34,7 +34,8 @@ func (m *Match) mayMatch(resp *Response) bool {
 	if len(m.Statuses) > 0 && !slices.ContainsFunc(m.Statuses, func(s StatusRange) bool { return s.holds(resp.Status) }) {
 		return false
 	}
-	if method := resp.Request.Method; method != "" && len(m.Methods) > 0 && !slices.Contains(m.Methods, method) {
+	method := resp.Request.Method
+	if method != "" && len(m.Methods) > 0 && !slices.Contains(m.Methods, method) {
 		return false
 	}
 	return !slices.ContainsFunc(m.Tests, func(t Test) bool { return !inBody(t.Source) && t.fails(resp) })

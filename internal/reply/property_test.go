@@ -41,7 +41,8 @@ func TestEverySpellingOfAWaitAgreesWhateverOurClock(t *testing.T) {
 
 func TestOfTwoWaitsTheLongerCounts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		a, b := drawWait(t), drawWait(t)
+		a := drawWait(t)
+		b := drawWait(t)
 		joined := rapid.SampledFrom(spellings(a, now)).Draw(t, "a") + ", " + rapid.SampledFrom(spellings(b, now)).Draw(t, "b")
 		if v := read(429, "Retry-After: "+joined); v.Wait != max(a, b) {
 			t.Fatalf("%s gives %v", joined, v.Wait)
@@ -54,7 +55,8 @@ func TestOnlyExhaustedLimitsAskForAWait(t *testing.T) {
 		var lines []string
 		var want time.Duration
 		for i := range rapid.IntRange(1, 4).Draw(t, "limits") {
-			remaining, wait := rapid.IntRange(-1, 2).Draw(t, "remaining"), drawWait(t)
+			remaining := rapid.IntRange(-1, 2).Draw(t, "remaining")
+			wait := drawWait(t)
 			if rapid.Bool().Draw(t, "structured") {
 				lines = append(lines, fmt.Sprintf(`RateLimit: "p%d";r=%d;t=%.0f`, i, remaining, wait.Seconds()))
 			} else {

@@ -80,7 +80,8 @@ func (r *Rules) Pauses(scope Scope) bool {
 		return scope == Key
 	}
 	for i := range r.Cases {
-		if c := &r.Cases[i]; c.scope() != nil && *c.scope() == scope {
+		c := &r.Cases[i]
+		if c.scope() != nil && *c.scope() == scope {
 			return true
 		}
 	}

@@ -82,7 +82,8 @@ func (s *saved) head() (Response, error) {
 		if line == "" {
 			break
 		}
-		if m := headerLine.FindStringSubmatch(line); m != nil {
+		m := headerLine.FindStringSubmatch(line)
+		if m != nil {
 			resp.Header.Add(m[1], strings.TrimSpace(m[2]))
 			latest = resp.Header.Values(m[1])
 		} else if latest != nil && (line[0] == ' ' || line[0] == '\t') {

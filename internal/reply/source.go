@@ -53,8 +53,10 @@ func (s Source) number(resp *Response) (float64, bool) {
 func least(values []string, parse func(string) (float64, bool)) (lowest float64, found bool) {
 	for _, value := range values {
 		for piece := range strings.SplitSeq(value, ",") {
-			if n, ok := parse(piece); ok && (!found || n < lowest) {
-				lowest, found = n, true
+			n, ok := parse(piece)
+			if ok && (!found || n < lowest) {
+				lowest = n
+				found = true
 			}
 		}
 	}
@@ -65,7 +67,8 @@ func least(values []string, parse func(string) (float64, bool)) (lowest float64,
 func params(list, name string) []string {
 	var values []string
 	for pair := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ';' || r == ',' }) {
-		if key, value, ok := strings.Cut(pair, "="); ok && strings.EqualFold(strings.TrimSpace(key), name) {
+		key, value, ok := strings.Cut(pair, "=")
+		if ok && strings.EqualFold(strings.TrimSpace(key), name) {
 			values = append(values, strings.Trim(value, ` "`))
 		}
 	}
@@ -102,7 +105,8 @@ func ParseField(text string) (Field, error) {
 		}
 	}
 	// A final "#" would be the array's length; Values spreads the array anyway.
-	if last := len(steps) - 1; steps[last] == "#" || steps[last] == "@values.#" {
+	last := len(steps) - 1
+	if steps[last] == "#" || steps[last] == "@values.#" {
 		steps[last] = strings.TrimSuffix(steps[last], "#") + "@this"
 	}
 	return Field{text: plain, path: strings.Join(steps, ".")}, nil
@@ -145,8 +149,10 @@ func spread(values []string, found gjson.Result, depth int) []string {
 // numbers are no amounts.
 func (f Field) Sum(document []byte) (sum float64, found bool) {
 	for _, value := range f.Values(document) {
-		if n, ok := parseNumber(value); ok && n >= 0 {
-			sum, found = sum+n, true
+		n, ok := parseNumber(value)
+		if ok && n >= 0 {
+			sum = sum + n
+			found = true
 		}
 	}
 	return sum, found

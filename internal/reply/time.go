@@ -76,7 +76,8 @@ func parseWait(text string, unit Unit, base time.Time) (float64, bool) {
 		return seconds, true
 	}
 	for _, layout := range dateLayouts {
-		if t, err := time.Parse(layout, text); err == nil {
+		t, err := time.Parse(layout, text)
+		if err == nil {
 			return epoch(t) - epoch(base), true
 		}
 	}
@@ -145,14 +146,16 @@ func parseDuration(text string) (seconds float64, ok bool) {
 			return 0, false
 		}
 		n, _ := parseNumber(term[1])
-		seconds, rest = finite(seconds+n*durationUnits[term[2]]), rest[len(term[0]):]
+		seconds = finite(seconds + n*durationUnits[term[2]])
+		rest = rest[len(term[0]):]
 	}
 	return seconds, ok
 }
 
 // sentAt is the server's own idea of now, against which its dates are measured.
 func sentAt(resp *Response, now time.Time) time.Time {
-	if date, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+	date, err := http.ParseTime(resp.Header.Get("Date"))
+	if err == nil {
 		return date
 	}
 	return now

@@ -22,7 +22,8 @@ type statedWait struct {
 
 func (w *statedWait) String() string {
 	seconds := w.seconds
-	if d := duration(seconds); d < LongestWait {
+	d := duration(seconds)
+	if d < LongestWait {
 		seconds = float64(d) / float64(time.Second)
 	}
 	return fmt.Sprintf("%s asks for a wait of %s s", w.from, strconv.FormatFloat(seconds, 'f', -1, 64))
@@ -95,7 +96,8 @@ func (r *Rules) firstWait(resp *Response, outcome Outcome, base time.Time) *stat
 		return nil
 	}
 	for i := range r.Waits {
-		if w := r.Waits[i].read(resp, base); w != nil {
+		w := r.Waits[i].read(resp, base)
+		if w != nil {
 			return w
 		}
 	}
@@ -105,12 +107,14 @@ func (r *Rules) firstWait(resp *Response, outcome Outcome, base time.Time) *stat
 // withDeclaredUnit gives a common header the unit that the API's own rules state for it.
 func (r *Rules) withDeclaredUnit(s Source, resp *Response) Source {
 	for i := range r.Waits {
-		if w := &r.Waits[i]; w.At.Unit != Guess && w.At.samePlace(s) && w.When.matches(resp) {
+		w := &r.Waits[i]
+		if w.At.Unit != Guess && w.At.samePlace(s) && w.When.matches(resp) {
 			return w.At
 		}
 	}
 	for i := range r.Counters {
-		if c := &r.Counters[i]; c.Reset.Unit != Guess && c.Reset.samePlace(s) && c.When.matches(resp) {
+		c := &r.Counters[i]
+		if c.Reset.Unit != Guess && c.Reset.samePlace(s) && c.When.matches(resp) {
 			return c.Reset
 		}
 	}

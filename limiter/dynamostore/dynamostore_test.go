@@ -74,7 +74,8 @@ func grants(t *testing.T, store *limiter.Store, limits []limiter.Limit, n int) (
 func TestMinuteAndDayCostOneRequestAndARememberedRefusalNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, client := newTable(t)
-		store, limits := dynamostore.New(client, "sluice"), limiter.MustParse("60/minute", "5000/day")
+		store := dynamostore.New(client, "sluice")
+		limits := limiter.MustParse("60/minute", "5000/day")
 		for i := range 60 {
 			if granted := grants(t, store, limits, 1); granted != 1 || d.requests != i+1 {
 				t.Fatalf("decision %d: %d granted, %d requests so far", i, granted, d.requests)

@@ -132,7 +132,8 @@ func (r *Rule) prepare(onPenalty func(PenaltyEvent)) (*inbound.Rule, error) {
 		return nil, errors.New("a part of its Key is empty")
 	}
 	policy := inbound.Policy{Limits: convert(r.Limits), SoftPercent: r.SoftPercent}
-	if p := r.Penalty; p != nil {
+	p := r.Penalty
+	if p != nil {
 		policy.Penalty = &inbound.Penalty{After: p.After, Within: p.Within, For: p.For, Limits: convert(p.Limits)}
 		if onPenalty != nil {
 			policy.Penalty.Publish = func(e inbound.Event) { onPenalty(PenaltyEvent(e)) }

@@ -30,7 +30,9 @@ func TestAFloodThatALaterRuleRefusesCostsTheEarlierOnesNothing(t *testing.T) {
 		"penalized": {Penalty: &httplimit.Penalty{After: 1, Within: time.Hour, For: time.Hour, Limits: limiter.MustParse("1/day")}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			client.Name, client.Key, client.Limits = "client", []httplimit.KeyPart{httplimit.Header("User")}, limiter.MustParse("1/hour")
+			client.Name = "client"
+			client.Key = []httplimit.KeyPart{httplimit.Header("User")}
+			client.Limits = limiter.MustParse("1/hour")
 			everyone := httplimit.Rule{Name: "everyone", Limits: []limiter.Limit{{Amount: 1000, Period: time.Second, Algorithm: limiter.TokenBucket, Burst: 10}}}
 			store := gateclienttest.New()
 			s := newSite(t, httplimit.Config{

@@ -49,7 +49,8 @@ func (s site) serve(r *http.Request) *httptest.ResponseRecorder {
 func (s site) expect(r *http.Request, statuses ...int) (w *httptest.ResponseRecorder) {
 	s.t.Helper()
 	for i, want := range statuses {
-		if w = s.serve(r); w.Code != want {
+		w = s.serve(r)
+		if w.Code != want {
 			s.t.Fatalf("request %d for %s from %s: got %d, want %d", i, r.URL, r.RemoteAddr, w.Code, want)
 		}
 	}
@@ -144,12 +145,15 @@ func TestClientAddress(t *testing.T) {
 	} {
 		var got []string
 		config := one("1/hour", httplimit.ClientAddress())
-		config.TrustedProxies, config.ForwardedHeader = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("127.0.0.1/32")}, c.header
+		config.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("127.0.0.1/32")}
+		config.ForwardedHeader = c.header
 		config.Rules[0].Penalty = &httplimit.Penalty{After: 1, Within: time.Hour, For: time.Hour, Limits: limiter.MustParse("1/day")}
 		config.OnPenalty = func(e httplimit.PenaltyEvent) { got = e.Client }
 		r := get("/")
-		r.RemoteAddr, r.Header[http.CanonicalHeaderKey(c.header)] = c.peer, c.values
-		if newSite(t, config).expect(r, 200, 429); !slices.Equal(got, []string{c.want}) {
+		r.RemoteAddr = c.peer
+		r.Header[http.CanonicalHeaderKey(c.header)] = c.values
+		newSite(t, config).expect(r, 200, 429)
+		if !slices.Equal(got, []string{c.want}) {
 			t.Errorf("from %s with %q: the client is %q, want %s", c.peer, c.values, got, c.want)
 		}
 	}
@@ -172,7 +176,8 @@ func TestSoftLimit(t *testing.T) {
 	for _, algorithm := range []limiter.Algorithm{limiter.SlidingWindow, limiter.SlidingLog, limiter.FixedWindow, limiter.TokenBucket} {
 		synctest.Test(t, func(t *testing.T) {
 			c := one("4/hour")
-			c.Rules[0].SoftPercent, c.Rules[0].Limits[0].Algorithm = 60, algorithm
+			c.Rules[0].SoftPercent = 60
+			c.Rules[0].Limits[0].Algorithm = algorithm
 			s := newSite(t, onStore(c, gateclienttest.New()))
 			hasHeaders(t, s.expect(get("/"), 200, 200, 200), map[string]string{"X-RateLimit-Limit": "4", "X-RateLimit-Remaining": "1"})
 			hasHeaders(t, s.expect(get("/"), 200), map[string]string{"X-RateLimit-Soft-Exceeded": ""})
@@ -191,12 +196,14 @@ func TestWaitingBriefly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := one("1/600ms")
 		c.MaxWait = 1500 * time.Millisecond
-		s, start := newSite(t, c), time.Now()
+		s := newSite(t, c)
+		start := time.Now()
 		var wg sync.WaitGroup
 		for range 10 {
 			wg.Go(func() { s.serve(get("/")) })
 		}
-		if wg.Wait(); time.Since(start) != 1200*time.Millisecond {
+		wg.Wait()
+		if time.Since(start) != 1200*time.Millisecond {
 			t.Errorf("the last answer came after %s", time.Since(start))
 		}
 		s.counted("all", httplimit.Counts{Allowed: 3, Refused: 7})
@@ -226,10 +233,14 @@ func penalizing(onPenalty func(httplimit.PenaltyEvent)) httplimit.Config {
 func TestAPenaltyBindsEveryInstanceAndEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var told atomic.Int64
-		c, store := penalizing(func(httplimit.PenaltyEvent) { told.Add(1) }), gateclienttest.New()
-		here, elsewhere, r := newSite(t, onStore(c, store)), newSite(t, onStore(c, store)), get("/", "User", "u")
+		c := penalizing(func(httplimit.PenaltyEvent) { told.Add(1) })
+		store := gateclienttest.New()
+		here := newSite(t, onStore(c, store))
+		elsewhere := newSite(t, onStore(c, store))
+		r := get("/", "User", "u")
 		here.expect(r, 200, 200, 200, 200, 200, 429)
-		if elsewhere.expect(r, 429); told.Load() != 0 {
+		elsewhere.expect(r, 429)
+		if told.Load() != 0 {
 			t.Fatal("a penalty after two refusals")
 		}
 		var wg sync.WaitGroup
@@ -243,7 +254,8 @@ func TestAPenaltyBindsEveryInstanceAndEnds(t *testing.T) {
 		newSite(t, onStore(c, store)).expect(r, 200, 429)
 		hasHeaders(t, here.expect(r, 429), map[string]string{"X-RateLimit-Limit": "1", "Retry-After": "600"})
 		calls := store.Calls.Load()
-		if here.expect(r, slices.Repeat([]int{429}, 100)...); store.Calls.Load() != calls {
+		here.expect(r, slices.Repeat([]int{429}, 100)...)
+		if store.Calls.Load() != calls {
 			t.Error("a penalized client's flood reached the store")
 		}
 		here.expect(get("/", "User", "another"), 200, 200)
@@ -251,10 +263,12 @@ func TestAPenaltyBindsEveryInstanceAndEnds(t *testing.T) {
 		time.Sleep(58 * time.Minute)
 		hasHeaders(t, elsewhere.expect(r, 200, 429), map[string]string{"Retry-After": "60"})
 		time.Sleep(time.Minute)
-		if here.expect(r, 200, 200, 200, 200, 200); told.Load() != 1 {
+		here.expect(r, 200, 200, 200, 200, 200)
+		if told.Load() != 1 {
 			t.Errorf("told %d times", told.Load())
 		}
-		if elsewhere.expect(r, 429, 429, 429); told.Load() != 2 {
+		elsewhere.expect(r, 429, 429, 429)
+		if told.Load() != 2 {
 			t.Errorf("told %d times after a second offence", told.Load())
 		}
 	})
@@ -290,7 +304,8 @@ func TestAnOutageFailsQuicklyAndIsCounted(t *testing.T) {
 			store := gateclienttest.New()
 			c := onStore(one("1/hour"), store)
 			c.FailClosed = failClosed
-			s, start := newSite(t, c), time.Now()
+			s := newSite(t, c)
+			start := time.Now()
 			store.Hung.Store(true)
 			hasHeaders(t, s.expect(get("/"), slices.Repeat([]int{status}, 50)...), map[string]string{"X-RateLimit-Limit": ""})
 			if time.Since(start) != 750*time.Millisecond {

@@ -26,7 +26,8 @@ func open(t *testing.T, url string) *limiter.Store {
 }
 
 func TestTwoClientsShareLeasesRefundsAndPauses(t *testing.T) {
-	server, ctx := valkeytest.Start(t), t.Context()
+	server := valkeytest.Start(t)
+	ctx := t.Context()
 	var both [2]*limiter.Limiter
 	for i := range both {
 		var err error

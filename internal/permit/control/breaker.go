@@ -36,7 +36,10 @@ func (b *Breaker) Probing(lease string) bool { return b.Open() && b.Probe == lea
 
 // StartProbe lets the call under lease be the probe. If it is not heard of
 // again, another may go after until.
-func (b *Breaker) StartProbe(lease string, until gate.Instant) { b.Probe, b.Until = lease, until }
+func (b *Breaker) StartProbe(lease string, until gate.Instant) {
+	b.Probe = lease
+	b.Until = until
+}
 
 // ProbeNow returns a stored control in which an open breaker may send its probe at
 // once. Any other text is returned as it is.
@@ -53,7 +56,8 @@ func ProbeNow(text string, now gate.Instant) (next string, open bool) {
 // CancelProbe lets another probe go at once, if this call was one and showed nothing.
 func (b *Breaker) CancelProbe(lease string, now gate.Instant) {
 	if b.Probing(lease) {
-		b.Probe, b.Until = "", now
+		b.Probe = ""
+		b.Until = now
 	}
 }
 
@@ -77,7 +81,10 @@ type Failure struct {
 func (b *Breaker) Fail(f Failure, now gate.Instant) {
 	switch {
 	case b.Probing(f.Lease):
-		b.Probe, b.Prober, b.Cause, b.Until = "", f.Caller, f.Cause, now.Add(f.OpenFor)
+		b.Probe = ""
+		b.Prober = f.Caller
+		b.Cause = f.Cause
+		b.Until = now.Add(f.OpenFor)
 	case b.Open():
 	default:
 		if b.Failures == 0 {
@@ -85,9 +92,11 @@ func (b *Breaker) Fail(f Failure, now gate.Instant) {
 		} else if b.Sole != f.Caller {
 			b.Sole = ""
 		}
-		b.Failures, b.Latest = min(b.Failures+1, f.Threshold), f.Lease
+		b.Failures = min(b.Failures+1, f.Threshold)
+		b.Latest = f.Lease
 		if b.Failures == f.Threshold && (b.Sole == "" || f.Threshold == 1) {
-			b.Cause, b.Until = f.Cause, now.Add(f.OpenFor)
+			b.Cause = f.Cause
+			b.Until = now.Add(f.OpenFor)
 		}
 	}
 }

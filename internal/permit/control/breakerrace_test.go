@@ -12,7 +12,9 @@ func TestFailuresCountedAtOnceWriteDifferentTexts(t *testing.T) {
 		c.Breaker.Fail(Failure{Lease: lease, Caller: lease, Threshold: 5, OpenFor: time.Minute}, 1)
 		return c.Encode()
 	}
-	if one, other := after("one"), after("other"); one == other {
+	one := after("one")
+	other := after("other")
+	if one == other {
 		t.Errorf("both failures write %s, so one of them is not counted", one)
 	}
 }

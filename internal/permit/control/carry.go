@@ -68,7 +68,8 @@ func (c *carry) restart(h history) {
 // there started from the earlier ones, so they do not add up.
 func (c *carry) historyOfLifted() (h history, spanned bool) {
 	for _, group := range c.lifted {
-		if part := group.relatedTo(c.limit, c.inUse).historyFor(c.limit); len(part) > 0 {
+		part := group.relatedTo(c.limit, c.inUse).historyFor(c.limit)
+		if len(part) > 0 {
 			h = larger(h, part)
 			spanned = group.span(c.limit)
 		}

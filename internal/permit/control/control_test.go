@@ -85,7 +85,8 @@ func TestWaitsThatProveWrongAreCountedByEndpointAndKind(t *testing.T) {
 func TestPausesOfManyEndpointsStayBounded(t *testing.T) {
 	var c Control
 	for i := range 100 {
-		endpoint, wait := strconv.Itoa(i), time.Duration(200-i)*sec
+		endpoint := strconv.Itoa(i)
+		wait := time.Duration(200-i) * sec
 		c.ApplyThrottle(&reply.Verdict{Outcome: reply.Throttled, Wait: wait, HasWait: true}, endpoint, 0, t0)
 		if c.PausedUntil(endpoint) < t0.Add(wait) || len(c.Pauses) > maxPauses+1 {
 			t.Fatalf("after %d endpoints: %v", i+1, c.Pauses)
@@ -175,7 +176,8 @@ func TestARivalIsScoutedAndLeftRoom(t *testing.T) {
 }
 
 func TestStricterTermsKeepBoth(t *testing.T) {
-	a, b := terms(t, perMinute(60)), terms(t, perMinute(30), gate.Limit{Amount: 100, Period: time.Hour})
+	a := terms(t, perMinute(60))
+	b := terms(t, perMinute(30), gate.Limit{Amount: 100, Period: time.Hour})
 	a.Concurrency = 3
 	for _, got := range []Terms{a.Stricter(b), b.Stricter(a)} {
 		if got.String() != "30/minute, 100/hour, 3 at once" {

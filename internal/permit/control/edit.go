@@ -41,7 +41,8 @@ func (g Gate) Apply(change Change, now gate.Instant) Gate {
 	known := next.known(now)
 	// A retired limit may come back, and must then know these calls too.
 	for _, r := range next.Control.Edits.Retired {
-		if l := r.limit(); !change.counts(l.Meter) {
+		l := r.limit()
+		if !change.counts(l.Meter) {
 			next.carryTo(l, known, change, now).spending()
 		}
 	}

@@ -59,5 +59,6 @@ func (r *ExternalUsage) ReduceConcurrency(open, n int, now gate.Instant) {
 
 // Notice records a trace of another program, whose effect lasts until an instant.
 func (r *ExternalUsage) Notice(until, now gate.Instant) {
-	r.Until, r.LastSuccess = max(r.Until, until.Add(externalUsageMemory)), now
+	r.Until = max(r.Until, until.Add(externalUsageMemory))
+	r.LastSuccess = now
 }

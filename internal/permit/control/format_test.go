@@ -21,7 +21,8 @@ func TestAControlKeepsItsFormat(t *testing.T) {
 			gate.Limit{Amount: 900, Period: time.Minute, Algorithm: gate.TokenBucket, Burst: 1000, Counts: "tokens", Match: "POST /chat"},
 			gate.Limit{Amount: 5000, Period: 31 * 24 * time.Hour, Algorithm: gate.FixedWindow, Monthly: true, Zone: pacific}),
 	}
-	want.Terms.Concurrency, want.Terms.Margin = 3, 250*time.Millisecond
+	want.Terms.Concurrency = 3
+	want.Terms.Margin = 250 * time.Millisecond
 	if got := want.Encode(); got != sample {
 		t.Errorf("written as %s", got)
 	}

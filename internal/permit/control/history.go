@@ -46,7 +46,8 @@ func newHistory(dates []gate.Instant, since func(gate.Instant) int64) history {
 	slices.Sort(dates)
 	var h history
 	for _, at := range slices.Backward(slices.Compact(dates)) {
-		if total := since(at); total > h.total() {
+		total := since(at)
+		if total > h.total() {
 			h = append(h, entry{at, total})
 		}
 	}
@@ -93,7 +94,8 @@ func (h history) inSteps(period time.Duration, now gate.Instant) history {
 	var stepped history
 	for _, e := range h {
 		at := now.Add(-min(now.Sub(e.at), 2*period).Truncate(step))
-		if last := len(stepped) - 1; last >= 0 && stepped[last].at == at {
+		last := len(stepped) - 1
+		if last >= 0 && stepped[last].at == at {
 			stepped = stepped[:last]
 		}
 		stepped = append(stepped, entry{at, e.total})

@@ -86,7 +86,8 @@ func (g Gate) liftedTo(l *gate.Limit, now gate.Instant) []sources {
 // gate, which other keys took too.
 func (g Gate) splitInherited(known sources) (own, inherited sources) {
 	for _, s := range known {
-		if taken := g.Control.Edits.Inherited[s.Meter]; 0 < taken && taken <= s.spent {
+		taken := g.Control.Edits.Inherited[s.Meter]
+		if 0 < taken && taken <= s.spent {
 			older := s
 			s.spent -= taken
 			s.reported.Ceiling -= taken

@@ -67,7 +67,8 @@ func (s *WaitStreak) add(wait time.Duration) time.Duration {
 // streak returns an endpoint's streak, to change. A new one may replace the oldest.
 func (c *Control) streak(endpoint string) *WaitStreak {
 	c.Waits = slices.Clone(c.Waits) // other copies of c share the array
-	if i := slices.IndexFunc(c.Waits, func(s WaitStreak) bool { return s.Endpoint == endpoint }); i >= 0 {
+	i := slices.IndexFunc(c.Waits, func(s WaitStreak) bool { return s.Endpoint == endpoint })
+	if i >= 0 {
 		return &c.Waits[i]
 	}
 	if len(c.Waits) == maxPauses {

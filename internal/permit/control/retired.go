@@ -75,7 +75,8 @@ func (g Gate) retire(change Change, now gate.Instant) Edits {
 	old := g.Control.Terms
 	retired := slices.DeleteFunc(slices.Clone(g.Control.Edits.Retired), func(r Retired) bool { return change.counts(r.limit().Meter) })
 	for _, s := range g.sources(now) {
-		if alone, ok := storedAlone(s.Limit); ok && !change.counts(s.Meter) && !s.isEmpty() {
+		alone, ok := storedAlone(s.Limit)
+		if ok && !change.counts(s.Meter) && !s.isEmpty() {
 			terms := Terms{Limits: []gate.Limit{alone}, Margin: old.Margin}
 			retired = append(retired, Retired{Terms: terms, Until: g.mattersUntil(&s, now), Tally: s.tally})
 		}
@@ -86,7 +87,8 @@ func (g Gate) retire(change Change, now gate.Instant) Edits {
 		Overflows: g.Control.Edits.Overflows, Lifted: g.lift(change, now), Inherited: g.Control.Edits.Inherited,
 	}
 	for _, l := range slices.Concat(change.Terms.Limits, change.Tallies.Limits) {
-		if spent := g.State.Meter(l.Meter).Spent; spent > 0 {
+		spent := g.State.Meter(l.Meter).Spent
+		if spent > 0 {
 			edits.Marks[l.Meter] = spent
 		}
 	}

@@ -69,7 +69,8 @@ func (s *source) isEmpty() bool { return len(s.history) == 0 && s.reported.Until
 func windowStart(l *gate.Limit, now gate.Instant) gate.Instant {
 	end := l.WindowEnd(now)
 	start := end.Add(-l.Period)
-	if previousEnd := l.WindowEnd(start); previousEnd < end {
+	previousEnd := l.WindowEnd(start)
+	if previousEnd < end {
 		return previousEnd // this month or day is a short one
 	}
 	return start

@@ -30,7 +30,8 @@ func (t Terms) Stricter(other Terms) Terms {
 	if t.Equal(other) {
 		return t
 	}
-	t.Limits, t.Margin = slices.Clone(t.Limits), max(t.Margin, other.Margin)
+	t.Limits = slices.Clone(t.Limits)
+	t.Margin = max(t.Margin, other.Margin)
 	if t.Concurrency == 0 || (other.Concurrency != 0 && other.Concurrency < t.Concurrency) {
 		t.Concurrency = other.Concurrency
 	}
@@ -41,7 +42,8 @@ func (t Terms) Stricter(other Terms) Terms {
 			continue
 		}
 		own := &t.Limits[i]
-		own.Amount, own.Burst = min(own.Amount, l.Amount), min(own.Burst, l.Burst)
+		own.Amount = min(own.Amount, l.Amount)
+		own.Burst = min(own.Burst, l.Burst)
 		own.Reserve = min(max(own.Reserve, l.Reserve), own.Capacity()-1)
 	}
 	return t
@@ -134,12 +136,14 @@ func (t *Terms) UnmarshalJSON(data []byte) error {
 			Monthly: s.Monthly, Reserve: s.Reserve, Counts: s.Counts, Match: s.Match,
 		}
 		if s.Zone != "" {
-			if limits[i].Zone, err = time.LoadLocation(s.Zone); err != nil {
+			limits[i].Zone, err = time.LoadLocation(s.Zone)
+			if err != nil {
 				return err
 			}
 		}
 	}
-	t.Concurrency, t.Margin = stored.Concurrency, time.Duration(stored.Margin)*time.Microsecond
+	t.Concurrency = stored.Concurrency
+	t.Margin = time.Duration(stored.Margin) * time.Microsecond
 	t.Limits, err = gate.Prepare(limits...)
 	return err
 }
