@@ -1,7 +1,6 @@
 package permit
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -10,229 +9,182 @@ import (
 	"github.com/sluice/sluice/internal/reply"
 )
 
-const (
-	// maxLeaseGrace is how long after its timeout a call keeps its lease, since
-	// the API may still be working on it.
-	maxLeaseGrace = 2 * time.Second
-	// freshFor is how old a view may be where it is expected to change any moment.
-	freshFor = 100 * time.Millisecond
-	// maxDelay bounds how far ahead a slow store makes us date a permit.
-	maxDelay = 5 * time.Second
-)
-
-// A Permit allows one call, which must be written before Expires. Hand it to
-// [Manager.Finish] or [Manager.Refund]. It may be stored as JSON in between.
-type Permit struct {
-	Request Request `json:"Ask"`
-	Lease   string  `json:"Lease"`
-	// Issued, Expires and Ends are on the clock of the worker that asked. At Ends
-	// the lease runs out.
-	Issued  gate.Instant  `json:"Issued"`
-	Expires gate.Instant  `json:"Expires"`
-	Ends    gate.Instant  `json:"Ends"`
-	Lead    time.Duration `json:"Lead"`
-	Grants  []Grant       `json:"Grants"`
-	// Probe says that the call tests an open breaker.
-	Probe bool `json:"Probe"`
-
-	saved []func(context.Context) error
-	// excused is the part of the permit's age that later permits will not meet.
-	excused time.Duration
-}
-
-// A Grant is a permit's part in one gate.
-type Grant struct {
-	Shared    bool               `json:"Shared"`
-	Control   string             `json:"Control"`
-	At        gate.Instant       `json:"At"`
-	Positions []control.Position `json:"Positions"`
-	// InFlight counts the gate's leases just after the grant.
-	InFlight int `json:"-"`
-}
-
 // Acquire asks for a permit. Exactly one of its results is set.
-func (k *Manager) Acquire(ctx context.Context, a *Request) (*Permit, *Refusal, error) {
-	own, shared := k.gateRefs(a)
-	if err := k.prepare(ctx, a, own, shared); err != nil {
+func (m *Manager) Acquire(ctx context.Context, req *Request) (*Permit, *Refusal, error) {
+	own, shared := m.gateRefs(req)
+	if err := m.editor.prepare(ctx, req, own, shared); err != nil {
 		return nil, nil, err
 	}
-	gates := []gateRef{own}
-	if len(k.sharedLimits(shared)) > 0 {
-		// The first is refunded if the second refuses. Should the refund be lost,
-		// the shorter window forgets it sooner.
-		gates = []gateRef{own, shared}
-		if a.Shared.Longest() < a.Own.Longest() {
-			gates = []gateRef{shared, own}
-		}
-	}
-	if no, err := k.look(ctx, a, own, shared); no != nil || err != nil {
-		return nil, no, err
+	gates := m.gatesToPass(req, own, shared)
+
+	refusal, err := m.precheck(ctx, req, own, shared)
+	if refusal != nil || err != nil {
+		return nil, refusal, err
 	}
 
-	p := &Permit{Request: *a, Lease: k.newLease(), Issued: k.now(), Lead: a.Notice + k.lead(a.Own.Margin)}
-	p.Expires = p.Issued.Add(p.Lead + a.Own.Margin/2)
-	p.Ends = p.Issued.Add(p.leaseFor())
-	before := k.snapshot(own)
-	no, err := k.pass(ctx, p, gates)
-	if no == nil && err == nil && len(gates) == 1 {
-		no, err = k.passIfAdded(ctx, p, own, shared, before)
+	p := m.newPermit(req)
+	ownBefore := m.gates.last(own)
+	refusal, err = m.passGates(ctx, p, gates)
+	if refusal == nil && err == nil && len(gates) == 1 {
+		refusal, err = m.passNewSharedLimits(ctx, p, own, shared, ownBefore)
 	}
-	if no == nil && err == nil {
-		no, err = k.probe(ctx, p, own, shared)
+	if refusal == nil && err == nil {
+		refusal, err = m.claimProbe(ctx, p, own, shared)
 	}
-	if no != nil || err != nil {
-		k.Refund(ctx, p)
-		return nil, no, err
+	if refusal != nil || err != nil {
+		m.refund(ctx, p, own, shared) // an earlier step may have been granted
+		return nil, refusal, err
 	}
 	return p, nil, nil
 }
 
-func (p *Permit) leaseFor() time.Duration {
-	return p.Lead + p.Request.Own.Margin + p.Request.Hold + min(p.Request.Hold, maxLeaseGrace)
+// gatesToPass returns the gates that must grant the call, in order. The first is refunded
+// if the second refuses. That refund can be lost, so the gate with the shorter limits goes
+// first: it forgets the call sooner.
+func (m *Manager) gatesToPass(req *Request, own, shared gateRef) []gateRef {
+	switch {
+	case len(m.gates.sharedLimits(shared)) == 0:
+		return []gateRef{own}
+	case req.Shared.Longest() < req.Own.Longest():
+		return []gateRef{shared, own}
+	}
+	return []gateRef{own, shared}
 }
 
-// look returns a refusal that can be had without a write.
-func (k *Manager) look(ctx context.Context, a *Request, own, shared gateRef) (*Refusal, error) {
-	if len(a.Shared.Limits) == 0 && a.Key != "" && a.API.Replies.Pauses(reply.API) {
-		// No write goes to the API's gate, so none would bring word of a pause.
-		if _, err := k.recent(ctx, shared, freshFor); err != nil {
+// precheck returns the longest refusal that the gates' snapshots show, so that a call
+// which cannot go costs no write.
+func (m *Manager) precheck(ctx context.Context, req *Request, own, shared gateRef) (*Refusal, error) {
+	if len(req.Shared.Limits) == 0 && req.Key != "" && req.API.Replies.Pauses(reply.API) {
+		// The call will not write to the API's gate, so only a read can show a pause there.
+		if _, err := m.gates.recent(ctx, shared, freshFor); err != nil {
 			return nil, err
 		}
 	}
+
 	var longest *Refusal
 	for _, ref := range []gateRef{own, shared} {
-		v := k.snapshot(ref)
-		no := ref.foresee(a, v, k.now())
-		if no == nil || ref.replaces(v.control) {
+		snap := m.gates.last(ref)
+		refusal := ref.predict(req, snap, m.now())
+		if refusal == nil || ref.replaces(snap.control) {
 			continue
 		}
+
+		// Confirm the refusal, if the snapshot is too old to be trusted.
 		maxAge := trustFor
-		if no.Cause == Probing || no.Cause == TooCostly {
+		if refusal.Cause == Probing || refusal.Cause == TooCostly {
 			maxAge = freshFor
 		}
-		v, err := k.recent(ctx, ref, maxAge)
+		snap, err := m.gates.recent(ctx, ref, maxAge)
 		if err != nil {
 			return nil, err
 		}
-		no = ref.foresee(a, v, k.now())
-		if no != nil && (longest == nil || no.Until > longest.Until) {
-			longest = no
+		refusal = ref.predict(req, snap, m.now())
+		if refusal != nil && (longest == nil || refusal.Until > longest.Until) {
+			longest = refusal
 		}
 	}
 	return longest, nil
 }
 
-func (k *Manager) pass(ctx context.Context, p *Permit, gates []gateRef) (*Refusal, error) {
+// passGates asks each gate in turn, and stops at the first that refuses.
+func (m *Manager) passGates(ctx context.Context, p *Permit, gates []gateRef) (*Refusal, error) {
 	for _, ref := range gates {
-		no, err := k.passOne(ctx, p, ref)
-		if no != nil || err != nil {
-			return no, err
+		refusal, err := m.passGate(ctx, p, ref)
+		if refusal != nil || err != nil {
+			return refusal, err
 		}
 	}
 	return nil, nil
 }
 
-// passIfAdded passes the API's gate if another configuration has given it limits. No
-// write tells a worker that has none there, but newer terms at the key's gate are a
-// sign. before is the view of that gate from before it was passed.
-func (k *Manager) passIfAdded(ctx context.Context, p *Permit, own, shared gateRef, before *snapshot) (*Refusal, error) {
-	current := k.snapshot(own).control
-	var maxAge time.Duration
-	switch {
-	case own.follows(current) && current.LimitsVersion != before.control.LimitsVersion:
-		maxAge = 0
-	case own.follows(current):
-		maxAge = freshFor
-	case k.Resident:
-		maxAge = trustFor
-	default:
-		return nil, nil
-	}
-	_, err := k.recent(ctx, shared, maxAge)
-	if err != nil || len(k.sharedLimits(shared)) == 0 {
-		return nil, err
-	}
-	return k.passOne(ctx, p, shared)
-}
+// passGate asks one gate for the call, and adds the grant to p. It starts again whenever
+// the gate had to be edited first, or turns out to have another control than its snapshot.
+func (m *Manager) passGate(ctx context.Context, p *Permit, ref gateRef) (*Refusal, error) {
+	req := &p.Request
+	for range maxTries {
+		snap := m.gates.last(ref)
+		now := m.now()
+		if ref.replaces(snap.control) {
+			if err := m.editor.replaceLimits(ctx, req, ref); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		if m.editor.lacksCounters(req, ref, snap) {
+			if err := m.editor.addCounters(ctx, req, ref); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		m.warnOfOtherLimits(req, ref, snap.control)
 
-func (k *Manager) passOne(ctx context.Context, p *Permit, ref gateRef) (*Refusal, error) {
-	for range maxRounds {
-		v := k.snapshot(ref)
-		now := k.now()
-		if ref.replaces(v.control) {
-			if _, err := k.edit(ctx, &p.Request, ref); err != nil {
-				return nil, err
-			}
-			continue
+		// The store does not read the control, so pauses and the breaker are checked here.
+		gateReq := p.gateRequest(ref, snap, now)
+		refusal := ref.blocked(req, snap, &gateReq, now)
+		if refusal == nil {
+			refusal = ref.pathPaused(req, snap, now)
 		}
-		if k.mustJoin(&p.Request, ref, v) {
-			if err := k.join(ctx, &p.Request, ref); err != nil {
-				return nil, err
-			}
-			continue
+		if refusal != nil {
+			return refusal, nil
 		}
-		k.warnOfOtherTerms(ref, &p.Request, v.control)
-		r := p.request(ref, v, now)
-		no := cmp.Or(ref.blocked(&p.Request, v, &r, now), ref.pathPaused(&p.Request, v, now))
-		if no != nil {
-			return no, nil
-		}
-		d, err := k.Store.Acquire(ctx, ref.name, r, now)
+
+		decision, err := m.Store.Acquire(ctx, ref.name, gateReq, now)
 		if err != nil {
-			if r.Lease != "" {
+			if gateReq.Lease != "" {
 				// It may have been granted. If not, refunding the lease does nothing.
-				p.Grants = append(p.Grants, Grant{Shared: ref.shared, Control: v.text, At: now})
+				p.Grants = append(p.Grants, Grant{Shared: ref.shared, Control: snap.text, At: now})
 			}
 			return nil, err
 		}
-		if d.Verdict == gate.Granted {
-			p.add(ref, &r, &d)
+		if decision.Verdict == gate.Granted {
+			p.addGrant(ref, &gateReq, &decision)
 		}
-		if _, err := k.see(ref, d.State.Control, d.State, now); err != nil {
+		if _, err := m.gates.record(ref, decision.State.Control, decision.State, now); err != nil {
 			return nil, err
 		}
-		if d.Verdict != gate.Stale {
-			return ref.explain(&d, v, &r, now), nil
+		if decision.Verdict != gate.Stale {
+			return ref.refusalFor(&decision, snap, &gateReq, now), nil
 		}
 	}
 	return nil, errContended
 }
 
-func (p *Permit) request(ref gateRef, v *snapshot, now gate.Instant) gate.Request {
-	r := ref.request(&p.Request, v, now)
-	r.Lead = p.Lead
-	if !ref.shared && (r.Concurrency > 0 || p.Request.Tracked) {
-		r.Lease = p.Lease
-		r.LeaseFor = p.leaseFor()
+// passNewSharedLimits is for a worker that knows of no shared limits, and so has passed
+// only the key's gate. A newer configuration may have added some, which no refused write
+// would tell it. So it reads the API's gate if the key's gate has newer terms, or now and
+// then if it is resident. ownBefore is the key's snapshot from before it was passed.
+func (m *Manager) passNewSharedLimits(ctx context.Context, p *Permit, own, shared gateRef, ownBefore *snapshot) (*Refusal, error) {
+	stored := m.gates.last(own).control
+	behind := own.isBehind(stored)
+	var maxAge time.Duration
+	switch {
+	case behind && stored.LimitsVersion != ownBefore.control.LimitsVersion:
+		maxAge = 0 // the newer terms have only just appeared
+	case behind:
+		maxAge = freshFor
+	case m.Resident:
+		maxAge = trustFor
+	default:
+		return nil, nil
 	}
-	return r
+
+	if _, err := m.gates.recent(ctx, shared, maxAge); err != nil {
+		return nil, err
+	}
+	if len(m.gates.sharedLimits(shared)) == 0 {
+		return nil, nil
+	}
+	return m.passGate(ctx, p, shared)
 }
 
-func (p *Permit) add(ref gateRef, r *gate.Request, d *gate.Decision) {
-	g := Grant{Shared: ref.shared, Control: r.Control, At: d.At, Positions: make([]control.Position, 0, len(r.Limits))}
-	g.InFlight, _ = d.State.InFlight(d.At)
-	for i := range r.Limits {
-		l := &r.Limits[i]
-		if l.Tally {
-			break // they come last
-		}
-		m := d.State.Meter(l.Meter)
-		inFlightCost := int64(max(0, g.InFlight-1)) * r.Costs[i]
-		g.Positions = append(g.Positions, control.Position{Spent: m.Spent, Left: l.Capacity() - m.Used(l, d.At), InFlightCost: inFlightCost})
-	}
-	p.Grants = append(p.Grants, g)
-	if d.Saved != nil {
-		p.saved = append(p.saved, d.Saved)
-	}
-}
-
-// probe makes p the one call that tests each open breaker, or refuses it.
-func (k *Manager) probe(ctx context.Context, p *Permit, gates ...gateRef) (*Refusal, error) {
-	for _, ref := range gates {
-		if !k.snapshot(ref).control.Breaker.Open() {
+// claimProbe makes p the one call that tests each open breaker. It refuses the call if
+// another worker has claimed that first.
+func (m *Manager) claimProbe(ctx context.Context, p *Permit, own, shared gateRef) (*Refusal, error) {
+	for _, ref := range []gateRef{own, shared} {
+		if !m.gates.last(ref).control.Breaker.Open() {
 			continue
 		}
-		c, err := k.amend(ctx, ref, func(c *control.Control, now gate.Instant) {
+		updated, err := m.gates.updateControl(ctx, ref, func(c *control.Control, now gate.Instant) {
 			if c.Breaker.Open() && c.Breaker.Until <= now {
 				c.Breaker.StartProbe(p.Lease, p.Ends)
 			}
@@ -240,44 +192,29 @@ func (k *Manager) probe(ctx context.Context, p *Permit, gates ...gateRef) (*Refu
 		if err != nil {
 			return nil, err
 		}
-		if c.Breaker.Probing(p.Lease) {
+		if updated.Breaker.IsProbe(p.Lease) {
 			p.Probe = true
-		} else if no := ref.blocked(&p.Request, k.snapshot(ref), new(gate.Request), k.now()); no != nil {
-			return no, nil
+			continue
+		}
+		refusal := ref.stopped(&p.Request, m.gates.last(ref), m.now())
+		if refusal != nil {
+			return refusal, nil
 		}
 	}
 	return nil, nil
 }
 
-// Saved waits until the permit's spending would survive a crash.
-func (p *Permit) Saved(ctx context.Context) error {
-	for _, saved := range p.saved {
-		if err := saved(ctx); err != nil {
-			return err
-		}
+// warnOfOtherLimits logs, once for each API, that a follower has found other limits in force.
+func (m *Manager) warnOfOtherLimits(req *Request, ref gateRef, stored *control.Control) {
+	if !ref.isFollower() || ref.terms.Equal(stored.Terms) {
+		return
 	}
-	return nil
-}
-
-// Excuse keeps [Manager.Valid] from learning of a wait that will not recur, such as
-// one for a token. It does not lengthen the permit's life.
-func (p *Permit) Excuse(wait time.Duration) { p.excused += wait }
-
-// Valid reports whether the call may be written now. It learns from the time
-// that has passed, so that a slow store does not void every permit.
-func (k *Manager) Valid(p *Permit) bool {
-	now := k.now()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	// It at most doubles, so that one stall pads little, and falls slowly, so that
-	// a delay which varies voids few permits.
-	k.delay = min(max(now.Sub(p.Issued)-p.excused, k.delay*7/8), 2*max(k.delay, freshFor), maxDelay)
-	return p.Issued <= now && now <= p.Expires
-}
-
-// lead is how far ahead to date a permit, where half the margin is too short a life.
-func (k *Manager) lead(margin time.Duration) time.Duration {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return max(0, 2*max(k.delay, time.Millisecond)-margin/2)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.warned[req.API.Name] {
+		return
+	}
+	m.warned[req.API.Name] = true
+	m.Log.Warn("the shared store holds other limits than this configuration, so both are kept; --replace-limits replaces them",
+		"api", req.API.Name, "stored", stored.Terms.String(), "configured", ref.terms.String())
 }

@@ -2,32 +2,33 @@ package permit
 
 import (
 	"context"
-	"net/url"
-	"strings"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/permit/control"
 )
 
-// CloseBreakers closes the breakers that stop a's calls. Unlike [Manager.Reopen],
+// Reopen lets calls like req go again, whatever the API has said: it ends the pauses,
+// drops the reported quotas and closes the breakers. What was spent still counts.
+func (m *Manager) Reopen(ctx context.Context, req *Request) error {
+	return m.updateBothGates(ctx, req, func(c *control.Control, _ gate.Instant) { c.ForgetReplies() })
+}
+
+// CloseBreakers closes the breakers that stop calls like req. Unlike [Manager.Reopen],
 // it leaves what the API itself has asked for.
-func (k *Manager) CloseBreakers(ctx context.Context, a *Request) error {
-	own, shared := k.gateRefs(a)
+func (m *Manager) CloseBreakers(ctx context.Context, req *Request) error {
+	return m.updateBothGates(ctx, req, func(c *control.Control, _ gate.Instant) { c.Breaker = control.Breaker{} })
+}
+
+func (m *Manager) updateBothGates(ctx context.Context, req *Request, update controlUpdate) error {
+	own, shared := m.gateRefs(req)
 	for _, ref := range []gateRef{own, shared} {
-		if _, err := k.recent(ctx, ref, 0); err != nil {
+		// A stale snapshot could make the update look needless, so the gate is read first.
+		if _, err := m.gates.load(ctx, ref); err != nil {
 			return err
 		}
-		if _, err := k.amend(ctx, ref, func(c *control.Control, _ gate.Instant) { c.Breaker = control.Breaker{} }); err != nil {
+		if _, err := m.gates.updateControl(ctx, ref, update); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// OwnerOf returns the API and the key whose own gate has this name in the store.
-func OwnerOf(name string) (api, key string, ok bool) {
-	rest, isKey := strings.CutPrefix(name, "key:")
-	api, key, found := strings.Cut(rest, "/")
-	api, err := url.PathUnescape(api)
-	return api, key, isKey && found && err == nil
 }

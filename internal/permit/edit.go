@@ -1,101 +1,117 @@
 package permit
 
+// Editing limits
+//
+// Nothing tells the store when a configuration changes. Each gate holds the limits that are
+// in force, and the first worker with newer ones to use the gate rewrites it. That rewrite
+// must keep what was spent, or every deploy would hand out the quota afresh. Package control
+// works out what the new meters hold (see control/edit.go). The files here decide when to
+// edit, read what that needs, and write the result.
+//
+//	edit.go           The limitEditor, and editing a key's gate. Start here.
+//	edit_shared.go    Editing the API's gate, which each worker checks before its first call.
+//	edit_keys.go      Reading the gates of all the keys, for a new shared limit.
+//	edit_memo.go      Loading and saving the memo, which shows whether a shared limit is new.
+//	edit_counters.go  What a worker adds to a gate whose limits it does not replace.
+//
+// Every write is conditional. A result named done is false if another worker wrote first,
+// and the caller then reads the gate and tries again.
+
 import (
 	"context"
+	"sync"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/permit/control"
 )
 
-// prepare brings a's gates in line with the worker's terms where a refused
-// request would not: a limit may have moved from one gate to the other. It reads
-// the API's gate and memo once, and otherwise costs nothing until there is an edit.
-func (k *Manager) prepare(ctx context.Context, a *Request, own, shared gateRef) error {
-	if k.outdated(shared) {
-		if err := k.prepareShared(ctx, a, shared); err != nil {
+// A limitEditor brings the stored gates in line with this worker's limits.
+type limitEditor struct {
+	*Options
+	gates *gateCache
+	// sharedSyncs maps the name of each API's gate to its *sharedSync.
+	sharedSyncs sync.Map
+}
+
+// prepare makes the edits that no refused write would prompt, because a limit may have
+// moved from one gate to the other. It reads the API's gate and memo before the worker's
+// first call, and then costs nothing until there is an edit.
+func (e *limitEditor) prepare(ctx context.Context, req *Request, own, shared gateRef) error {
+	if e.needsSync(shared) {
+		if err := e.syncShared(ctx, req, shared); err != nil {
 			return err
 		}
 	}
-	// A key's first request would adopt our terms with nothing spent.
-	if own.limitsVersion != 0 && k.snapshot(shared).control.HasLifted(k.now()) && k.snapshot(own).state.Writes == 0 {
-		_, err := k.editKey(ctx, a, own)
-		return err
+	// A key's first request would create its gate with nothing spent, although the key
+	// may have calls to inherit from the API's gate.
+	mayInherit := !own.isFollower() && e.gates.last(shared).control.HasRelaxedLimits(e.now())
+	if mayInherit && !e.gates.last(own).isStored() {
+		return e.editKey(ctx, req, own)
 	}
 	return nil
 }
 
-// sharedLimits returns the limits on all keys that the worker keeps to.
-func (k *Manager) sharedLimits(shared gateRef) []gate.Limit {
-	return shared.inForce(k.snapshot(shared).control).Limits
-}
-
-// edit puts the worker's terms in force, keeping what was spent. If another
-// write gets in first it is not done, and the caller comes round again.
-func (k *Manager) edit(ctx context.Context, a *Request, ref gateRef) (done bool, err error) {
-	if ref.shared {
-		return k.editShared(ctx, a, ref)
+// replaceLimits tries once to put the worker's terms in force at a gate, keeping what was
+// spent. Another worker may write first, so the caller must check the gate again.
+func (e *limitEditor) replaceLimits(ctx context.Context, req *Request, ref gateRef) error {
+	if !ref.shared {
+		return e.editKey(ctx, req, ref)
 	}
-	return k.editKey(ctx, a, ref)
+	_, err := e.editShared(ctx, req, ref)
+	return err
 }
 
-func (k *Manager) editKey(ctx context.Context, a *Request, own gateRef) (done bool, err error) {
-	v, err := k.recent(ctx, own, 0)
+// editKey is [limitEditor.replaceLimits] for a key's gate.
+func (e *limitEditor) editKey(ctx context.Context, req *Request, own gateRef) error {
+	snap, err := e.gates.load(ctx, own)
 	if err != nil {
-		return false, err
+		return err
 	}
-	next := editedKey(a, own, v, k.snapshot(k.sharedGateRef(a)), k.now())
-	if next == nil {
-		return true, nil
-	}
-	return k.replaceGate(ctx, own, v, *next)
-}
-
-// editedKey returns the key's gate in v as it would be under the worker's terms,
-// given a view of the API's. It is nil if that is no different.
-func editedKey(a *Request, own gateRef, v, api *snapshot, now gate.Instant) *control.Gate {
-	change := own.change(a)
-	change.API = new(api.gate())
-	if own.replaces(v.control) {
-		return new(v.gate().Apply(change, now))
-	}
-	if v.state.Writes != 0 || own.limitsVersion == 0 || !api.control.HasLifted(now) {
+	apiSnap := e.gates.last(e.sharedGateRef(req))
+	next, changed := editedKeyGate(req, own, snap, apiSnap, e.now())
+	if !changed {
 		return nil
 	}
-	next := control.Gate{Control: new(control.Control), State: v.state}.Apply(change, now)
+	_, err = e.saveEdit(ctx, own, snap, next)
+	return err
+}
+
+// editedKeyGate returns a key's gate as it would be under the worker's terms, given
+// snapshots of that gate and of the API's.
+func editedKeyGate(req *Request, own gateRef, snap, apiSnap *snapshot, now gate.Instant) (next control.Gate, changed bool) {
+	change := own.change(req)
+	change.APIGate = new(apiSnap.gate())
+	if own.replaces(snap.control) {
+		return snap.gate().Apply(change, now), true
+	}
+	if snap.isStored() || own.isFollower() || !apiSnap.control.HasRelaxedLimits(now) {
+		return snap.gate(), false
+	}
+
+	// The key has no gate yet, and needs one now only if it inherits any calls.
+	empty := control.Gate{Control: new(control.Control), State: snap.state}
+	next = empty.Apply(change, now)
 	if len(next.State.Meters) == 0 {
-		return nil
+		return snap.gate(), false
 	}
-	return &next
+	return next, true
 }
 
-// change is the one that puts lv's terms in force.
-func (ref gateRef) change(a *Request) control.Change {
+// change returns the change that puts the worker's terms in force at this gate.
+func (ref gateRef) change(req *Request) control.Change {
 	if ref.shared {
-		return control.Change{Terms: ref.terms, Beside: a.Own.Limits}
+		return control.Change{Terms: ref.terms, OtherScope: req.Own.Limits}
 	}
-	return control.Change{Terms: ref.terms, Tallies: ref.tallies, Beside: a.Shared.Limits}
+	return control.Change{Terms: ref.terms, Tallies: ref.tallies, OtherScope: req.Shared.Limits}
 }
 
-// replaceGate stores next in place of the gate in v.
-func (k *Manager) replaceGate(ctx context.Context, ref gateRef, v *snapshot, next control.Gate) (done bool, err error) {
+// saveEdit stores next, under the worker's limits version, in place of the gate that was read as old.
+func (e *limitEditor) saveEdit(ctx context.Context, ref gateRef, old *snapshot, next control.Gate) (done bool, err error) {
 	next.Control.LimitsVersion = ref.limitsVersion
 	next.State.Control = next.Control.Encode()
-	done, err = k.replaceState(ctx, ref, next.State)
-	if done && !v.control.Terms.Equal(ref.terms) {
-		k.Log.Info("limits replaced", "gate", ref.name, "old", v.control.Terms.String(), "new", ref.terms.String())
+	done, err = e.gates.replaceState(ctx, ref, next.State)
+	if done && !old.control.Terms.Equal(ref.terms) {
+		e.Log.Info("limits replaced", "gate", ref.name, "old", old.control.Terms.String(), "new", ref.terms.String())
 	}
 	return done, err
 }
-
-func (k *Manager) replaceState(ctx context.Context, ref gateRef, next *gate.State) (done bool, err error) {
-	now := k.now()
-	done, err = k.Store.Replace(ctx, ref.name, *next, now)
-	if !done {
-		return false, err
-	}
-	next.Writes++
-	_, err = k.see(ref, next.Control, next, now)
-	return true, err
-}
-
-func (v *snapshot) gate() control.Gate { return control.Gate{Control: v.control, State: v.state} }

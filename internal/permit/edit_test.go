@@ -9,8 +9,11 @@ import (
 
 func TestAnEditLeavesExactlyWhatWasNotSpent(t *testing.T) {
 	const (
-		x, y, z    = "a GET /x/1", "a GET /y/1", "a GET /z/1"
-		onX, onY   = "{rate: 10/day, match: /x/*}", "{rate: 10/day, match: /y/*}"
+		x          = "a GET /x/1"
+		y          = "a GET /y/1"
+		z          = "a GET /z/1"
+		onX        = "{rate: 10/day, match: /x/*}"
+		onY        = "{rate: 10/day, match: /y/*}"
 		onBoth     = "{rate: 20/day, match: /x/* /y/*}"
 		allKeys    = "{rate: 20/day, scope: api}"
 		looser     = "{rate: 99/day, scope: api}"
@@ -155,8 +158,8 @@ func TestTheProvidersCountOutlastsAnEdit(t *testing.T) {
 	}
 }
 
-func TestAGuestKeepsALimitOnAllKeysThatItDoesNotHave(t *testing.T) {
+func TestAFollowerKeepsALimitOnAllKeysThatItDoesNotHave(t *testing.T) {
 	f := newFleet(t)
-	f.drain(f.worker("stack", 1), f.ask("a", "limits: [{rate: 5/day, scope: api}]"), 5, LimitFull)
-	f.drain(f.worker("guest", 0), f.ask("a", "limits: [5/day]"), 0, LimitFull)
+	f.drain(f.worker("stack", 1), f.request("a", "limits: [{rate: 5/day, scope: api}]"), 5, LimitFull)
+	f.drain(f.worker("follower", 0), f.request("a", "limits: [5/day]"), 0, LimitFull)
 }

@@ -24,7 +24,7 @@ type editor struct {
 	deploys gate.Instant
 	limits  string
 	current *Manager
-	// plain is a call under the limits, with nothing particular to it.
+	// plain is a call under the limits, with no key, path or costs.
 	plain *Request
 	// log has what the current worker has logged.
 	log *strings.Builder
@@ -41,7 +41,7 @@ func (e *editor) deploy(limits string) { e.deployFields("limits: [" + limits + "
 func (e *editor) deployFields(fields string) {
 	e.deploys++
 	e.limits = fields
-	e.plain = e.ask("", e.limits)
+	e.plain = e.request("", e.limits)
 	e.current = e.worker(fmt.Sprint("deploy", e.deploys), e.deploys)
 	e.log = new(strings.Builder)
 	e.current.Log = slog.New(slog.NewTextHandler(e.log, nil))
@@ -50,33 +50,33 @@ func (e *editor) deployFields(fields string) {
 // describe reads a call such as "a POST /x/1": a key, a method and a path.
 func (e *editor) describe(call string) *Request {
 	words := strings.Fields(call)
-	a := new(*e.plain)
-	a.Key = words[0]
-	a.Own.Limits = a.API.Quota(a.Key).Limits
-	a.Method = words[1]
-	a.Path = words[2]
-	a.Costs = map[string]int64{"tokens": 1, "units": 1}
-	return a
+	req := new(*e.plain)
+	req.Key = words[0]
+	req.Own.Limits = req.API.Quota(req.Key).Limits
+	req.Method = words[1]
+	req.Path = words[2]
+	req.Costs = map[string]int64{"tokens": 1, "units": 1}
+	return req
 }
 
 // call makes a call up to n times, and returns how often it was allowed.
 func (e *editor) call(call string, n int) int {
 	e.Helper()
-	a := e.describe(call)
+	req := e.describe(call)
 	for made := range n {
-		_, no, err := e.current.Acquire(e.Context(), a)
+		_, refusal, err := e.current.Acquire(e.Context(), req)
 		if err != nil {
 			e.Fatal(err)
 		}
-		if no != nil {
+		if refusal != nil {
 			return made
 		}
 	}
 	return n
 }
 
-// joinAsGuest is deploy for a process that may not replace the stored limits.
-func (e *editor) joinAsGuest(limits string) {
+// joinAsFollower is deploy for a process that may not replace the stored limits.
+func (e *editor) joinAsFollower(limits string) {
 	e.deploy(limits)
 	e.current.LimitsVersion = 0
 }

@@ -2,271 +2,182 @@ package permit
 
 import (
 	"context"
-	"strings"
-	"time"
+	"slices"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/permit/control"
-	"github.com/sluice/sluice/internal/reply"
 )
 
-const (
-	// latencyWeight is the inverse weight of one call in a key's mean latency.
-	latencyWeight = 8
-	// maxCause bounds the text that an open breaker keeps.
-	maxCause = 80
-)
+// latencyWeight makes one call count for an eighth of a key's mean latency.
+const latencyWeight = 8
 
-// A Report is what came of a permit's call.
-type Report struct {
-	Verdict reply.Verdict
-	Latency time.Duration
-	// Actual holds the costs that the reply states.
-	Actual map[string]int64
-	// Unsent says that the call failed before anything was written, and
-	// StillOpen that the API may still be working on it.
-	Unsent, StillOpen bool
-	// Inconclusive says that the reply shows nothing of the API's health, as when a
-	// token had expired.
-	Inconclusive bool
-	// FirstFailure is when this job first failed, if it has before.
-	FirstFailure gate.Instant
-}
-
-// A BreakerResult is what a failed call means for its job.
+// A BreakerResult helps the caller decide whether a failed call was its job's fault.
 type BreakerResult struct {
-	// OpenUntil is set if a breaker is open, so the job is likely not at fault.
+	// OpenUntil is set if a breaker is open, so the job is probably not at fault.
 	OpenUntil gate.Instant
-	// Alone says that the job failed two probes in a row: no other is waiting.
+	// Alone says that the job has failed two probes in a row, so no other job is waiting.
 	Alone bool
-	// OthersSucceed says that calls have succeeded since the job first failed, and
-	// OnlyFailure that it has failed before and no other job has since.
-	OthersSucceed, OnlyFailure bool
+	// OthersSucceed says that calls have succeeded since the job first failed.
+	OthersSucceed bool
+	// OnlyFailure says that the job has failed before, and no other job has since.
+	OnlyFailure bool
 }
 
-// Finish tells every worker what the reply taught, and then frees the lease.
-// It logs a store that fails and goes on: the lease expires by itself, and the
-// API will repeat its lesson.
-func (k *Manager) Finish(ctx context.Context, p *Permit, r *Report) BreakerResult {
-	var breaker BreakerResult
-	own, shared := k.gateRefs(&p.Request)
-	breaker.Alone = p.Probe && k.snapshot(own).control.Breaker.Prober == p.Request.Caller
+// Finish hands back a permit whose call is over. It first stores what the reply says
+// about pauses, quota and the API's health, for all workers to see, and then frees the
+// lease. If the store fails, it logs that and goes on: the lease expires by itself, and
+// the API's next reply will say the same.
+func (m *Manager) Finish(ctx context.Context, p *Permit, report *Report) BreakerResult {
+	own, shared := m.gateRefs(&p.Request)
+	var result BreakerResult
+	result.Alone = p.Probe && m.gates.last(own).control.Breaker.FailedProber == p.Request.Caller
+
 	for _, ref := range []gateRef{own, shared} {
-		if !r.teaches(k.snapshot(ref).control) {
+		if !report.mayChange(m.gates.last(ref).control) {
 			continue
 		}
-		c, err := k.amend(ctx, ref, func(c *control.Control, now gate.Instant) {
-			r.pause(c, p, ref, now)
-			r.applyRemaining(c, p, ref, now)
+		updated, err := m.gates.updateControl(ctx, ref, func(c *control.Control, now gate.Instant) {
+			report.applyThrottle(c, p, ref, now)
+			report.applyRemaining(c, p, ref, now)
 			if !ref.shared {
-				r.trackExternalUsage(c, p, ref, &k.snapshot(shared).control.ExternalUsage, now)
+				atAPI := &m.gates.last(shared).control.ExternalUsage
+				report.trackExternalUsage(c, p, ref, atAPI, now)
 			}
-			r.updateBreaker(c, p, ref, now)
+			report.updateBreaker(c, p, ref, now)
 		})
 		if err != nil {
-			k.Log.Warn("could not share what a reply taught", "gate", ref.name, "error", err)
+			m.Log.Warn("could not share what a reply taught", "gate", ref.name, "error", err)
 			continue
 		}
-		breaker.OpenUntil = max(breaker.OpenUntil, c.Breaker.Until)
-		if !ref.shared && r.FirstFailure != 0 {
-			breaker.OthersSucceed = r.FirstFailure < c.Breaker.Healed
-			breaker.OnlyFailure = c.Breaker.Sole == p.Request.Caller
+
+		breaker := &updated.Breaker
+		result.OpenUntil = max(result.OpenUntil, breaker.Until)
+		if !ref.shared && report.FirstFailure != 0 {
+			result.OthersSucceed = report.FirstFailure < breaker.RecoveredAt
+			result.OnlyFailure = breaker.SoleCaller == p.Request.Caller
 		}
 	}
-	k.settle(ctx, p, r)
-	return breaker
+
+	m.settle(ctx, p, own, shared, report)
+	return result
 }
 
-// Refund gives back a permit whose call was never sent.
-func (k *Manager) Refund(ctx context.Context, p *Permit) {
+// Refund hands back a permit whose call was never sent, with all that it spent.
+func (m *Manager) Refund(ctx context.Context, p *Permit) {
+	own, shared := m.gateRefs(&p.Request)
+	m.refund(ctx, p, own, shared)
+}
+
+func (m *Manager) refund(ctx context.Context, p *Permit, own, shared gateRef) {
 	if p.Probe {
-		own, shared := k.gateRefs(&p.Request)
 		for _, ref := range []gateRef{own, shared} {
 			// If this fails, the next probe waits for the lease to run out.
-			_, _ = k.amend(ctx, ref, func(c *control.Control, now gate.Instant) { c.Breaker.CancelProbe(p.Lease, now) })
+			_, _ = m.gates.updateControl(ctx, ref, func(c *control.Control, now gate.Instant) {
+				c.Breaker.CancelProbe(p.Lease, now)
+			})
 		}
 	}
-	k.settle(ctx, p, &Report{Unsent: true})
+	m.settle(ctx, p, own, shared, &Report{Unsent: true})
 }
 
-// teaches is false for the usual call, which has no news for c.
-func (r *Report) teaches(c *control.Control) bool {
-	v := &r.Verdict
-	return v.Outcome != reply.OK || v.HasWait || v.MinWait > 0 || len(v.Counts) > 0 ||
-		c.Throttles > 0 || len(c.Waits) > 0 || c.Breaker.Failures > 0 || c.Breaker.Open() || c.ExternalUsage.Until != 0
+// Abandon is [Manager.Finish] for a call that was given up long before its lease ends.
+// The API may still be working on it, so a short lease takes the place of the permit's.
+// If the store does not grant that one, the permit's own is left to run out.
+func (m *Manager) Abandon(ctx context.Context, p *Permit, report *Report) {
+	abandoned := *report
+	abandoned.StillOpen = !m.acquireGraceLease(ctx, p)
+	m.Finish(ctx, p, &abandoned)
 }
 
-func (r *Report) pause(c *control.Control, p *Permit, ref gateRef, now gate.Instant) {
-	v := &r.Verdict
-	if v.Outcome == reply.OK || (v.Outcome == reply.Fail && v.Fault == reply.JobFault) {
-		c.EndThrottling()
+// acquireGraceLease gets a short lease at the key's gate, whatever its limits and pauses.
+func (m *Manager) acquireGraceLease(ctx context.Context, p *Permit) (granted bool) {
+	own, _ := m.gateRefs(&p.Request)
+	grace := gate.Request{
+		Lease:    m.newLease(),
+		LeaseFor: p.Request.leaseGrace(),
+		Control:  m.gates.last(own).text,
 	}
-	// A throttle on an endpoint with a limit of its own is taken to be that limit's.
-	var endpoint string
-	if v.Scope == reply.Endpoint || (v.Scope == reply.Key && v.Outcome == reply.Throttled && p.Request.Matched()) {
-		endpoint = p.Request.pauseName()
-	}
-	if !ref.shared || v.Scope == reply.API {
-		c.ApplyThrottle(v, endpoint, Jitter(p.Request.Caller), now)
-	}
-}
-
-func (r *Report) applyRemaining(c *control.Control, p *Permit, ref gateRef, now gate.Instant) {
-	if len(r.Verdict.Counts) == 0 || r.Verdict.Outcome == reply.Throttled {
-		return // a throttle's own wait is the better word
-	}
-	for _, g := range p.Grants {
-		if g.Shared != ref.shared {
-			continue
-		}
-		// The positions are in the limits of the grant, which an edit may have changed since.
-		granted, err := control.Decode(g.Control)
+	for range maxTries {
+		decision, err := m.Store.Acquire(ctx, own.name, grace, m.now())
 		if err != nil {
-			continue
+			m.Log.Warn("could not shorten a lease; it will expire", "gate", own.name, "error", err)
+			return false
 		}
-		limits := ref.inForce(granted).Limits
-		if len(g.Positions) != len(limits) {
-			continue
+		if decision.Verdict != gate.Stale {
+			return decision.Verdict == gate.Granted
 		}
-		for _, count := range r.Verdict.Counts {
-			i, ok := counted(limits, &p.Request, count)
-			if ok && (count.Scope == reply.API) == ref.shared {
-				c.ApplyRemaining(&limits[i], g.Positions[i], count, now)
-			}
-		}
+		grace.Control = decision.Control
 	}
+	return false
 }
 
-// trackExternalUsage keeps track of a key's rival, which may be one at the API's gate.
-func (r *Report) trackExternalUsage(c *control.Control, p *Permit, ref gateRef, shared *control.ExternalUsage, now gate.Instant) {
-	if shared.Until > now && c.ExternalUsage.Until <= now {
-		c.ExternalUsage.Notice(now, now)
-	}
-	v := &r.Verdict
-	switch {
-	case v.Outcome != reply.Throttled:
-		c.ExternalUsage.RecordSuccess(now)
-	case !v.HasWait:
-		for _, g := range p.Grants {
-			if !g.Shared {
-				c.ExternalUsage.ReduceConcurrency(g.InFlight, ref.inForce(c).Concurrency, now)
-			}
-		}
-	}
-}
-
-// counted finds the limit that a provider's count is about. If the count does
-// not name its period, that is the shortest limit that could hold it.
-func counted(limits []gate.Limit, a *Request, count reply.Count) (best int, found bool) {
-	for i := range limits {
-		l := &limits[i]
-		if l.Counts != count.Counts || a.cost(l) == 0 || (count.Scope == reply.Endpoint) != (l.Match != "") {
-			continue
-		}
-		if l.Period == count.Period {
-			return i, true
-		}
-		fits := count.Period == 0 && count.Remaining < l.Capacity() && (!count.HasReset || count.Reset <= l.Period+time.Second)
-		if fits && (!found || l.Period < limits[best].Period) {
-			best = i
-			found = true
-		}
-	}
-	return best, found
-}
-
-func (r *Report) updateBreaker(c *control.Control, p *Permit, ref gateRef, now gate.Instant) {
-	v := &r.Verdict
-	policy := p.Request.API.Breaker
-	failure := control.Failure{
-		Lease: p.Lease, Caller: p.Request.Caller, Threshold: policy.Failures, OpenFor: policy.Open,
-		Cause: strings.ToValidUTF8(v.Reason[:min(len(v.Reason), maxCause)], ""),
-	}
-	if v.Fault == reply.NoCredit && v.HasWait {
-		failure.OpenFor = min(policy.Open, max(v.Wait, time.Second)) // the API has said when there is more
-	}
-	if ref.shared {
-		failure.Caller = Fingerprint(p.Request.Key)
-	}
-	switch {
-	case policy.Failures == 0:
-		c.Breaker = control.Breaker{}
-	case r.Inconclusive, v.Outcome == reply.Throttled, v.Fault == reply.Local, ref.shared && concernsOneKey(v):
-		c.Breaker.CancelProbe(p.Lease, now)
-	case v.Outcome == reply.OK, v.Fault == reply.JobFault:
-		c.Breaker.Succeed(p.Lease, now)
-	case c.Breaker.Probing(p.Lease):
-		c.Breaker.Fail(failure, now)
-	case r.FirstFailure != 0 && r.FirstFailure < c.Breaker.Healed && v.Fault == reply.Outage:
-		// Others have succeeded since this job began to fail, so it is the job.
-	case ref.shared && (p.Request.Key == "" || policy.Failures == 1):
-		// The API's breaker is for failures of several keys.
-	default:
-		c.Breaker.Fail(failure, now)
-	}
-}
-
-// concernsOneKey reports whether the API refused a key, and may well serve the others.
-func concernsOneKey(v *reply.Verdict) bool {
-	refusedCaller := v.Fault == reply.Credentials || v.Fault == reply.NoCredit || v.Fault == reply.Blocked
-	return refusedCaller && v.Scope != reply.API
-}
-
-func (k *Manager) settle(ctx context.Context, p *Permit, r *Report) {
-	own, shared := k.gateRefs(&p.Request)
-	for _, g := range p.Grants {
+// settle ends each of the permit's grants, and logs any failure.
+func (m *Manager) settle(ctx context.Context, p *Permit, own, shared gateRef, report *Report) {
+	for _, grant := range p.Grants {
 		ref := own
-		if g.Shared {
+		if grant.Shared {
 			ref = shared
 		}
-		end, err := k.settlement(p, ref, g, r)
-		if err == nil && (end.Unsent || end.Actual != nil || end.Grant.Lease != "") && !r.StillOpen {
-			err = k.Store.Settle(ctx, ref.name, end, k.now())
-			if err == nil && (end.Unsent || end.Actual != nil) {
-				k.forgetSpending(ref)
-			}
-		}
-		if err != nil {
-			k.Log.Warn("could not hand back a permit; its lease will expire", "gate", ref.name, "error", err)
+		if err := m.settleGrant(ctx, p, ref, grant, report); err != nil {
+			m.Log.Warn("could not hand back a permit; its lease will expire", "gate", ref.name, "error", err)
 		}
 	}
 }
 
-func (k *Manager) settlement(p *Permit, ref gateRef, g Grant, r *Report) (gate.Settlement, error) {
-	v := k.snapshot(ref)
-	granted := v
-	if g.Control != v.text {
-		c, err := control.Decode(g.Control)
+// settleGrant frees a grant's lease and corrects what it spent. With neither to do, it
+// makes no call to the store.
+func (m *Manager) settleGrant(ctx context.Context, p *Permit, ref gateRef, grant Grant, report *Report) error {
+	// The store needs the request that it granted, which is rebuilt under the control of that time.
+	current := m.gates.last(ref)
+	atGrant := current
+	if grant.Control != current.text {
+		decoded, err := control.Decode(grant.Control)
 		if err != nil {
-			return gate.Settlement{}, err
+			return err
 		}
-		granted = &snapshot{text: g.Control, control: c}
+		atGrant = &snapshot{text: grant.Control, control: decoded}
 	}
-	end := gate.Settlement{Grant: p.request(ref, granted, g.At), At: g.At, Unsent: r.Unsent}
-	for i := range end.Grant.Limits {
-		l := &end.Grant.Limits[i]
-		declared := end.Grant.Costs[i]
-		actual, ok := r.Actual[l.Counts]
-		if ok && declared > 0 && actual != declared {
-			if end.Actual == nil {
-				end.Actual = append(end.Actual, end.Grant.Costs...)
-			}
-			end.Actual[i] = min(max(actual, 0), gate.MaxAmount)
-		}
+	granted := p.gateRequest(ref, atGrant, grant.At)
+
+	settlement := gate.Settlement{
+		Grant:   granted,
+		At:      grant.At,
+		Unsent:  report.Unsent,
+		Actual:  actualCosts(&granted, report.Actual),
+		Latency: report.Latency,
 	}
-	end.Latency = r.Latency
-	if v.state.Latency > 0 && r.Latency > 0 {
-		end.Latency = v.state.Latency + (r.Latency-v.state.Latency)/latencyWeight
+	mean := current.state.Latency
+	if mean > 0 && report.Latency > 0 {
+		settlement.Latency = mean + (report.Latency-mean)/latencyWeight
 	}
-	return end, nil
+
+	changesSpending := settlement.Unsent || settlement.Actual != nil
+	if report.StillOpen || (!changesSpending && granted.Lease == "") {
+		return nil
+	}
+	if err := m.Store.Settle(ctx, ref.name, settlement, m.now()); err != nil {
+		return err
+	}
+	if changesSpending {
+		m.gates.markStale(ref)
+	}
+	return nil
 }
 
-// forgetSpending ages lv's view, so that no refusal is repeated from it.
-func (k *Manager) forgetSpending(ref gateRef) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	v := k.snapshots[ref.name]
-	if v != nil {
-		k.snapshots[ref.name] = &snapshot{text: v.text, control: v.control, state: v.state}
+// actualCosts returns what a call cost against each limit of its grant, given the costs
+// that the reply states. It returns nil if those are the costs that were declared.
+func actualCosts(granted *gate.Request, stated map[string]int64) []int64 {
+	var costs []int64
+	for i := range granted.Limits {
+		declared := granted.Costs[i]
+		actual, ok := stated[granted.Limits[i].Counts]
+		if !ok || declared <= 0 || actual == declared {
+			continue
+		}
+		if costs == nil {
+			costs = slices.Clone(granted.Costs)
+		}
+		costs[i] = min(max(actual, 0), gate.MaxAmount)
 	}
+	return costs
 }

@@ -2,91 +2,95 @@ package permit
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/permit/control"
 )
 
-// A Forecast is a private copy of a key's gates, on which calls can be tried
-// out ahead of time. It is advice; only the real gate admits.
+// A Forecast is a private copy of a key's two gates, on which calls can be tried out
+// ahead of time. It is only advice: the real gates decide.
 type Forecast struct {
 	own, shared scratchCopy
-	taken       gate.Instant
+	madeAt      gate.Instant
 }
 
+// A scratchCopy is one gate of a forecast. Unlike that of a cached snapshot, its state may be changed.
 type scratchCopy struct {
 	gateRef
 	*snapshot
 }
 
-// Forecast copies the gates that a passes, as they were at most maxAge ago.
-// Forecasts made with one another as sibling spend one copy of the API's gate.
-func (k *Manager) Forecast(ctx context.Context, a *Request, maxAge time.Duration, sibling *Forecast) (*Forecast, error) {
-	own, shared := k.gateRefs(a)
-	ownSnapshot, err := k.recent(ctx, own, maxAge)
-	if err != nil {
-		return nil, err
-	}
-	f := &Forecast{taken: k.now()}
-	switch {
-	case sibling != nil:
-		f.shared = sibling.shared
-	case len(a.Shared.Limits) == 0 && a.Key == "":
-		f.shared = scratchCopy{shared, shared.unused(f.taken)}
-	default:
-		v, err := k.recent(ctx, shared, maxAge)
-		if err != nil {
-			return nil, err
-		}
-		next := v.gate()
-		if shared.replaces(v.control) {
-			next = next.Apply(shared.change(a), k.now())
-		}
-		f.shared = newScratchCopy(shared, v, next)
-	}
-	next := ownSnapshot.gate()
-	edited := editedKey(a, own, ownSnapshot, f.shared.snapshot, k.now())
-	if edited != nil {
-		next = *edited
-	}
-	f.own = newScratchCopy(own, ownSnapshot, next)
-	return f, nil
-}
-
-// newScratchCopy copies v, with g in place of what it saw.
-func newScratchCopy(ref gateRef, v *snapshot, g control.Gate) scratchCopy {
-	private := *v
+// newScratchCopy copies snap, with the control and the state of g in place of its own.
+func newScratchCopy(ref gateRef, snap *snapshot, g control.Gate) scratchCopy {
+	private := *snap
 	private.control = g.Control
 	private.state = g.State.Clone()
 	return scratchCopy{ref, &private}
 }
 
-// Earliest returns the first instant, not before from, at which the gates
-// would admit a, and the refusal that ends then, if any.
-func (f *Forecast) Earliest(a *Request, from gate.Instant) (gate.Instant, *Refusal) {
+// termsInForce returns the terms that the worker keeps to at this gate.
+func (s scratchCopy) termsInForce() control.Terms { return s.inForce(s.control) }
+
+// Forecast copies the gates that req passes, as they were at most maxAge ago, and makes
+// on the copies any edit of the limits that the next call would make. If sibling is set,
+// the two forecasts use one copy of the API's gate, so each sees what the other books.
+func (m *Manager) Forecast(ctx context.Context, req *Request, maxAge time.Duration, sibling *Forecast) (*Forecast, error) {
+	own, shared := m.gateRefs(req)
+	ownSnap, err := m.gates.recent(ctx, own, maxAge)
+	if err != nil {
+		return nil, err
+	}
+
+	f := &Forecast{madeAt: m.now()}
+	switch {
+	case sibling != nil:
+		f.shared = sibling.shared
+	case len(req.Shared.Limits) == 0 && req.Key == "":
+		f.shared = scratchCopy{shared, unusedSnapshot(shared, f.madeAt)}
+	default:
+		sharedSnap, err := m.gates.recent(ctx, shared, maxAge)
+		if err != nil {
+			return nil, err
+		}
+		sharedGate := sharedSnap.gate()
+		if shared.replaces(sharedSnap.control) {
+			sharedGate = sharedGate.Apply(shared.change(req), m.now())
+		}
+		f.shared = newScratchCopy(shared, sharedSnap, sharedGate)
+	}
+
+	ownGate, _ := editedKeyGate(req, own, ownSnap, f.shared.snapshot, m.now())
+	f.own = newScratchCopy(own, ownSnap, ownGate)
+	return f, nil
+}
+
+// Earliest returns the first time, not before from, at which the gates would grant req.
+// If that is later than from, it also returns the refusal that ends then.
+func (f *Forecast) Earliest(req *Request, from gate.Instant) (gate.Instant, *Refusal) {
 	var last *Refusal
 	for {
-		no := f.own.foresee(a, f.own.snapshot, from)
-		if no == nil {
-			no = f.shared.foresee(a, f.shared.snapshot, from)
+		refusal := f.own.predict(req, f.own.snapshot, from)
+		if refusal == nil {
+			refusal = f.shared.predict(req, f.shared.snapshot, from)
 		}
-		if no == nil || no.Until <= from {
+		if refusal == nil || refusal.Until <= from {
 			return from, last
 		}
-		from = no.Until
-		last = no
+		from = refusal.Until
+		last = refusal
 	}
 }
 
-// Book spends n calls like a at an instant.
-func (f *Forecast) Book(a *Request, n int, at gate.Instant) {
+// Book spends n calls like req at the given time, whether or not there is room.
+func (f *Forecast) Book(req *Request, n int, at gate.Instant) {
 	for _, s := range []scratchCopy{f.own, f.shared} {
-		r := s.request(a, s.snapshot, at)
-		for i := range r.Costs {
-			r.Costs[i] *= int64(n)
+		gateReq := s.gateRequest(req, s.snapshot, at)
+		for i := range gateReq.Costs {
+			gateReq.Costs[i] *= int64(n)
 		}
-		s.state.Spend(&r, at)
+		s.state.Spend(&gateReq, at)
 	}
 }
 
@@ -96,21 +100,22 @@ func (f *Forecast) BreakerOpen() bool {
 }
 
 // Pace is the time between calls that the key's concurrency forces.
-func (f *Forecast) Pace(a *Request) time.Duration {
-	concurrency := f.own.control.ExternalUsage.Share(f.own.inForce(f.own.control).Concurrency, f.taken)
+func (f *Forecast) Pace(req *Request) time.Duration {
+	concurrency := f.own.control.ExternalUsage.SteadyConcurrency(f.own.termsInForce().Concurrency, f.madeAt)
 	if concurrency == 0 {
 		return 0
 	}
 	latency := f.own.state.Latency
-	n, first := f.own.state.InFlight(f.taken)
-	if latency == 0 && n > 0 {
-		// No call has ended yet, so calls take longer than the oldest has so far.
-		latency = max(freshFor, (&Permit{Request: *a}).leaseFor()-first.Sub(f.taken))
+	inFlight, firstExpiry := f.own.state.InFlight(f.madeAt)
+	if latency == 0 && inFlight > 0 {
+		// No call has ended yet, so calls take at least as long as the oldest has so far.
+		oldestAge := req.leaseDuration(0) - firstExpiry.Sub(f.madeAt)
+		latency = max(freshFor, oldestAge)
 	}
 	return latency / time.Duration(concurrency)
 }
 
-// A Usage is one gate as it stands.
+// A Usage is one gate's limits, and what has been spent against them.
 type Usage struct {
 	Terms   control.Terms
 	Control *control.Control
@@ -123,16 +128,32 @@ func (f *Forecast) Usage() (own, shared Usage) {
 }
 
 func (s scratchCopy) usage() Usage {
-	terms := s.inForce(s.control)
-	if s.limitsVersion != 0 && !s.replaces(s.control) {
-		terms = s.control.Terms // the gate has not counted for the limits that only this worker has
+	terms := s.termsInForce()
+	if !s.isFollower() && !s.replaces(s.control) {
+		terms = s.control.Terms // the gate has no counts for the limits that only this worker has
 	}
 	return Usage{Terms: terms, Control: s.control, State: s.state}
 }
 
-// AllKeys returns a forecast of its own in which only the API's gate binds.
+// AllKeys returns a separate forecast in which only the API's gate limits calls.
 func (f *Forecast) AllKeys() *Forecast {
-	shared := *f.shared.snapshot
-	shared.state = shared.state.Clone()
-	return &Forecast{own: scratchCopy{snapshot: gateRef{}.unused(f.taken)}, shared: scratchCopy{f.shared.gateRef, &shared}, taken: f.taken}
+	return &Forecast{
+		own:    scratchCopy{snapshot: unusedSnapshot(gateRef{}, f.madeAt)},
+		shared: newScratchCopy(f.shared.gateRef, f.shared.snapshot, f.shared.gate()),
+		madeAt: f.madeAt,
+	}
+}
+
+// AllEndpoints returns a separate forecast without the limits that have a match.
+func (f *Forecast) AllEndpoints() *Forecast {
+	return &Forecast{own: f.own.withoutMatches(), shared: f.shared.withoutMatches(), madeAt: f.madeAt}
+}
+
+func (s scratchCopy) withoutMatches() scratchCopy {
+	terms := s.termsInForce()
+	terms.Limits = slices.DeleteFunc(slices.Clone(terms.Limits), func(l gate.Limit) bool { return l.Match != "" })
+	c := *s.control
+	c.Terms = terms
+	s.terms = terms
+	return newScratchCopy(s.gateRef, s.snapshot, control.Gate{Control: &c, State: s.state})
 }

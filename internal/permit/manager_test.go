@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/reply"
 )
 
-// A fleet is workers on one store and one clock that moves only when told.
+// A fleet is workers on one store and one clock that moves only when the test moves it.
 type fleet struct {
 	*testing.T
 	store gate.Store
@@ -31,7 +31,7 @@ func (f *fleet) worker(name string, limitsVersion gate.Instant) *Manager {
 	return New(Options{Store: f.store, Now: func() time.Time { return f.now }, Log: slog.New(slog.DiscardHandler), Name: name, LimitsVersion: limitsVersion})
 }
 
-func (f *fleet) ask(key, fields string) *Request {
+func (f *fleet) request(key, fields string) *Request {
 	f.Helper()
 	c, err := config.Parse("sluice.yaml", []byte("apis: {books: {url: https://api.invalid, "+fields+"}}"))
 	if err != nil {
@@ -45,16 +45,16 @@ func (f *fleet) ask(key, fields string) *Request {
 }
 
 // drain takes permits until one is refused, and checks how many and why.
-func (f *fleet) drain(k *Manager, a *Request, want int, cause Cause) (permits []*Permit) {
+func (f *fleet) drain(manager *Manager, req *Request, want int, cause Cause) (permits []*Permit) {
 	f.Helper()
 	for len(permits) <= want {
-		p, no, err := k.Acquire(f.Context(), a)
+		p, refusal, err := manager.Acquire(f.Context(), req)
 		if err != nil {
 			f.Fatal(err)
 		}
-		if no != nil {
-			if len(permits) != want || no.Cause != cause {
-				f.Fatalf("%d permits and then %+v, want %d and then %q", len(permits), no, want, cause)
+		if refusal != nil {
+			if len(permits) != want || refusal.Cause != cause {
+				f.Fatalf("%d permits and then %+v, want %d and then %q", len(permits), refusal, want, cause)
 			}
 			return permits
 		}
@@ -66,56 +66,56 @@ func (f *fleet) drain(k *Manager, a *Request, want int, cause Cause) (permits []
 
 func TestNewerLimitsReplaceOlderOnesAndKeepWhatWasSpent(t *testing.T) {
 	f := newFleet(t)
-	f.drain(f.worker("old", 1), f.ask("", "limits: [5/minute, 100/day]"), 5, LimitFull)
-	f.drain(f.worker("new", 2), f.ask("", "limits: [8/minute, 100/day]"), 3, LimitFull)
+	f.drain(f.worker("old", 1), f.request("", "limits: [5/minute, 100/day]"), 5, LimitFull)
+	f.drain(f.worker("new", 2), f.request("", "limits: [8/minute, 100/day]"), 3, LimitFull)
 	f.now = f.now.Add(2 * time.Minute)
-	f.drain(f.worker("straggler", 1), f.ask("", "limits: [20/minute, 100/day]"), 8, LimitFull)
+	f.drain(f.worker("straggler", 1), f.request("", "limits: [20/minute, 100/day]"), 8, LimitFull)
 }
 
-func TestAGuestKeepsBothTheStoredLimitsAndItsOwn(t *testing.T) {
+func TestAFollowerKeepsBothTheStoredLimitsAndItsOwn(t *testing.T) {
 	f := newFleet(t)
-	f.drain(f.worker("stack", 1), f.ask("", "limits: [5/minute, 100/day]"), 5, LimitFull)
+	f.drain(f.worker("stack", 1), f.request("", "limits: [5/minute, 100/day]"), 5, LimitFull)
 	for limit, want := range map[string]int{"50/minute": 5, "2/minute": 2} {
 		f.now = f.now.Add(2 * time.Minute)
-		f.drain(f.worker("guest", 0), f.ask("", "limits: ["+limit+", 100/day]"), want, LimitFull)
+		f.drain(f.worker("follower", 0), f.request("", "limits: ["+limit+", 100/day]"), want, LimitFull)
 	}
 }
 
 func TestARefusalAtOneGateRefundsTheOther(t *testing.T) {
 	const limits = "limits: [2/day, {rate: 5/minute, scope: api}]"
 	f := newFleet(t)
-	f.drain(f.worker("first", 1), f.ask("a", limits), 2, LimitFull)
+	f.drain(f.worker("first", 1), f.request("a", limits), 2, LimitFull)
 	for i := range 5 { // each is new, and so has to ask the store
-		f.drain(f.worker(strconv.Itoa(i), 1), f.ask("a", limits), 0, LimitFull)
+		f.drain(f.worker(strconv.Itoa(i), 1), f.request("a", limits), 0, LimitFull)
 	}
-	f.drain(f.worker("second", 1), f.ask("b", limits), 2, LimitFull)
-	f.drain(f.worker("third", 1), f.ask("c", limits), 1, LimitFull)
+	f.drain(f.worker("second", 1), f.request("b", limits), 2, LimitFull)
+	f.drain(f.worker("third", 1), f.request("c", limits), 1, LimitFull)
 }
 
 func TestALeaseIsFreedUnlessTheAPIMayStillBeWorking(t *testing.T) {
 	f := newFleet(t)
-	k := f.worker("worker", 1)
-	a := f.ask("", "concurrency: 1")
-	k.Finish(t.Context(), f.drain(k, a, 1, Concurrency)[0], &Report{Verdict: reply.Verdict{Outcome: reply.OK}})
-	p := f.drain(k, a, 1, Concurrency)[0]
-	k.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry}, StillOpen: true})
+	manager := f.worker("worker", 1)
+	req := f.request("", "concurrency: 1")
+	manager.Finish(t.Context(), f.drain(manager, req, 1, Concurrency)[0], &Report{Verdict: reply.Verdict{Outcome: reply.OK}})
+	p := f.drain(manager, req, 1, Concurrency)[0]
+	manager.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry}, StillOpen: true})
 	f.now = p.Ends.Add(-time.Microsecond).Time()
-	f.drain(k, a, 0, Concurrency)
+	f.drain(manager, req, 0, Concurrency)
 	f.now = p.Ends.Time()
-	f.drain(k, a, 1, Concurrency)
+	f.drain(manager, req, 1, Concurrency)
 }
 
 func TestAPermitLivesForHalfTheMarginOrIsDatedAhead(t *testing.T) {
 	f := newFleet(t)
-	k := f.worker("worker", 1)
-	a := f.ask("", "limits: [60/minute]")
+	manager := f.worker("worker", 1)
+	req := f.request("", "limits: [60/minute]")
 	for i, step := range []struct {
 		delay time.Duration
 		valid bool
 	}{{125 * time.Millisecond, true}, {time.Second, false}, {time.Second, false}, {time.Second, true}, {time.Minute, false}} {
-		p, _, err := k.Acquire(t.Context(), a)
+		p, _, err := manager.Acquire(t.Context(), req)
 		f.now = f.now.Add(step.delay)
-		if err != nil || k.Valid(p) != step.valid {
+		if err != nil || manager.Valid(p) != step.valid {
 			t.Errorf("permit %d, after %v: %v, want valid: %v", i, step.delay, err, step.valid)
 		}
 	}
@@ -123,19 +123,19 @@ func TestAPermitLivesForHalfTheMarginOrIsDatedAhead(t *testing.T) {
 
 func TestAnExcusedWaitVoidsItsPermitButPadsNoOther(t *testing.T) {
 	f := newFleet(t)
-	k := f.worker("worker", 1)
-	a := f.ask("", "limits: [60/minute]")
+	manager := f.worker("worker", 1)
+	req := f.request("", "limits: [60/minute]")
 	const tokenWait = 11 * time.Second
 	for _, handshake := range []time.Duration{0, time.Second} {
 		var last *Permit
 		for range 5 {
-			p, _, err := k.Acquire(t.Context(), a)
+			p, _, err := manager.Acquire(t.Context(), req)
 			if err != nil {
 				t.Fatal(err)
 			}
 			f.now = f.now.Add(tokenWait + handshake)
 			p.Excuse(tokenWait)
-			if k.Valid(p) {
+			if manager.Valid(p) {
 				t.Error("an old permit is valid")
 			}
 			last = p
@@ -150,34 +150,34 @@ func TestOnlyOneWorkerProbesAnOpenBreaker(t *testing.T) {
 	f := newFleet(t)
 	first := f.worker("first", 1)
 	second := f.worker("second", 1)
-	a := f.ask("", "limits: [5/minute]")
-	for i, p := range f.drain(first, a, 5, LimitFull) {
+	req := f.request("", "limits: [5/minute]")
+	for i, p := range f.drain(first, req, 5, LimitFull) {
 		p.Request.Caller = strconv.Itoa(i)
 		first.Finish(t.Context(), p, &Report{Verdict: reply.Verdict{Outcome: reply.Retry, Fault: reply.Outage}})
 	}
-	f.drain(second, a, 0, BreakerOpen)
+	f.drain(second, req, 0, BreakerOpen)
 	f.now = f.now.Add(5 * time.Minute)
-	probe := f.drain(second, a, 1, Probing)[0]
-	f.drain(first, a, 0, Probing)
+	probe := f.drain(second, req, 1, Probing)[0]
+	f.drain(first, req, 0, Probing)
 	second.Finish(t.Context(), probe, &Report{Verdict: reply.Verdict{Outcome: reply.OK}})
 	f.now = f.now.Add(freshFor)
-	f.drain(first, a, 4, LimitFull)
+	f.drain(first, req, 4, LimitFull)
 }
 
 func TestAForecastSpendsNothing(t *testing.T) {
 	f := newFleet(t)
-	k := f.worker("worker", 1)
-	a := f.ask("", "limits: [5/minute]")
+	manager := f.worker("worker", 1)
+	req := f.request("", "limits: [5/minute]")
 	now := gate.At(f.now)
-	forecast, err := k.Forecast(t.Context(), a, 0, nil)
+	forecast, err := manager.Forecast(t.Context(), req, 0, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	forecast.Book(a, 5, now)
-	if at, no := forecast.Earliest(a, now); at.Sub(now) != 61*time.Second || no.Reason != "the limit of 5/minute" {
-		t.Errorf("the next call is in %v, after %+v", at.Sub(now), no)
+	forecast.Book(req, 5, now)
+	if at, refusal := forecast.Earliest(req, now); at.Sub(now) != 61*time.Second || refusal.Reason != "the limit of 5/minute" {
+		t.Errorf("the next call is in %v, after %+v", at.Sub(now), refusal)
 	}
-	f.drain(k, a, 5, LimitFull)
+	f.drain(manager, req, 5, LimitFull)
 }
 
 type noAPIGate struct{ gate.Store }
@@ -193,19 +193,19 @@ func (s noAPIGate) Load(ctx context.Context, key string, now gate.Instant) (gate
 func TestAForecastIsWholeOrAbsent(t *testing.T) {
 	f := newFleet(t)
 	f.store = noAPIGate{f.store}
-	if forecast, err := f.worker("pump", 1).Forecast(t.Context(), f.ask("a", "limits: [5/minute]"), 0, nil); forecast != nil || err == nil {
+	if forecast, err := f.worker("pump", 1).Forecast(t.Context(), f.request("a", "limits: [5/minute]"), 0, nil); forecast != nil || err == nil {
 		t.Errorf("got %v, %v", forecast, err)
 	}
 }
 
 func TestOurOwnMachinesFaultsNeverOpenTheBreaker(t *testing.T) {
 	f := newFleet(t)
-	k := f.worker("only", 1)
-	a := f.ask("", "limits: [20/minute]")
-	for i, p := range f.drain(k, a, 20, LimitFull) {
+	manager := f.worker("only", 1)
+	req := f.request("", "limits: [20/minute]")
+	for i, p := range f.drain(manager, req, 20, LimitFull) {
 		p.Request.Caller = strconv.Itoa(i)
-		k.Finish(t.Context(), p, &Report{Verdict: reply.ReadError(reply.ErrLocal, true)})
+		manager.Finish(t.Context(), p, &Report{Verdict: reply.ReadError(reply.ErrLocal, true)})
 	}
 	f.now = f.now.Add(2 * time.Minute)
-	f.drain(k, a, 20, LimitFull)
+	f.drain(manager, req, 20, LimitFull)
 }

@@ -12,9 +12,13 @@ type Cause string
 
 // The causes.
 const (
-	LimitFull   Cause = "limit"
+	// LimitFull means that a limit has no room, by our count or by the provider's.
+	LimitFull Cause = "limit"
+	// Concurrency means that every lease is in use.
 	Concurrency Cause = "concurrency"
-	Paused      Cause = "pause"
+	// Paused means that the API asked for a pause.
+	Paused Cause = "pause"
+	// BreakerOpen means that too many calls in a row have failed.
 	BreakerOpen Cause = "breaker"
 	// PathPaused holds up one path, and not the rest of its line.
 	PathPaused Cause = "path"
@@ -29,9 +33,9 @@ const (
 // A Refusal says why a call cannot go now.
 type Refusal struct {
 	Cause Cause
-	// Reason is for people, and completes "waiting for".
+	// Reason is for people, and completes the words "waiting for".
 	Reason string
-	// Until is when to ask again. If the refusal is Brief, that may be sooner.
+	// Until is when to ask again. There may be room sooner if [Refusal.EndsOnRelease].
 	Until gate.Instant
 	// Shared says that the API's gate refused, not the key's.
 	Shared bool
@@ -45,20 +49,48 @@ type Refusal struct {
 // EndsOnRelease reports whether the refusal ends as soon as some call in flight does.
 func (r *Refusal) EndsOnRelease() bool { return r.Cause == Concurrency || r.Cause == Probing }
 
-// blocked returns the refusal, if any, that v's control or r's cost make certain.
-func (ref gateRef) blocked(a *Request, v *snapshot, r *gate.Request, now gate.Instant) *Refusal {
-	for i := range r.Limits {
-		l := &r.Limits[i]
-		if r.Costs[i] > l.Quota(a.Urgent) {
-			return ref.refusal(TooCostly, fmt.Sprintf("a cost of %d can never fit the limit of %s", r.Costs[i], l), now)
+// Busy returns the refusal for a call whose own worker holds every lease. It makes no
+// call to the store.
+func (m *Manager) Busy(req *Request) *Refusal {
+	own, _ := m.gateRefs(req)
+	return concurrencyRefusal(req.Own.Concurrency, m.gates.last(own).state, m.now().Add(req.Hold))
+}
+
+// predict returns the refusal, if any, that the gate would give the call at the given
+// time, going by a snapshot. It ignores concurrency, since leases come and go too fast.
+func (ref gateRef) predict(req *Request, snap *snapshot, at gate.Instant) *Refusal {
+	gateReq := ref.gateRequest(req, snap, at)
+	refusal := ref.blocked(req, snap, &gateReq, at)
+	if refusal != nil {
+		return refusal
+	}
+	gateReq.Concurrency = 0
+	gateReq.Control = snap.state.Control
+	decision := snap.state.Decide(&gateReq, at)
+	return ref.refusalFor(&decision, snap, &gateReq, at)
+}
+
+// blocked returns a refusal that does not depend on what has been spent: the call costs
+// more than a whole limit, or the gate is [gateRef.stopped].
+func (ref gateRef) blocked(req *Request, snap *snapshot, gateReq *gate.Request, now gate.Instant) *Refusal {
+	for i := range gateReq.Limits {
+		l := &gateReq.Limits[i]
+		cost := gateReq.Costs[i]
+		if cost > l.Quota(req.Urgent) {
+			return ref.refusal(TooCostly, fmt.Sprintf("a cost of %d can never fit the limit of %s", cost, l), now)
 		}
 	}
-	paused := v.control.PausedUntil(a.Endpoint)
-	breaker := &v.control.Breaker
+	return ref.stopped(req, snap, now)
+}
+
+// stopped returns the refusal for a pause or an open breaker, whichever lasts longer.
+func (ref gateRef) stopped(req *Request, snap *snapshot, now gate.Instant) *Refusal {
+	pausedUntil := snap.control.PausedUntil(req.Endpoint)
+	breaker := &snap.control.Breaker
 	switch {
-	case paused > now && paused >= breaker.Until:
-		return ref.refusal(Paused, "the pause that the API asked for", paused)
-	case breaker.Until > now && breaker.Probe != "":
+	case pausedUntil > now && pausedUntil >= breaker.Until:
+		return ref.refusal(Paused, "the pause that the API asked for", pausedUntil)
+	case breaker.Until > now && breaker.ProbeLease != "":
 		return ref.refusal(Probing, "the circuit breaker's probe", breaker.Until)
 	case breaker.Until > now:
 		return ref.refusal(BreakerOpen, "the circuit breaker, opened by: "+breaker.Cause, breaker.Until)
@@ -66,57 +98,48 @@ func (ref gateRef) blocked(a *Request, v *snapshot, r *gate.Request, now gate.In
 	return nil
 }
 
-// pathPaused returns the refusal if a's own path is paused. Forecasts pass over
-// it, or one job would hold up its line.
-func (ref gateRef) pathPaused(a *Request, v *snapshot, now gate.Instant) *Refusal {
-	if len(v.control.Pauses) == 0 {
+// pathPaused returns the refusal for a pause of the call's own path. Forecasts ignore
+// such pauses, or one job would hold up its whole line.
+func (ref gateRef) pathPaused(req *Request, snap *snapshot, now gate.Instant) *Refusal {
+	if len(snap.control.Pauses) == 0 {
 		return nil
 	}
-	until := v.control.PausedUntil(a.pauseName())
-	if until > now {
-		return ref.refusal(PathPaused, "the pause that the API asked for on one path", until)
+	until := snap.control.PausedUntil(req.pauseName())
+	if until <= now {
+		return nil
 	}
-	return nil
+	return ref.refusal(PathPaused, "the pause that the API asked for on one path", until)
 }
 
-// explain turns the gate's decision on r into a refusal, or nil for a grant.
-func (ref gateRef) explain(d *gate.Decision, v *snapshot, r *gate.Request, now gate.Instant) *Refusal {
-	switch d.Verdict {
+// refusalFor turns the gate's decision on gateReq into a refusal, or nil for a grant.
+func (ref gateRef) refusalFor(decision *gate.Decision, snap *snapshot, gateReq *gate.Request, now gate.Instant) *Refusal {
+	switch decision.Verdict {
 	case gate.Full:
-		l := &r.Limits[d.Limit]
-		no := ref.refusal(LimitFull, "the limit of "+l.String(), now.Add(d.Wait))
-		no.CostLimited = l.Counts != "" && l.Match == ""
-		return no
+		l := &gateReq.Limits[decision.Limit]
+		refusal := ref.limitRefusal(l, now.Add(decision.Wait))
+		refusal.CostLimited = l.Counts != "" && l.Match == ""
+		return refusal
 	case gate.Capped:
-		reported, _ := v.control.ReportedQuota(r.Limits[d.Limit].Meter, now)
-		return ref.refusal(LimitFull, "the API's own count of "+r.Limits[d.Limit].String(), reported.Until)
+		l := &gateReq.Limits[decision.Limit]
+		reported, _ := snap.control.ReportedQuota(l.Meter, now)
+		return ref.refusal(LimitFull, "the API's own count of "+l.String(), reported.Until)
 	case gate.Busy:
-		return busy(r.Concurrency, d.State, now.Add(d.Wait))
+		return concurrencyRefusal(gateReq.Concurrency, decision.State, now.Add(decision.Wait))
 	}
 	return nil
 }
 
-// Busy is the refusal for a call whose own worker holds every lease.
-func (k *Manager) Busy(a *Request) *Refusal {
-	own, _ := k.gateRefs(a)
-	return busy(a.Own.Concurrency, k.snapshot(own).state, k.now().Add(a.Hold))
+func (ref gateRef) limitRefusal(l *gate.Limit, until gate.Instant) *Refusal {
+	return ref.refusal(LimitFull, "the limit of "+l.String(), until)
 }
 
-func busy(concurrency int, s *gate.State, until gate.Instant) *Refusal {
-	return &Refusal{Cause: Concurrency, Reason: fmt.Sprintf("the limit of %d at once", concurrency), Until: until, Latency: s.Latency}
-}
-
-// foresee returns the refusal that v shows for a at an instant, leases aside.
-func (ref gateRef) foresee(a *Request, v *snapshot, at gate.Instant) *Refusal {
-	r := ref.request(a, v, at)
-	no := ref.blocked(a, v, &r, at)
-	if no != nil {
-		return no
+func concurrencyRefusal(concurrency int, state *gate.State, until gate.Instant) *Refusal {
+	return &Refusal{
+		Cause:   Concurrency,
+		Reason:  fmt.Sprintf("the limit of %d at once", concurrency),
+		Until:   until,
+		Latency: state.Latency,
 	}
-	r.Concurrency = 0
-	r.Control = v.state.Control
-	d := v.state.Decide(&r, at)
-	return ref.explain(&d, v, &r, at)
 }
 
 func (ref gateRef) refusal(cause Cause, reason string, until gate.Instant) *Refusal {

@@ -3,144 +3,184 @@ package permit
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/permit/control"
 )
 
 const (
-	// trustFor is how long a refusal is repeated from memory.
+	// trustFor is how long a refusal is repeated from a snapshot, without asking the store.
 	trustFor = 30 * time.Second
-	// maxSnapshots bounds memory. A lost view costs one more request.
+	// freshFor is how old a snapshot may be if the gate is expected to change at any moment.
+	freshFor = 100 * time.Millisecond
+	// maxSnapshots bounds memory. An evicted snapshot costs one more request to the store.
 	maxSnapshots = 10_000
-	// maxRounds bounds the tries of one change when other workers keep making theirs.
-	maxRounds = 16
+	// maxTries bounds the tries of one write while other workers keep getting in first.
+	maxTries = 16
 )
 
 var errContended = errors.New("other workers keep changing the gate")
 
 // A snapshot is what was last seen of one gate. It is never modified.
 type snapshot struct {
+	// text is the control as it is stored, and control its decoded form.
 	text    string
 	control *control.Control
 	state   *gate.State
-	seen    gate.Instant
+	seenAt  gate.Instant
+	// guessed says that the gate has not been seen, and is assumed to be unused.
 	guessed bool
 }
 
-// snapshot returns the last view of lv, or else a guess: unused, on our own terms.
-func (k *Manager) snapshot(ref gateRef) *snapshot {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	v := k.snapshots[ref.name]
-	// A guess is kept, since the API's gate may never be used, but not past its terms.
-	if v == nil || (v.guessed && !ref.matches(v.control)) {
-		v = ref.unused(0)
-		v.guessed = true
-		k.keep(ref, v)
-	}
-	return v
-}
-
-// keep stores a view. The caller holds the mutex.
-func (k *Manager) keep(ref gateRef, v *snapshot) {
-	_, known := k.snapshots[ref.name]
-	if !known && len(k.snapshots) >= maxSnapshots {
-		clear(k.snapshots)
-	}
-	k.snapshots[ref.name] = v
-}
-
-func (ref gateRef) unused(seen gate.Instant) *snapshot {
+// unusedSnapshot describes a gate that is not in the store. Its control is the one that
+// the worker's first request would give it.
+func unusedSnapshot(ref gateRef, seenAt gate.Instant) *snapshot {
 	c := &control.Control{Terms: ref.terms, LimitsVersion: ref.limitsVersion, Tallies: ref.tallies}
-	return &snapshot{text: c.Encode(), control: c, state: new(gate.State), seen: seen}
+	return &snapshot{
+		text:    c.Encode(),
+		control: c,
+		state:   new(gate.State),
+		seenAt:  seenAt,
+	}
 }
 
-// see records that lv's gate has this control and, as far as is known, this state.
-func (k *Manager) see(ref gateRef, text string, state *gate.State, now gate.Instant) (*snapshot, error) {
-	v := &snapshot{text: text, state: state, seen: now}
-	last := k.snapshot(ref)
-	if last.text == text {
-		v.control = last.control
-	} else if text == "" {
-		v = ref.unused(now)
-	} else {
-		var err error
-		v.control, err = control.Decode(text)
-		if err != nil {
-			return nil, err
-		}
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.keep(ref, v)
-	return v, nil
+// isStored reports whether the gate existed in the store.
+func (s *snapshot) isStored() bool { return s.state.Writes != 0 }
+
+func (s *snapshot) gate() control.Gate { return control.Gate{Control: s.control, State: s.state} }
+
+// A gateCache reads and writes gates, and keeps the latest snapshot of each. A stale
+// snapshot never leads to a wrong grant, because every write is conditional: the store
+// refuses it, and the worker tries again with what the gate holds now.
+type gateCache struct {
+	*Options
+
+	mu        sync.Mutex
+	snapshots *simplelru.LRU[string, *snapshot]
 }
 
-// recent returns a view no older than maxAge, reading the gate if need be.
-func (k *Manager) recent(ctx context.Context, ref gateRef, maxAge time.Duration) (*snapshot, error) {
-	now := k.now()
-	v := k.snapshot(ref)
-	if v.seen <= now && now.Sub(v.seen) < maxAge {
-		return v, nil
+func newGateCache(options *Options) *gateCache {
+	snapshots, _ := simplelru.NewLRU[string, *snapshot](maxSnapshots, nil) // fails only for a size below 1
+	return &gateCache{Options: options, snapshots: snapshots}
+}
+
+// last returns the latest snapshot of a gate, or else guesses that the gate is unused.
+// It makes no call to the store.
+func (c *gateCache) last(ref gateRef) *snapshot {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	snap, ok := c.snapshots.Get(ref.name)
+	// A guess is cached too, since the API's gate may never be used. It holds only for
+	// as long as the worker's terms stay the same.
+	if !ok || (snap.guessed && !ref.matches(snap.control)) {
+		snap = unusedSnapshot(ref, 0)
+		snap.guessed = true
+		c.snapshots.Add(ref.name, snap)
 	}
-	state, err := k.Store.Load(ctx, ref.name, now)
+	return snap
+}
+
+// recent returns a snapshot that is younger than maxAge, and reads the gate if need be.
+func (c *gateCache) recent(ctx context.Context, ref gateRef, maxAge time.Duration) (*snapshot, error) {
+	now := c.now()
+	snap := c.last(ref)
+	if snap.seenAt <= now && now.Sub(snap.seenAt) < maxAge {
+		return snap, nil
+	}
+	state, err := c.Store.Load(ctx, ref.name, now)
 	if err != nil {
 		return nil, err
 	}
-	return k.see(ref, state.Control, &state, now)
+	return c.record(ref, state.Control, &state, now)
 }
 
-// amend changes lv's control, and starts over from the other worker's version
-// if one got in first. A change that changes nothing costs no request.
-func (k *Manager) amend(ctx context.Context, ref gateRef, change func(*control.Control, gate.Instant)) (*control.Control, error) {
-	for range maxRounds {
-		v := k.snapshot(ref)
-		now := k.now()
-		next := v.control.Edit(now)
-		change(next, now)
+// load reads the gate, however fresh its snapshot is.
+func (c *gateCache) load(ctx context.Context, ref gateRef) (*snapshot, error) {
+	return c.recent(ctx, ref, 0)
+}
+
+// record caches that a gate has this control text and, as far as is known, this state.
+func (c *gateCache) record(ref gateRef, text string, state *gate.State, now gate.Instant) (*snapshot, error) {
+	snap := &snapshot{text: text, state: state, seenAt: now}
+	last := c.last(ref)
+	switch text {
+	case last.text:
+		snap.control = last.control
+	case "":
+		snap = unusedSnapshot(ref, now)
+	default:
+		decoded, err := control.Decode(text)
+		if err != nil {
+			return nil, err
+		}
+		snap.control = decoded
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.snapshots.Add(ref.name, snap)
+	return snap, nil
+}
+
+// markStale makes a gate's snapshot look old, so that no refusal is repeated from it.
+func (c *gateCache) markStale(ref gateRef) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if snap, ok := c.snapshots.Peek(ref.name); ok {
+		c.snapshots.Add(ref.name, &snapshot{text: snap.text, control: snap.control, state: snap.state})
+	}
+}
+
+// A controlUpdate changes a control in place. It may be called several times, each time on a new copy.
+type controlUpdate func(c *control.Control, now gate.Instant)
+
+// updateControl changes a gate's control, and returns the result. If another worker gets
+// in first, it starts again from that worker's version. An update that changes nothing
+// costs no request.
+func (c *gateCache) updateControl(ctx context.Context, ref gateRef, update controlUpdate) (*control.Control, error) {
+	for range maxTries {
+		snap := c.last(ref)
+		now := c.now()
+		next := snap.control.Unexpired(now)
+		update(next, now)
 		text := next.Encode()
-		if text == v.control.Edit(now).Encode() {
+		if text == snap.control.Unexpired(now).Encode() {
 			return next, nil
 		}
-		current, err := k.Store.Amend(ctx, ref.name, gate.Amendment{From: v.text, To: text, Until: next.Until(now)}, now)
-		if err == nil {
-			_, err = k.see(ref, current, v.state, now)
+
+		amendment := gate.Amendment{From: snap.text, To: text, Until: next.KeepUntil(now)}
+		stored, err := c.Store.Amend(ctx, ref.name, amendment, now)
+		if err != nil {
+			return nil, err
 		}
-		if err != nil || current == text {
-			return next, err
+		if _, err := c.record(ref, stored, snap.state, now); err != nil {
+			return nil, err
+		}
+		if stored == text {
+			return next, nil
 		}
 	}
 	return nil, errContended
 }
 
-// warnOfOtherTerms says, once for each API, that a guest has found other limits in force.
-func (k *Manager) warnOfOtherTerms(ref gateRef, a *Request, c *control.Control) {
-	if ref.limitsVersion != 0 || ref.terms.Equal(c.Terms) {
-		return
+// replaceState stores next as the whole state of a gate, unless the gate has been
+// written since the snapshot from which next was made.
+func (c *gateCache) replaceState(ctx context.Context, ref gateRef, next *gate.State) (replaced bool, err error) {
+	now := c.now()
+	replaced, err = c.Store.Replace(ctx, ref.name, *next, now)
+	if !replaced {
+		return false, err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !k.warned[a.API.Name] {
-		k.warned[a.API.Name] = true
-		k.Log.Warn("the shared store holds other limits than this configuration, so both are kept; --replace-limits replaces them",
-			"api", a.API.Name, "stored", c.Terms.String(), "configured", ref.terms.String())
-	}
+	next.Writes++
+	_, err = c.record(ref, next.Control, next, now)
+	return true, err
 }
 
-// Reopen ends the pauses and closes the breakers that stop a's calls.
-func (k *Manager) Reopen(ctx context.Context, a *Request) error {
-	own, shared := k.gateRefs(a)
-	for _, ref := range []gateRef{own, shared} {
-		if _, err := k.recent(ctx, ref, 0); err != nil {
-			return err
-		}
-		if _, err := k.amend(ctx, ref, func(c *control.Control, _ gate.Instant) {
-			*c = control.Control{Terms: c.Terms, LimitsVersion: c.LimitsVersion, Edits: c.Edits, Tallies: c.Tallies}
-		}); err != nil {
-			return err
-		}
-	}
-	return nil
+// sharedLimits returns the limits on all keys that the worker keeps to, as far as it knows.
+func (c *gateCache) sharedLimits(shared gateRef) []gate.Limit {
+	return shared.inForce(c.last(shared).control).Limits
 }

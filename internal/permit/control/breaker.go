@@ -6,97 +6,111 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// A Breaker stops calls while every call would fail alike.
+// A Breaker is a circuit breaker: it stops calls while all of them would fail alike, and
+// now and then lets one through as a probe. A call is identified by its lease.
 //
-// One caller's failures alone never open it, so that a job which always fails
-// dies without holding up the rest. For a key's breaker the callers are jobs;
-// for an API's they are keys.
+// The failures of one caller alone never open it, so that a job which always fails dies
+// without holding up the rest. For a key's breaker the callers are jobs; for an API's
+// they are keys.
 type Breaker struct {
-	// Failures counts failures in a row. Sole is their caller while all had the same.
-	Failures int    `json:"f,omitempty"`
-	Sole     string `json:"w,omitempty"`
-	Cause    string `json:"c,omitempty"`
-	// Latest is the lease of the last failure counted. Without it, two that are
-	// counted at once would write the same text, and pass for one.
-	Latest string `json:"a,omitempty"`
-	// Until is set while the breaker is open: after it, one probe may go.
+	// Failures counts the failures in a row. SoleCaller is set while they all had the same caller.
+	Failures   int    `json:"f,omitempty"`
+	SoleCaller string `json:"w,omitempty"`
+	// Cause describes the failure that opened the breaker, or kept it open.
+	Cause string `json:"c,omitempty"`
+	// LastLease is that of the last failure counted. Without it, two workers that each
+	// count a failure at once would write the same text, and one failure would be lost.
+	LastLease string `json:"a,omitempty"`
+	// Until is set while the breaker is open. After it, one probe may go.
 	Until gate.Instant `json:"u,omitempty"`
-	// Probe is the lease of the probe in flight; Prober is the last to fail one.
-	Probe  string `json:"p,omitempty"`
-	Prober string `json:"l,omitempty"`
-	// Healed is when a success last ended a run of failures.
-	Healed gate.Instant `json:"h,omitempty"`
+	// ProbeLease is that of the probe in flight.
+	ProbeLease string `json:"p,omitempty"`
+	// FailedProber is the caller of the last probe that failed.
+	FailedProber string `json:"l,omitempty"`
+	// RecoveredAt is when a success last ended a run of failures.
+	RecoveredAt gate.Instant `json:"h,omitempty"`
 }
 
-// Open reports whether calls other than the probe are stopped.
-func (b *Breaker) Open() bool { return b.Until != 0 }
-
-// Probing reports whether the call under lease is the probe.
-func (b *Breaker) Probing(lease string) bool { return b.Open() && b.Probe == lease }
-
-// StartProbe lets the call under lease be the probe. If it is not heard of
-// again, another may go after until.
-func (b *Breaker) StartProbe(lease string, until gate.Instant) {
-	b.Probe = lease
-	b.Until = until
-}
-
-// ProbeNow returns a stored control in which an open breaker may send its probe at
-// once. Any other text is returned as it is.
-func ProbeNow(text string, now gate.Instant) (next string, open bool) {
-	c, err := Decode(text)
-	if err != nil || !c.Breaker.Open() {
-		return text, false
-	}
-	c.Breaker.Probe = ""
-	c.Breaker.Until = now
-	return c.Encode(), true
-}
-
-// CancelProbe lets another probe go at once, if this call was one and showed nothing.
-func (b *Breaker) CancelProbe(lease string, now gate.Instant) {
-	if b.Probing(lease) {
-		b.Probe = ""
-		b.Until = now
-	}
-}
-
-// Succeed records a call that the API handled. Only the probe closes an open
-// breaker; any other began before it opened.
-func (b *Breaker) Succeed(lease string, now gate.Instant) {
-	if b.Probing(lease) || (!b.Open() && b.Failures > 0) {
-		*b = Breaker{Healed: now}
-	}
-}
-
-// A Failure is one call that failed as any call might have.
+// A Failure is a call that failed for a reason that any other call might have met.
 type Failure struct {
-	Lease, Caller, Cause string
+	Lease  string
+	Caller string
+	Cause  string
 	// Threshold failures in a row open the breaker for OpenFor.
 	Threshold int
 	OpenFor   time.Duration
 }
 
-// Fail records f.
-func (b *Breaker) Fail(f Failure, now gate.Instant) {
-	switch {
-	case b.Probing(f.Lease):
-		b.Probe = ""
-		b.Prober = f.Caller
-		b.Cause = f.Cause
-		b.Until = now.Add(f.OpenFor)
-	case b.Open():
-	default:
-		if b.Failures == 0 {
-			b.Sole = f.Caller
-		} else if b.Sole != f.Caller {
-			b.Sole = ""
-		}
-		b.Failures = min(b.Failures+1, f.Threshold)
-		b.Latest = f.Lease
-		if b.Failures == f.Threshold && (b.Sole == "" || f.Threshold == 1) {
-			b.Cause = f.Cause
-			b.Until = now.Add(f.OpenFor)
-		}
+// Open reports whether calls other than the probe are stopped.
+func (b *Breaker) Open() bool { return b.Until != 0 }
+
+// IsProbe reports whether the call with this lease is the probe.
+func (b *Breaker) IsProbe(lease string) bool { return b.Open() && b.ProbeLease == lease }
+
+// StartProbe makes the call with this lease the probe. If its result is never reported,
+// another probe may go after until.
+func (b *Breaker) StartProbe(lease string, until gate.Instant) {
+	b.ProbeLease = lease
+	b.Until = until
+}
+
+// CancelProbe records a call that showed nothing of the API's health. If it was the
+// probe, another may go at once.
+func (b *Breaker) CancelProbe(lease string, now gate.Instant) {
+	if b.IsProbe(lease) {
+		b.allowProbe(now)
 	}
+}
+
+func (b *Breaker) allowProbe(now gate.Instant) {
+	b.ProbeLease = ""
+	b.Until = now
+}
+
+// RecordSuccess records a call that the API handled. Only the probe closes an open
+// breaker, since any other call began before it opened.
+func (b *Breaker) RecordSuccess(lease string, now gate.Instant) {
+	if b.IsProbe(lease) || (!b.Open() && b.Failures > 0) {
+		*b = Breaker{RecoveredAt: now}
+	}
+}
+
+// RecordFailure counts a failure, which may open the breaker or keep it open.
+func (b *Breaker) RecordFailure(f Failure, now gate.Instant) {
+	if b.IsProbe(f.Lease) {
+		b.ProbeLease = ""
+		b.FailedProber = f.Caller
+		b.trip(f, now)
+		return
+	}
+	if b.Open() {
+		return // the call began before the breaker opened
+	}
+
+	if b.Failures == 0 {
+		b.SoleCaller = f.Caller
+	} else if b.SoleCaller != f.Caller {
+		b.SoleCaller = ""
+	}
+	b.Failures = min(b.Failures+1, f.Threshold)
+	b.LastLease = f.Lease
+	if b.Failures == f.Threshold && (b.SoleCaller == "" || f.Threshold == 1) {
+		b.trip(f, now)
+	}
+}
+
+func (b *Breaker) trip(f Failure, now gate.Instant) {
+	b.Cause = f.Cause
+	b.Until = now.Add(f.OpenFor)
+}
+
+// ProbeNow changes a stored control so that its open breaker may send a probe at once.
+// Any other text is returned as it is.
+func ProbeNow(text string, now gate.Instant) (next string, open bool) {
+	c, err := Decode(text)
+	if err != nil || !c.Breaker.Open() {
+		return text, false
+	}
+	c.Breaker.allowProbe(now)
+	return c.Encode(), true
 }

@@ -1,9 +1,15 @@
-// Package control is what workers agree on about a key besides its spending:
-// the limits in force, pauses, the provider's own counts and the breaker.
+// Package control holds what workers must agree on about a gate, apart from what has
+// been spent: the limits in force, pauses, the quota that the provider reports, and the
+// circuit breaker.
 //
-// It travels as the text of [gate.State.Control], on which every grant is
-// conditional. So the stores know nothing of it, and yet no worker is granted a
-// call by a view that is out of date. Everything here is pure.
+// A [Control] is stored as the text of [gate.State.Control], and a store grants a call
+// only if the worker quotes the current text. So a store need not understand any of
+// this, and yet no worker is granted a call on stale information. Everything here is
+// pure; package permit does the reading and writing.
+//
+// Start with control.go. Each of terms.go, pause.go, breaker.go, reportedquota.go and
+// externalusage.go has one part of a Control. The files whose names begin with "edit"
+// matter only when limits are changed, and edit.go introduces them.
 package control
 
 import (
@@ -15,10 +21,15 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-const format = 1
+const (
+	// format is the version of the stored text that this release writes, and the latest that it reads.
+	format = 1
+	// idleRetention is how long an idle key remembers its streaks of failures and throttles.
+	idleRetention = time.Hour
+)
 
-// A Control is the decoded text. Its JSON names are short because DynamoDB
-// bills each write by the item's size.
+// A Control is the decoded control text of one gate. Its JSON names are short because
+// DynamoDB bills each write by the item's size.
 type Control struct {
 	Format int   `json:"v"`
 	Terms  Terms `json:"t"`
@@ -26,15 +37,15 @@ type Control struct {
 	LimitsVersion gate.Instant `json:"s,omitempty"`
 
 	Pauses []Pause `json:"p,omitempty"`
-	// Throttles counts the refusals in a row that named no wait.
+	// Throttles counts the throttles in a row that stated no wait, and Waits those that did.
 	Throttles      int             `json:"n,omitempty"`
-	Waits          []WaitStreak    `json:"w,omitempty"`
+	Waits          []waitStreak    `json:"w,omitempty"`
 	ReportedQuotas []ReportedQuota `json:"a,omitempty"`
 	Breaker        Breaker         `json:"b,omitzero"`
 	ExternalUsage  ExternalUsage   `json:"r,omitzero"`
 
-	Edits Edits `json:"e,omitzero"`
-	// Tallies is for a key's gate; see [TalliesFor].
+	Edits editState `json:"e,omitzero"`
+	// Tallies is set only on a key's gate; see [TalliesFor].
 	Tallies Terms `json:"y,omitzero"`
 }
 
@@ -47,7 +58,8 @@ func Decode(text string) (*Control, error) {
 	return &c, nil
 }
 
-// decode reads text into value, whose format field is version, and refuses a later format.
+// decode reads text into value, and refuses a format later than this release knows.
+// version points to the field of value that holds the format.
 func decode(text string, value any, version *int, what string) error {
 	if err := json.Unmarshal([]byte(text), value); err != nil {
 		return fmt.Errorf("reading %s: %w", what, err)
@@ -65,29 +77,42 @@ func (c Control) Encode() string {
 	return string(text)
 }
 
-// Edit returns a copy to change, without what has expired.
-func (c *Control) Edit(now gate.Instant) *Control {
+// Unexpired returns a copy of c without what has expired. The caller may change the copy.
+func (c *Control) Unexpired(now gate.Instant) *Control {
 	next := *c
-	next.Pauses = slices.DeleteFunc(slices.Clone(c.Pauses), func(p Pause) bool { return p.Until <= now })
-	next.ReportedQuotas = slices.DeleteFunc(slices.Clone(c.ReportedQuotas), func(a ReportedQuota) bool { return a.Until <= now })
-	next.Edits = c.Edits.live(now)
+	next.Pauses = without(c.Pauses, func(p Pause) bool { return p.Until <= now })
+	next.ReportedQuotas = without(c.ReportedQuotas, func(q ReportedQuota) bool { return q.Until <= now })
+	next.Edits = c.Edits.unexpired(now)
 	if next.ExternalUsage.Until <= now {
 		next.ExternalUsage = ExternalUsage{}
 	}
 	return &next
 }
 
-// memory is how long streaks of failures and throttles are kept for an idle key.
-const memory = time.Hour
+// ForgetReplies drops all that was learned from the API's replies: pauses, reported
+// quotas, the breaker's state and signs of other programs. The limits stay.
+func (c *Control) ForgetReplies() {
+	*c = Control{
+		Terms:         c.Terms,
+		LimitsVersion: c.LimitsVersion,
+		Edits:         c.Edits,
+		Tallies:       c.Tallies,
+	}
+}
 
-// Until is how long the store must keep c.
-func (c *Control) Until(now gate.Instant) gate.Instant {
+// KeepUntil is how long the store must keep c.
+func (c *Control) KeepUntil(now gate.Instant) gate.Instant {
 	until := max(now, c.Breaker.Until)
-	for _, p := range c.Pauses {
-		until = max(until, p.Until)
+	for _, pause := range c.Pauses {
+		until = max(until, pause.Until)
 	}
-	for _, a := range c.ReportedQuotas {
-		until = max(until, a.Until)
+	for _, quota := range c.ReportedQuotas {
+		until = max(until, quota.Until)
 	}
-	return until.Add(memory)
+	return until.Add(idleRetention)
+}
+
+// without is [slices.DeleteFunc] on a copy, since copies of a Control share their slices.
+func without[T any](items []T, drop func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), drop)
 }

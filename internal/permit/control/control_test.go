@@ -48,7 +48,7 @@ func TestPauses(t *testing.T) {
 		{"the next backs off further", 110 * sec, vague, "", 112 * sec},
 		{"and further", 120 * sec, vague, "", 124 * sec},
 		{"an endpoint's pause is its own", 121 * sec, throttle(time.Hour), "images", 124 * sec},
-		{"a wait of years is cut", 200 * sec, throttle(9000 * time.Hour), "", 200*sec + maxPause},
+		{"a wait of years is cut", 200 * sec, throttle(9000 * time.Hour), "", 200*sec + reply.MaxWait},
 	} {
 		c.ApplyThrottle(&step.verdict, step.endpoint, 0, t0.Add(step.at))
 		if got := c.PausedUntil("").Sub(t0); got != step.until {
@@ -72,8 +72,8 @@ func TestWaitsThatProveWrongAreCountedByEndpointAndKind(t *testing.T) {
 			}
 		}
 	}
-	for i := range triesOfAWait + 1 {
-		if got := pause("", sec); got != sec<<(i/triesOfAWait) {
+	for i := range triesPerWait + 1 {
+		if got := pause("", sec); got != sec<<(i/triesPerWait) {
 			t.Errorf("after %d waits of a second: %v", i, got)
 		}
 	}
@@ -97,9 +97,9 @@ func TestPausesOfManyEndpointsStayBounded(t *testing.T) {
 func TestTheBreaker(t *testing.T) {
 	var b Breaker
 	fail := func(lease, caller string) func() {
-		return func() { b.Fail(Failure{Lease: lease, Caller: caller, Threshold: 3, OpenFor: time.Minute}, t0) }
+		return func() { b.RecordFailure(Failure{Lease: lease, Caller: caller, Threshold: 3, OpenFor: time.Minute}, t0) }
 	}
-	succeed := func(lease string) func() { return func() { b.Succeed(lease, t0) } }
+	succeed := func(lease string) func() { return func() { b.RecordSuccess(lease, t0) } }
 	probe := func() { b.StartProbe("probe", t0.Add(sec)) }
 	for _, step := range []struct {
 		why  string
@@ -111,7 +111,7 @@ func TestTheBreaker(t *testing.T) {
 		{"a second can", []func(){fail("8", "b")}, true},
 		{"an older call does not close it", []func(){probe, succeed("9")}, true},
 		{"nor does a failed probe", []func(){fail("probe", "c"), succeed("probe")}, true},
-		{"nor one that was withdrawn", []func(){probe, func() { b.CancelProbe("probe", t0) }, succeed("probe")}, true},
+		{"nor one that was cancelled", []func(){probe, func() { b.CancelProbe("probe", t0) }, succeed("probe")}, true},
 		{"a probe that succeeds does", []func(){probe, succeed("probe")}, false},
 	} {
 		for _, do := range step.do {
@@ -123,7 +123,7 @@ func TestTheBreaker(t *testing.T) {
 	}
 }
 
-func TestAllowances(t *testing.T) {
+func TestReportedQuotas(t *testing.T) {
 	c := Control{Terms: terms(t, perMinute(60))}
 	l := &c.Terms.Limits[0]
 	for _, step := range []struct {
@@ -137,7 +137,7 @@ func TestAllowances(t *testing.T) {
 		{"calls in flight may not be counted yet", Position{Spent: 6, Left: 54, InFlightCost: 2}, 10, 14},
 		{"a reply that was overtaken is old news", Position{Spent: 4, Left: 56}, 18, 14},
 		{"a new window lifts it to that window's count", Position{Spent: 7, Left: 53}, 59, 66},
-		{"beside a rival, a count binds though our window is full too", Position{Spent: 60}, 0, 60},
+		{"beside another program, a count binds though our window is full too", Position{Spent: 60}, 0, 60},
 	} {
 		c.ApplyRemaining(l, step.at, reply.Count{Remaining: step.remaining}, t0)
 		if got, _ := c.ReportedQuota(l.Meter, t0); got.Ceiling != step.ceiling {
@@ -147,29 +147,29 @@ func TestAllowances(t *testing.T) {
 	c.ApplyRemaining(l, Position{Spent: 61, Left: 52}, reply.Count{Remaining: 5, Reset: 5 * sec, HasReset: true}, t0)
 	for at, want := range map[time.Duration]bool{5*sec - time.Microsecond: true, 5 * sec: false} {
 		if _, live := c.ReportedQuota(l.Meter, t0.Add(at)); live != want {
-			t.Errorf("at %v the allowance is live: %v", at, live)
+			t.Errorf("at %v the reported quota is live: %v", at, live)
 		}
 	}
 }
 
-func TestARivalIsScoutedAndLeftRoom(t *testing.T) {
-	var r ExternalUsage
+func TestAnotherProgramIsLeftRoom(t *testing.T) {
+	var usage ExternalUsage
 	for _, step := range []struct {
 		why  string
 		at   time.Duration
 		do   func(gate.Instant)
 		want int
 	}{
-		{"a throttle with room to spare is no trace", 0, func(now gate.Instant) { r.ReduceConcurrency(4, 5, now) }, 5},
-		{"one with none is", 0, func(now gate.Instant) { r.ReduceConcurrency(5, 5, now) }, 4},
-		{"the same crowd counts once", 0, func(now gate.Instant) { r.ReduceConcurrency(5, 5, now) }, 4},
-		{"half is kept", 0, func(now gate.Instant) { r.ReduceConcurrency(4, 5, now); r.ReduceConcurrency(3, 5, now) }, 3},
-		{"one call goes first after a quiet spell", newsLife + sec, func(gate.Instant) {}, 1},
-		{"and the rest once it is accepted", newsLife + sec, r.RecordSuccess, 3},
-		{"a rival is forgotten", externalUsageMemory, func(gate.Instant) {}, 5},
+		{"a throttle with room to spare is no trace", 0, func(now gate.Instant) { usage.ReduceConcurrency(4, 5, now) }, 5},
+		{"one with none is", 0, func(now gate.Instant) { usage.ReduceConcurrency(5, 5, now) }, 4},
+		{"throttles of the same calls count once", 0, func(now gate.Instant) { usage.ReduceConcurrency(5, 5, now) }, 4},
+		{"half is kept", 0, func(now gate.Instant) { usage.ReduceConcurrency(4, 5, now); usage.ReduceConcurrency(3, 5, now) }, 3},
+		{"one call goes first after a quiet spell", successFreshFor + sec, func(gate.Instant) {}, 1},
+		{"and the rest once it is accepted", successFreshFor + sec, usage.RecordSuccess, 3},
+		{"the other program is forgotten", externalUsageMemory, func(gate.Instant) {}, 5},
 	} {
 		step.do(t0.Add(step.at))
-		if got := r.Concurrency(5, t0.Add(step.at)); got != step.want {
+		if got := usage.Concurrency(5, t0.Add(step.at)); got != step.want {
 			t.Errorf("%s: %d at once, want %d", step.why, got, step.want)
 		}
 	}

@@ -1,5 +1,35 @@
 package control
 
+// Editing limits
+//
+// A gate keeps one meter for each shape of limit (see [Terms]). If only a limit's amount
+// changes, it keeps its meter. Any other edit, such as 100/day to 700/week, another match,
+// or a move from each key to all keys, makes a limit whose meter is empty. That would hand
+// out quota which the provider has already counted as spent.
+//
+// So each new limit is backfilled: its meter is charged with the past calls that the old
+// meters remember. They remember only so much, and in doubt a call counts, dated as late
+// as it may have been made. An edit may therefore waste some quota, but frees none.
+// docs/operations.md, under "Editing limits", has the rules as users see them.
+//
+//	edit.go           [Gate.Apply], which makes an edit. Start here.
+//	edit_history.go   A history is past calls over time, read from a meter and replayed onto another.
+//	edit_source.go    A source is an old limit with its history. Which sources may have counted
+//	                  a new limit's calls, and how many calls do they show between them?
+//	edit_backfill.go  Charges one new limit with those calls.
+//	edit_overflow.go  Holds what a token bucket is too small to be charged with.
+//	edit_retired.go   Remembers removed limits, so that removing one and putting it back frees nothing.
+//
+// The rest is for limits that move between a key's gate and the API's. A limit on the API's
+// gate (scope: api) binds all keys together, and is called shared.
+//
+//	edit_keys.go      To the API: adds up the calls of all keys for a new shared limit.
+//	edit_tally.go     To the keys: each key counts its own part of every shared limit, just in case.
+//	edit_upgrade.go   The same move, for calls made by a release that kept no tallies.
+//	edit_memo.go      Tells a new shared limit from an old one whose gate has expired.
+//
+// Package permit decides when to edit, and reads and writes the gates; see its edit.go.
+
 import (
 	"maps"
 	"slices"
@@ -7,7 +37,7 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// A Gate is a stored state, with its control decoded.
+// A Gate is the stored state of one gate, with its control decoded.
 type Gate struct {
 	Control *Control
 	State   *gate.State
@@ -16,151 +46,117 @@ type Gate struct {
 // A Change puts other terms in force at one gate.
 type Change struct {
 	Terms Terms
-	// Beside holds the limits of the other scope after the change: the API's for a
-	// key's gate, and a key's for the API's.
-	Beside []gate.Limit
+	// OtherScope holds the limits that the other gate has after the change: the API's if
+	// this is a key's gate, and a key's if it is the API's.
+	OtherScope []gate.Limit
 
-	// Tallies and API, the API's gate, are for a change to a key's gate.
+	// Tallies and APIGate are for a change to a key's gate.
 	Tallies Terms
-	API     *Gate
+	APIGate *Gate
 	// Keys and Untallied are for a change to the API's gate. Either may be nil.
-	Keys      *KeyCalls
+	Keys      *KeyTotals
 	Untallied *Untallied
 }
 
-func (c *Change) inUse() []gate.Limit { return slices.Concat(c.Terms.Limits, c.Beside) }
+// inUse returns the limits of both gates after the change.
+func (c *Change) inUse() []gate.Limit {
+	return slices.Concat(c.Terms.Limits, c.OtherScope)
+}
 
-// counts reports whether calls are charged to the meter after the change.
-func (c *Change) counts(meter gate.MeterID) bool { return c.Terms.has(meter) || c.Tallies.has(meter) }
+// charges reports whether calls are charged to the meter after the change.
+func (c *Change) charges(meter gate.MeterID) bool {
+	return c.Terms.has(meter) || c.Tallies.has(meter)
+}
 
-// Apply returns a copy of g with the change made. No edit frees quota: a limit
-// whose shape is unchanged keeps its meter, and any other is charged with every
-// remembered call that it may cover, dated as late as that may have been made.
+// Apply returns a copy of g with the change made. A limit whose shape is unchanged keeps
+// its meter, and any other is charged with every remembered call that it may cover.
 func (g Gate) Apply(change Change, now gate.Instant) Gate {
-	next := g.upToDate(change.inUse(), now)
-	known := next.known(now)
-	// A retired limit may come back, and must then know these calls too.
-	for _, r := range next.Control.Edits.Retired {
-		l := r.limit()
-		if !change.counts(l.Meter) {
-			next.carryTo(l, known, change, now).spending()
+	next := g.caughtUp(change.inUse(), now)
+	known := next.allSources(now)
+
+	// A retired limit may be put back later, and must then know these calls too.
+	for _, retired := range next.Control.Edits.Retired {
+		l := retired.limit()
+		if !change.charges(l.Meter) {
+			next.newBackfill(l, known, change, now).chargePastCalls()
 		}
 	}
 	for _, l := range change.Terms.Limits {
-		c := next.carryTo(l, known, change, now)
-		c.spending()
+		fill := next.newBackfill(l, known, change, now)
+		fill.chargePastCalls()
 		if !g.Control.Terms.has(l.Meter) {
-			c.reported()
+			fill.inheritReportedQuota()
 		}
 	}
 	for _, tally := range change.Tallies.Limits {
-		c := next.carryTo(tally, known, change, now)
-		c.lifted = nil // a tally holds the key's own calls
-		c.spending()
+		fill := next.newBackfill(tally, known, change, now)
+		fill.relaxed = nil // a tally holds only the key's own calls
+		fill.chargePastCalls()
 	}
-	next.Control.Edits = next.retire(change, now)
+
+	next.Control.Edits = next.editStateAfter(change, now)
 	next.Control.Terms = change.Terms
 	next.Control.Tallies = change.Tallies
 	next.dropUnused(now)
 	return next
 }
 
-// Join returns a copy of g's state for a guest, which keeps its own terms beside the
-// stored ones. Its limits that are new here start as they would after the change.
-// The result is nil if there is nothing to carry.
-func (g Gate) Join(change Change, now gate.Instant) *gate.State {
-	change.Beside = slices.Concat(change.Beside, g.Control.Terms.Limits) // those stay in use
-	var joined *gate.State
+// BackfillFollower is [Gate.Apply] for a follower, which keeps to its own terms as well
+// as the stored ones, and leaves the control as it is. It returns a copy of g's state in
+// which the follower's new limits are backfilled, or nil if there is nothing to charge.
+func (g Gate) BackfillFollower(change Change, now gate.Instant) *gate.State {
+	change.OtherScope = slices.Concat(change.OtherScope, g.Control.Terms.Limits) // those stay in use
+	var next *gate.State
 	for _, l := range change.Terms.Limits {
-		counting := g.Control.Terms.has(l.Meter) || g.State.Meter(l.Meter).ID != 0
-		if counting && change.Keys.of(l.Meter) == nil {
+		alreadyCounting := g.Control.Terms.has(l.Meter) || g.State.Meter(l.Meter).ID != 0
+		if alreadyCounting && change.Keys.forMeter(l.Meter) == nil {
 			continue
 		}
-		edited := g.upToDate(change.inUse(), now)
-		edited.carryTo(l, edited.known(now), change, now).spending()
-		m := edited.State.Meter(l.Meter)
-		if m.Used(&l, now) <= g.State.Meter(l.Meter).Used(&l, now) {
+
+		scratch := g.caughtUp(change.inUse(), now)
+		scratch.newBackfill(l, scratch.allSources(now), change, now).chargePastCalls()
+		meter := scratch.State.Meter(l.Meter)
+		if meter.Used(&l, now) <= g.State.Meter(l.Meter).Used(&l, now) {
 			continue
 		}
-		if joined == nil {
-			joined = g.State.Clone()
+
+		if next == nil {
+			next = g.State.Clone()
 		}
-		Gate{State: joined}.put(*m, edited.State.Until)
+		putMeter(next, *meter, scratch.State.Until)
 	}
-	return joined
-}
-
-func (g Gate) carryTo(l gate.Limit, known sources, change Change, now gate.Instant) *carry {
-	c := &carry{Gate: g, limit: &l, margin: change.Terms.Margin, inUse: change.inUse(), known: known, now: now}
-	c.keys = change.Keys.of(l.Meter)
-	if change.API != nil && !spans(g.Control.Terms.Limits, &l) {
-		c.lifted = change.API.liftedTo(&l, now)
-	}
-	return c
-}
-
-// upToDate returns a copy of g in which every meter holds all the known calls.
-func (g Gate) upToDate(inUse []gate.Limit, now gate.Instant) Gate {
-	next := Gate{Control: g.Control.Edit(now), State: g.State.Clone()}
-	next.Control.Edits.Inherited = maps.Clone(next.Control.Edits.Inherited)
-	next.catchUp(inUse, now)
 	return next
 }
 
-// sources returns the limits and tallies that calls are charged to.
-func (g Gate) sources(now gate.Instant) sources {
-	var all sources
-	for _, l := range g.Control.Terms.Limits {
-		all = append(all, g.source(l, g.Control.Terms.Margin, now))
-	}
-	for _, l := range g.Control.Tallies.Limits {
-		s := g.source(l, g.Control.Terms.Margin, now)
-		s.tally = true
-		all = append(all, s)
-	}
-	return all
+// putMeter stores a meter in state, and has the store keep the gate at least until then.
+func putMeter(state *gate.State, meter gate.Meter, until gate.Instant) {
+	state.Meters = slices.DeleteFunc(state.Meters, func(old gate.Meter) bool { return old.ID == meter.ID })
+	state.Meters = append(state.Meters, meter)
+	state.Until = max(state.Until, until)
 }
 
-func (g Gate) retired(which []Retired, now gate.Instant) sources {
-	var all sources
-	for _, r := range which {
-		s := g.source(r.limit(), r.Terms.Margin, now)
-		s.tally = r.Tally
-		all = append(all, s)
-	}
-	return all
-}
-
-// known returns every source of a gate that is up to date.
-func (g Gate) known(now gate.Instant) sources {
-	return slices.Concat(g.sources(now), g.retired(g.Control.Edits.Retired, now))
-}
-
-// put stores a meter, and keeps the gate until then.
-func (g Gate) put(m gate.Meter, until gate.Instant) {
-	g.State.Meters = slices.DeleteFunc(g.State.Meters, func(old gate.Meter) bool { return old.ID == m.ID })
-	g.State.Meters = append(g.State.Meters, m)
-	g.State.Until = max(g.State.Until, until)
-}
-
-// dropUnused removes the meters and allowances that can no longer matter. A meter
-// of no known limit that still holds something may be a guest's, and stays.
+// dropUnused removes the meters and reported quotas that can no longer matter, and has
+// the store keep the gate for as long as the rest does.
 func (g Gate) dropUnused(now gate.Instant) {
-	remembered := Terms{Limits: slices.Concat(g.Control.Terms.Limits, g.Control.Tallies.Limits)}
-	for _, r := range g.Control.Edits.Retired {
-		remembered.Limits = append(remembered.Limits, r.limit())
-		g.State.Until = max(g.State.Until, r.Until)
+	c := g.Control
+	kept := Terms{Limits: slices.Concat(c.Terms.Limits, c.Tallies.Limits)}
+	for _, retired := range c.Edits.Retired {
+		kept.Limits = append(kept.Limits, retired.limit())
+		g.State.Until = max(g.State.Until, retired.Until)
 	}
-	for _, lifted := range g.Control.Edits.Lifted {
-		g.State.Until = max(g.State.Until, lifted.Until)
+	for _, relaxed := range c.Edits.Relaxed {
+		g.State.Until = max(g.State.Until, relaxed.Until)
 	}
-	maps.DeleteFunc(g.Control.Edits.Inherited, func(meter gate.MeterID, _ int64) bool { return !remembered.has(meter) })
-	g.Control.ReportedQuotas = slices.DeleteFunc(g.Control.ReportedQuotas, func(a ReportedQuota) bool { return !remembered.has(a.Meter) })
-	for _, a := range g.Control.ReportedQuotas {
-		g.State.Until = max(g.State.Until, a.Until)
+
+	maps.DeleteFunc(c.Edits.Inherited, func(meter gate.MeterID, _ int64) bool { return !kept.has(meter) })
+	c.ReportedQuotas = slices.DeleteFunc(c.ReportedQuotas, func(q ReportedQuota) bool { return !kept.has(q.Meter) })
+	for _, quota := range c.ReportedQuotas {
+		g.State.Until = max(g.State.Until, quota.Until)
 	}
+
+	// A meter of no known limit may be a follower's, so it stays while it holds any calls.
 	g.State.Meters = slices.DeleteFunc(g.State.Meters, func(m gate.Meter) bool {
-		holds := m.Full > now || m.Used(&gate.Limit{Algorithm: gate.SlidingWindow}, now) > 0
-		return m.Spent == 0 || (!holds && !remembered.has(m.ID))
+		holdsCalls := m.Full > now || m.Used(&gate.Limit{Algorithm: gate.SlidingWindow}, now) > 0
+		return m.Spent == 0 || (!holdsCalls && !kept.has(m.ID))
 	})
 }

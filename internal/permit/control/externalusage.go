@@ -7,58 +7,60 @@ import (
 )
 
 const (
-	// externalUsageMemory is how long after its last trace another program is reckoned with.
+	// externalUsageMemory is how long after the last sign of another program we still allow for it.
 	externalUsageMemory = 15 * time.Minute
-	// newsLife is how long a reply says anything of what that program has left us.
-	newsLife = 10 * time.Second
+	// successFreshFor is how long an accepted call shows that the other program has left us room.
+	successFreshFor = 10 * time.Second
 )
 
-// A ExternalUsage is another program that spends the same quota. What it does between
-// our calls cannot be seen, so after a quiet spell one call goes ahead of the
-// rest, and where it takes some of the concurrency we leave it room.
+// ExternalUsage records that another program seems to spend the same quota. We cannot
+// see what it does between our calls, so after a quiet spell one call goes ahead of the
+// rest to find out. If it also uses some of the concurrency, we lower ours.
 type ExternalUsage struct {
+	// Until is when to stop allowing for the other program.
 	Until gate.Instant `json:"u,omitempty"`
-	// LastSuccess is when the API last accepted a call, roughly.
+	// LastSuccess is roughly when the API last accepted a call.
 	LastSuccess gate.Instant `json:"h,omitempty"`
-	// Yielded is how many of the calls at once are left to it.
+	// Yielded is how much of the concurrency is left to the other program.
 	Yielded int `json:"y,omitempty"`
 }
 
-// Concurrency is how many calls may be open at once, of a limit of n.
-func (r *ExternalUsage) Concurrency(n int, now gate.Instant) int {
-	if n > 0 && r.Until > now && now.Sub(r.LastSuccess) > newsLife {
+// Concurrency is how many calls may be open now, given the configured limit.
+func (u *ExternalUsage) Concurrency(limit int, now gate.Instant) int {
+	if limit > 0 && u.Until > now && now.Sub(u.LastSuccess) > successFreshFor {
 		return 1
 	}
-	return r.Share(n, now)
+	return u.SteadyConcurrency(limit, now)
 }
 
-// Share is [Rival.Concurrency] once calls are flowing. It is at least half of n.
-func (r *ExternalUsage) Share(n int, now gate.Instant) int {
-	if r.Until <= now {
-		return n
+// SteadyConcurrency is [ExternalUsage.Concurrency] once calls are flowing. It is at
+// least half of the limit.
+func (u *ExternalUsage) SteadyConcurrency(limit int, now gate.Instant) int {
+	if u.Until <= now {
+		return limit
 	}
-	return n - min(r.Yielded, n/2)
+	return limit - min(u.Yielded, limit/2)
 }
 
-// RecordSuccess records an accepted call. It seldom changes r, since each change is a write.
-func (r *ExternalUsage) RecordSuccess(now gate.Instant) {
-	if r.Until > now && now.Sub(r.LastSuccess) > newsLife/2 {
-		r.LastSuccess = now
-	}
-}
-
-// ReduceConcurrency records a throttle that named no wait, for a call that was one of
-// open, under a limit of n at once. If those were all that we allow ourselves,
-// the likely cause is that the API counted one more.
-func (r *ExternalUsage) ReduceConcurrency(open, n int, now gate.Instant) {
-	if open > 1 && open == r.Share(n, now) {
-		r.Notice(now, now)
-		r.Yielded = min(r.Yielded+1, n/2)
+// RecordSuccess records an accepted call. It seldom changes u, since each change is a write.
+func (u *ExternalUsage) RecordSuccess(now gate.Instant) {
+	if u.Until > now && now.Sub(u.LastSuccess) > successFreshFor/2 {
+		u.LastSuccess = now
 	}
 }
 
-// Notice records a trace of another program, whose effect lasts until an instant.
-func (r *ExternalUsage) Notice(until, now gate.Instant) {
-	r.Until = max(r.Until, until.Add(externalUsageMemory))
-	r.LastSuccess = now
+// ReduceConcurrency records a throttle that stated no wait, for a call that was one of
+// inFlight. If those were all that we allow ourselves, the API has probably counted a
+// call of another program too, so we allow ourselves one fewer.
+func (u *ExternalUsage) ReduceConcurrency(inFlight, limit int, now gate.Instant) {
+	if inFlight > 1 && inFlight == u.SteadyConcurrency(limit, now) {
+		u.Observe(now, now)
+		u.Yielded = min(u.Yielded+1, limit/2)
+	}
+}
+
+// Observe records a sign of another program, whose spending counts against us until the given time.
+func (u *ExternalUsage) Observe(until, now gate.Instant) {
+	u.Until = max(u.Until, until.Add(externalUsageMemory))
+	u.LastSuccess = now
 }

@@ -14,7 +14,7 @@ func TestAControlKeepsItsFormat(t *testing.T) {
 	pacific, _ := time.LoadLocation("America/Los_Angeles")
 	want := Control{
 		Format: 1, LimitsVersion: 1, Pauses: []Pause{{"images", 2}}, Throttles: 3, ReportedQuotas: []ReportedQuota{{Meter: 4, Ceiling: 5, Until: 6, Spent: 7}},
-		Breaker:       Breaker{Failures: 5, Sole: "job", Cause: "503", Until: 8, Probe: "lease", Prober: "prober", Healed: 9},
+		Breaker:       Breaker{Failures: 5, SoleCaller: "job", Cause: "503", Until: 8, ProbeLease: "lease", FailedProber: "prober", RecoveredAt: 9},
 		ExternalUsage: ExternalUsage{Until: 10, LastSuccess: 11, Yielded: 1},
 		Terms: terms(t,
 			gate.Limit{Amount: 60, Period: time.Minute, Reserve: 6},
@@ -29,7 +29,7 @@ func TestAControlKeepsItsFormat(t *testing.T) {
 	if got, err := Decode(sample); err != nil || !reflect.DeepEqual(*got, want) {
 		t.Errorf("read as %+v, %v", got, err)
 	}
-	streaks := Control{Waits: []WaitStreak{{Endpoint: "images", Short: 2, Long: 3}}, Breaker: Breaker{Latest: "job"}}
+	streaks := Control{Waits: []waitStreak{{Endpoint: "images", Short: 2, Long: 3}}, Breaker: Breaker{LastLease: "job"}}
 	formattest.Written(t, "control-1-streaks.json", []byte(streaks.Encode()))
 	if _, err := Decode(`{"v":2}`); err == nil {
 		t.Error("a later format was read")
@@ -42,13 +42,13 @@ func TestAControlsOptionalFieldsKeepTheirFormat(t *testing.T) {
 		Format:  1,
 		Terms:   terms(t, perMinute(60)),
 		Tallies: terms(t, gate.Limit{Amount: 900, Period: time.Hour}),
-		Edits: Edits{
-			Retired:   []Retired{{Terms: terms(t, gate.Limit{Amount: 5000, Period: 24 * time.Hour}), Until: 1, Tally: true}},
-			At:        2,
-			Marks:     map[gate.MeterID]int64{3: 4},
-			Overflows: []Overflow{{Meter: 5, Amount: 6, Until: 7}},
-			Lifted:    []Lifted{{Meter: 8, Used: 9, At: 10, Until: 11, Had: terms(t, perMinute(12))}},
-			Inherited: map[gate.MeterID]int64{13: 14},
+		Edits: editState{
+			Retired:     []retiredLimit{{Terms: terms(t, gate.Limit{Amount: 5000, Period: 24 * time.Hour}), Until: 1, Tally: true}},
+			At:          2,
+			SpentAtEdit: map[gate.MeterID]int64{3: 4},
+			Overflows:   []overflow{{Meter: 5, Amount: 6, Until: 7}},
+			Relaxed:     []relaxedLimit{{Meter: 8, Used: 9, At: 10, Until: 11, KeyLimits: terms(t, perMinute(12))}},
+			Inherited:   map[gate.MeterID]int64{13: 14},
 		},
 	}
 	if got := want.Encode(); got != sample {
@@ -62,8 +62,8 @@ func TestAControlsOptionalFieldsKeepTheirFormat(t *testing.T) {
 func TestAMemoKeepsItsFormat(t *testing.T) {
 	sample := string(formattest.Sample(t, "memo-1.json"))
 	want := Memo{
-		Format: 1, Terms: terms(t, perMinute(600)), LimitsVersion: 2, Others: terms(t, gate.Limit{Amount: 900, Period: time.Hour}),
-		Keys: terms(t, perMinute(30)), Untallied: &Untallied{Before: 1, Had: terms(t, perMinute(60))},
+		Format: 1, Shared: terms(t, perMinute(600)), LimitsVersion: 2, OtherShared: terms(t, gate.Limit{Amount: 900, Period: time.Hour}),
+		PerKey: terms(t, perMinute(30)), Untallied: &Untallied{Before: 1, KeyLimits: terms(t, perMinute(60))},
 	}
 	if got := want.Encode(); got != sample {
 		t.Errorf("written as %s", got)

@@ -9,111 +9,112 @@ import (
 )
 
 const (
-	// minPause keeps "Retry-After: 0" from becoming a busy loop.
+	// minPause is the shortest pause, whatever a reply asks for.
 	minPause = 250 * time.Millisecond
-	// maxPause caps a wait that cannot be meant, unless a limit is longer still.
-	maxPause = 25 * time.Hour
-	// maxLateness is how late servers are seen to reopen.
-	maxLateness = time.Second
-
-	// A throttle that names no wait pauses for firstGuess, doubling to lastGuess.
-	firstGuess = time.Second
-	lastGuess  = 15 * time.Minute
-	// triesOfAWait is how often a stated wait may prove wrong before the pause doubles.
-	triesOfAWait = 8
-
-	// maxPauses bounds the item. Past it, a pause covers the whole key.
+	// triesPerWait is generous because a stated wait can fail and still be honest:
+	// servers reopen late, and another program may have taken the room.
+	triesPerWait = 8
+	// maxThrottles is where [Control.Throttles] stops. Ten doublings take a second past
+	// the back-off's ceiling, so counting further would change nothing.
+	maxThrottles = 10
+	// maxJitter is how late servers are seen to reopen.
+	maxJitter = time.Second
+	// maxPauses bounds the stored item. Past it, a new pause covers the whole key.
 	maxPauses = 16
 )
 
-// A Pause stops calls to one endpoint, or with none named, to all.
+var backoff = reply.Backoff{Floor: minPause, Ceiling: 15 * time.Minute, TriesPerWait: triesPerWait}
+
+// A Pause stops the calls to one endpoint, or all calls if it names none.
 type Pause struct {
 	Endpoint string       `json:"e,omitempty"`
 	Until    gate.Instant `json:"u"`
 }
 
-// PausedUntil is when the pauses that cover endpoint end; zero if there is none.
-func (c *Control) PausedUntil(endpoint string) (until gate.Instant) {
-	for _, p := range c.Pauses {
-		if p.Endpoint == "" || p.Endpoint == endpoint {
-			until = max(until, p.Until)
-		}
-	}
-	return until
-}
-
-// A WaitStreak counts the throttles in a row that named a wait for one
-// endpoint, or for the whole key. All but the last of those waits proved wrong.
-type WaitStreak struct {
+// A waitStreak counts the throttles in a row that stated a wait for one endpoint, or
+// for the whole key. All but the last of those waits have proved wrong.
+type waitStreak struct {
 	Endpoint string `json:"e,omitempty"`
 	// Short counts the waits of under a second, and Long the others.
 	Short int `json:"s,omitempty"`
 	Long  int `json:"l,omitempty"`
 }
 
-// add counts one more wait, and returns the least pause that it leads to. Zero,
-// or a fraction of a second, has said nothing once it proves wrong, so the pauses
-// double. A longer wait gets more tries: servers reopen late, and another program
-// may have taken the room.
-func (s *WaitStreak) add(wait time.Duration) time.Duration {
-	if wait < firstGuess {
-		s.Short++
-		return doubled(minPause, s.Short-1)
+// PausedUntil is when the pauses that cover endpoint end. It is zero if there is none.
+func (c *Control) PausedUntil(endpoint string) gate.Instant {
+	var until gate.Instant
+	for _, pause := range c.Pauses {
+		if pause.Endpoint == "" || pause.Endpoint == endpoint {
+			until = max(until, pause.Until)
+		}
 	}
-	s.Long++
-	return doubled(firstGuess, (s.Long-1)/triesOfAWait)
+	return until
 }
 
-// streak returns an endpoint's streak, to change. A new one may replace the oldest.
-func (c *Control) streak(endpoint string) *WaitStreak {
+// ApplyThrottle pauses endpoint for as long as v asks, and for longer if throttles keep
+// coming. It never shortens a pause. Jitter, from 0 to 1, only ever adds to the pause.
+func (c *Control) ApplyThrottle(v *reply.Verdict, endpoint string, jitter float64, now gate.Instant) {
+	throttled := v.Outcome == reply.Throttled
+	wait := v.RequestedWait()
+	// A throttle that arrives during a pause is for a call that was already in flight,
+	// so it does not lengthen the streak.
+	if throttled && c.PausedUntil(endpoint) <= now {
+		wait = backoff.Pause(v, c.countThrottle(v, endpoint))
+	}
+	wantsPause := wait != 0 || (throttled && v.HasWait)
+	if !wantsPause {
+		return
+	}
+
+	// A wait beyond MaxWait is believed if one of the limits is as long.
+	longest := max(reply.MaxWait, c.Terms.Longest())
+	wait = min(max(wait, minPause), longest)
+	spread := min(wait/10, maxJitter)
+	wait += c.Terms.Margin/2 + time.Duration(jitter*float64(spread))
+	c.addPause(endpoint, now.Add(wait))
+}
+
+// EndThrottling records that the API has handled a call, which ends every streak of throttles.
+func (c *Control) EndThrottling() {
+	c.Throttles = 0
+	c.Waits = nil
+}
+
+// countThrottle adds v to the streak of its kind, and returns how many came before it.
+func (c *Control) countThrottle(v *reply.Verdict, endpoint string) (repeats int) {
+	if !v.HasWait {
+		repeats = c.Throttles
+		if c.Throttles < maxThrottles {
+			c.Throttles++
+		}
+		return repeats
+	}
+	streak := c.streakFor(endpoint)
+	if v.HasShortWait() {
+		streak.Short++
+		return streak.Short - 1
+	}
+	streak.Long++
+	return streak.Long - 1
+}
+
+// streakFor returns an endpoint's streak, for the caller to change. If there are too
+// many streaks, a new one replaces the oldest.
+func (c *Control) streakFor(endpoint string) *waitStreak {
 	c.Waits = slices.Clone(c.Waits) // other copies of c share the array
-	i := slices.IndexFunc(c.Waits, func(s WaitStreak) bool { return s.Endpoint == endpoint })
+	i := slices.IndexFunc(c.Waits, func(s waitStreak) bool { return s.Endpoint == endpoint })
 	if i >= 0 {
 		return &c.Waits[i]
 	}
 	if len(c.Waits) == maxPauses {
 		c.Waits = c.Waits[1:]
 	}
-	c.Waits = append(c.Waits, WaitStreak{Endpoint: endpoint})
+	c.Waits = append(c.Waits, waitStreak{Endpoint: endpoint})
 	return &c.Waits[len(c.Waits)-1]
 }
 
-// doubled doubles d so many times, up to lastGuess.
-func doubled(d time.Duration, times int) time.Duration {
-	const enough = 12 // takes minPause past lastGuess
-	return min(d<<min(times, enough), lastGuess)
-}
-
-// ApplyThrottle pauses endpoint for as long as v asks, or as a throttle that names no
-// wait suggests. Jitter, from 0 to 1, only ever adds. No pause is shortened.
-func (c *Control) ApplyThrottle(v *reply.Verdict, endpoint string, jitter float64, now gate.Instant) {
-	wait := max(v.Wait, v.MinWait)
-	// Calls that were in flight together are one refusal, not a streak.
-	newRefusal := v.Outcome == reply.Throttled && c.PausedUntil(endpoint) <= now
-	switch {
-	case newRefusal && v.HasWait:
-		wait = max(wait, c.streak(endpoint).add(wait))
-	case newRefusal:
-		guess := doubled(firstGuess, c.Throttles)
-		wait = max(wait, guess)
-		if guess < lastGuess {
-			c.Throttles++
-		}
-	case wait == 0 && (v.Outcome != reply.Throttled || !v.HasWait):
-		return
-	}
-	wait = min(max(wait, minPause), max(maxPause, c.Terms.Longest()))
-	wait += c.Terms.Margin/2 + time.Duration(jitter*float64(min(wait/10, maxLateness)))
-	c.pause(endpoint, now.Add(wait))
-}
-
-// EndThrottling records that the API has handled a call.
-func (c *Control) EndThrottling() {
-	c.Throttles = 0
-	c.Waits = nil
-}
-
-func (c *Control) pause(endpoint string, until gate.Instant) {
+// addPause pauses endpoint, and drops the pauses that this makes redundant.
+func (c *Control) addPause(endpoint string, until gate.Instant) {
 	if c.PausedUntil(endpoint) >= until {
 		return
 	}

@@ -8,74 +8,89 @@ import (
 	"github.com/sluice/sluice/internal/reply"
 )
 
-// maxBlindWait is how long a count that states no reset is believed. After it
+// maxAgeWithoutReset is how long a count that states no reset is believed. After that
 // one call finds out, which is cheaper than sitting out a day that has begun again.
-const maxBlindWait = time.Hour
+const maxAgeWithoutReset = time.Hour
 
-// An ReportedQuota is the provider's word that less is left of one limit than our
-// own count shows, because another program spends the same quota. It caps the
-// limit's meter and never lifts the limit.
+// A ReportedQuota records that the provider says less is left of a limit than our own
+// count shows, because another program spends the same quota. It can only tighten the
+// limit, never raise it.
 type ReportedQuota struct {
-	Meter   gate.MeterID `json:"m"`
+	Meter gate.MeterID `json:"m"`
+	// Ceiling is the most that the meter's total, [gate.Meter.Spent], may reach before Until.
 	Ceiling int64        `json:"c"`
 	Until   gate.Instant `json:"u"`
-	// Spent is the position of the call whose reply set it.
+	// Spent is [Position.Spent] of the call whose reply gave the count.
 	Spent int64 `json:"s"`
 }
 
-// A Position is where one grant left one limit.
+// A Position is the state of one limit just after a grant. The count in that call's
+// reply is compared with it, since other calls have moved the meter on by then.
 type Position struct {
-	// Spent is the meter just after the grant, and Left what the limit had left.
+	// Spent is the meter's total, and Left what the limit had left.
 	Spent int64 `json:"Spent"`
 	Left  int64 `json:"Left"`
-	// InFlightCost is what calls then in flight may add that the provider had not counted.
+	// InFlightCost is the cost of the other calls then in flight, which the provider may
+	// not have counted yet.
 	InFlightCost int64 `json:"Doubt"`
 }
 
-// ReportedQuota returns the live allowance on a meter, if there is one.
-func (c *Control) ReportedQuota(meter gate.MeterID, now gate.Instant) (ReportedQuota, bool) {
-	for _, a := range c.ReportedQuotas {
-		if a.Meter == meter && a.Until > now {
-			return a, true
+// ReportedQuota returns what the provider has reported for a meter, unless that has expired.
+func (c *Control) ReportedQuota(meter gate.MeterID, now gate.Instant) (quota ReportedQuota, ok bool) {
+	for _, quota := range c.ReportedQuotas {
+		if quota.Meter == meter && quota.Until > now {
+			return quota, true
 		}
 	}
 	return ReportedQuota{}, false
 }
 
-// ApplyRemaining takes in what the provider said was left of l after the call at p.
-func (c *Control) ApplyRemaining(l *gate.Limit, p Position, count reply.Count, now gate.Instant) {
-	next := ReportedQuota{Meter: l.Meter, Ceiling: p.Spent + max(0, count.Remaining-p.InFlightCost), Spent: p.Spent}
+// ApplyRemaining records what the provider said was left of l, in its reply to the call
+// that was granted at pos.
+func (c *Control) ApplyRemaining(l *gate.Limit, pos Position, count reply.Count, now gate.Instant) {
+	next := ReportedQuota{
+		Meter:   l.Meter,
+		Ceiling: pos.Spent + max(0, count.Remaining-pos.InFlightCost),
+		Spent:   pos.Spent,
+	}
 	old, known := c.ReportedQuota(l.Meter, now)
 	switch {
-	case known && next.Ceiling < old.Ceiling && p.Spent+count.Remaining < old.Ceiling:
-		// The same window, which began no later than the first count seen in it.
+	case known && next.Ceiling < old.Ceiling && pos.Spent+count.Remaining < old.Ceiling:
+		// Less is left in the same window, which began no later than the first count seen in it.
 		next.Until = old.Until
-	case known && (p.Spent <= old.Spent || next.Ceiling <= old.Ceiling+2*p.InFlightCost):
-		return // nothing new, or replies that overtook each other
-	case count.Remaining >= p.Left && c.ExternalUsage.Until <= now:
-		// With a rival about, even such a count is kept: our window may slide
-		// open before the provider's starts again.
+	case known && pos.Spent <= old.Spent:
+		return // the reply to a later call has overtaken this one
+	case known && next.Ceiling <= old.Ceiling+2*pos.InFlightCost:
+		return // the calls in flight explain any difference
+	case count.Remaining >= pos.Left && c.ExternalUsage.Until <= now:
+		// Our own count is as strict, so it is enough. While another program is active,
+		// even such a count is kept: our window may slide open before the provider's resets.
 		if known {
-			c.forget(l.Meter)
+			c.dropReportedQuota(l.Meter)
 		}
 		return
 	default:
-		next.Until = now.Add(min(l.Period, maxBlindWait) + c.Terms.Margin)
+		next.Until = now.Add(min(l.Period, maxAgeWithoutReset) + c.Terms.Margin)
 	}
-	if l.Algorithm.Refills() {
-		// A bucket does not wait for a reset: by then the difference has come back.
-		next.Until = now.Add(l.Refill(max(1, p.Left-count.Remaining)))
-	}
-	if count.HasReset {
+
+	switch {
+	case count.HasReset:
 		next.Until = now.Add(min(count.Reset, l.Period) + c.Terms.Margin)
+	case l.Algorithm.Refills():
+		// A bucket has no reset, so the count holds until the difference has been refilled.
+		next.Until = now.Add(l.Refill(max(1, pos.Left-count.Remaining)))
 	}
-	c.forget(l.Meter)
-	c.ReportedQuotas = append(c.ReportedQuotas, next)
-	if count.Remaining < p.Left {
-		c.ExternalUsage.Notice(next.Until, now)
+	c.setReportedQuota(next)
+	if count.Remaining < pos.Left {
+		c.ExternalUsage.Observe(next.Until, now)
 	}
 }
 
-func (c *Control) forget(meter gate.MeterID) {
-	c.ReportedQuotas = slices.DeleteFunc(c.ReportedQuotas, func(a ReportedQuota) bool { return a.Meter == meter })
+func (c *Control) setReportedQuota(quota ReportedQuota) {
+	c.dropReportedQuota(quota.Meter)
+	c.ReportedQuotas = append(c.ReportedQuotas, quota)
+}
+
+func (c *Control) dropReportedQuota(meter gate.MeterID) {
+	c.ReportedQuotas = slices.DeleteFunc(c.ReportedQuotas, func(q ReportedQuota) bool { return q.Meter == meter })
 }

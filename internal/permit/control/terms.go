@@ -10,31 +10,39 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// Terms are the limits that bind one key, or one API's keys together.
+// Terms are the limits that bind one key, or all the keys of an API together.
+//
+// A limit is identified by its shape, which is everything about it but its amounts:
+// the period, the algorithm, what it counts and which calls it matches. Limits of one
+// shape have the same [gate.Limit.Meter], so a limit that is raised keeps its count.
 type Terms struct {
 	Limits      []gate.Limit
 	Concurrency int
 	Margin      time.Duration
 }
 
-// Equal reports whether t and other allow the same.
+// Equal reports whether t and other allow the same calls.
 func (t Terms) Equal(other Terms) bool {
-	return t.Concurrency == other.Concurrency && t.Margin == other.Margin &&
-		slices.EqualFunc(t.Limits, other.Limits, func(a, b gate.Limit) bool {
-			return a.Meter == b.Meter && a.Amount == b.Amount && a.Burst == b.Burst && a.Reserve == b.Reserve
-		})
+	return t.Concurrency == other.Concurrency &&
+		t.Margin == other.Margin &&
+		slices.EqualFunc(t.Limits, other.Limits, sameLimit)
 }
 
-// Stricter returns terms that keep both t and other.
+func sameLimit(a, b gate.Limit) bool {
+	return a.Meter == b.Meter && a.Amount == b.Amount && a.Burst == b.Burst && a.Reserve == b.Reserve
+}
+
+// Stricter returns terms that allow only what both t and other allow.
 func (t Terms) Stricter(other Terms) Terms {
 	if t.Equal(other) {
 		return t
 	}
-	t.Limits = slices.Clone(t.Limits)
 	t.Margin = max(t.Margin, other.Margin)
 	if t.Concurrency == 0 || (other.Concurrency != 0 && other.Concurrency < t.Concurrency) {
 		t.Concurrency = other.Concurrency
 	}
+
+	t.Limits = slices.Clone(t.Limits)
 	for _, l := range other.Limits {
 		i := slices.IndexFunc(t.Limits, func(own gate.Limit) bool { return own.Meter == l.Meter })
 		if i < 0 {
@@ -49,7 +57,7 @@ func (t Terms) Stricter(other Terms) Terms {
 	return t
 }
 
-// With returns t and those limits whose shape it lacks.
+// With returns t with those of the limits added whose shape it lacks.
 func (t Terms) With(limits []gate.Limit) Terms {
 	for _, l := range limits {
 		if !t.has(l.Meter) {
@@ -65,12 +73,36 @@ func (t Terms) has(meter gate.MeterID) bool {
 
 // hasShapeOf is [Terms.has] for a limit that may be the second of its shape.
 func (t Terms) hasShapeOf(l gate.Limit) bool {
-	alone, _ := storedAlone(l)
+	alone, _ := standalone(l)
 	return t.has(alone.Meter)
 }
 
+// standalone returns l as it is read back if it is stored by itself. The second of two
+// limits with one shape has a meter of its own, and comes back with that of the first.
+// Nothing is lost by that, since the first has counted the same calls.
+func standalone(l gate.Limit) (alone gate.Limit, sameMeter bool) {
+	prepared, err := gate.Prepare(l)
+	if err != nil {
+		return l, false
+	}
+	return prepared[0], prepared[0].Meter == l.Meter
+}
+
+// oneOfEachShape returns terms that have the first limit of each shape.
+func oneOfEachShape(limits []gate.Limit) Terms {
+	var t Terms
+	for _, l := range limits {
+		alone, _ := standalone(l)
+		if !t.has(alone.Meter) {
+			t.Limits = append(t.Limits, alone)
+		}
+	}
+	return t
+}
+
 // Longest is the longest period among the limits.
-func (t Terms) Longest() (period time.Duration) {
+func (t Terms) Longest() time.Duration {
+	var period time.Duration
 	for i := range t.Limits {
 		period = max(period, t.Limits[i].Period)
 	}
@@ -91,12 +123,12 @@ func (t Terms) String() string {
 type storedTerms struct {
 	Limits      []storedLimit `json:"l,omitempty"`
 	Concurrency int           `json:"c,omitempty"`
-	Margin      int64         `json:"m,omitempty"` // microseconds, as is Period
+	Margin      int64         `json:"m,omitempty"` // microseconds
 }
 
 type storedLimit struct {
 	Amount    int64          `json:"n"`
-	Period    int64          `json:"p"`
+	Period    int64          `json:"p"` // microseconds
 	Algorithm gate.Algorithm `json:"a,omitempty"`
 	Burst     int64          `json:"b,omitempty"`
 	Monthly   bool           `json:"o,omitempty"`
@@ -111,8 +143,14 @@ func (t Terms) MarshalJSON() ([]byte, error) {
 	stored := storedTerms{Concurrency: t.Concurrency, Margin: t.Margin.Microseconds()}
 	for _, l := range t.Limits {
 		s := storedLimit{
-			Amount: l.Amount, Period: l.Period.Microseconds(), Algorithm: l.Algorithm, Burst: l.Burst,
-			Monthly: l.Monthly, Reserve: l.Reserve, Counts: l.Counts, Match: l.Match,
+			Amount:    l.Amount,
+			Period:    l.Period.Microseconds(),
+			Algorithm: l.Algorithm,
+			Burst:     l.Burst,
+			Monthly:   l.Monthly,
+			Reserve:   l.Reserve,
+			Counts:    l.Counts,
+			Match:     l.Match,
 		}
 		if l.Zone != nil {
 			s.Zone = l.Zone.String()
@@ -129,11 +167,18 @@ func (t *Terms) UnmarshalJSON(data []byte) error {
 	if err != nil {
 		return err
 	}
+
 	limits := make([]gate.Limit, len(stored.Limits))
 	for i, s := range stored.Limits {
 		limits[i] = gate.Limit{
-			Amount: s.Amount, Period: time.Duration(s.Period) * time.Microsecond, Algorithm: s.Algorithm, Burst: s.Burst,
-			Monthly: s.Monthly, Reserve: s.Reserve, Counts: s.Counts, Match: s.Match,
+			Amount:    s.Amount,
+			Period:    time.Duration(s.Period) * time.Microsecond,
+			Algorithm: s.Algorithm,
+			Burst:     s.Burst,
+			Monthly:   s.Monthly,
+			Reserve:   s.Reserve,
+			Counts:    s.Counts,
+			Match:     s.Match,
 		}
 		if s.Zone != "" {
 			limits[i].Zone, err = time.LoadLocation(s.Zone)
@@ -142,6 +187,7 @@ func (t *Terms) UnmarshalJSON(data []byte) error {
 			}
 		}
 	}
+
 	t.Concurrency = stored.Concurrency
 	t.Margin = time.Duration(stored.Margin) * time.Microsecond
 	t.Limits, err = gate.Prepare(limits...)

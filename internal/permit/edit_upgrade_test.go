@@ -99,11 +99,11 @@ func TestALimitThatMovesToAllKeysInAnUpgradeKeepsItsCalls(t *testing.T) {
 	}
 }
 
-func TestAGuestAddsTalliesToAGateFromBeforeAnUpgrade(t *testing.T) {
+func TestAFollowerAddsTalliesToAGateFromBeforeAnUpgrade(t *testing.T) {
 	for _, after := range []string{"{rate: 10/day, zone: UTC}", "10/12h", "{rate: 10/day, algorithm: sliding-log}"} {
 		e := newEditor(t)
 		e.now = e.now.Add(time.Hour)
-		e.joinAsGuest("50/hour,{rate: 20/day, scope: api}")
+		e.joinAsFollower("50/hour,{rate: 20/day, scope: api}")
 		e.callUntallied("a GET /", 1)
 		e.call("a GET /", 5)
 		e.now = e.now.Add(3 * time.Hour)

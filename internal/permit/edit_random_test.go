@@ -43,9 +43,9 @@ func TestNoRunOfEditsLetsALimitBeExceeded(t *testing.T) {
 			for range 8 {
 				e.now = e.now.Add(time.Duration(random.IntN(2)*random.IntN(7200)) * time.Second)
 				call := pick("a", "b", "c") + pick(" GET ", " POST ") + pick("/x/1", "/x/2", "/y/1", "/z")
-				a := e.describe(call)
+				req := e.describe(call)
 				for range e.call(call, 1+random.IntN(4)) {
-					made = append(made, madeCall{a, e.now})
+					made = append(made, madeCall{req, e.now})
 					if over := exceeded(made); over != nil {
 						t.Fatalf("seed %d: %s exceeds %s after:\n%s", seed, call, over, strings.Join(story, "\n"))
 					}

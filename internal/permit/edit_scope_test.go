@@ -35,7 +35,7 @@ func TestAQuietSpellIsNoEdit(t *testing.T) {
 		"{rate: 5000/day, zone: UTC},{rate: 10/hour, scope: api}",
 		"5000/day,{rate: 10/day, match: /x, scope: api}",
 	} {
-		for _, start := range []func(*editor, string){(*editor).deploy, (*editor).joinAsGuest} {
+		for _, start := range []func(*editor, string){(*editor).deploy, (*editor).joinAsFollower} {
 			e := newEditor(t)
 			start(e, limits)
 			e.call("a GET /y", 10)
@@ -64,7 +64,7 @@ func TestAnAPIGateIsKeptNoLongerThanItsSpending(t *testing.T) {
 		e.deploy(limits)
 		e.call("a GET /", 1)
 		if kept := e.stored("api:books").Until.Sub(gate.At(e.now)); kept > 3*time.Second {
-			t.Errorf("under %s it binds guests for %v", limits, kept)
+			t.Errorf("under %s it binds followers for %v", limits, kept)
 		}
 	}
 }
@@ -130,16 +130,16 @@ func TestKeysThatCannotBeListedBlockNoOtherEdit(t *testing.T) {
 	}
 }
 
-func TestAGuestsLimitNeverStartsUsedUp(t *testing.T) {
+func TestAFollowersLimitNeverStartsUsedUp(t *testing.T) {
 	e := newEditor(t)
 	e.store = unlisted{e.store}
 	e.deploy("10/day")
 	e.call("a GET /", 1)
-	e.joinAsGuest("{rate: 20/day, scope: api}")
+	e.joinAsFollower("{rate: 20/day, scope: api}")
 	e.expect("b GET /", 20)
 }
 
-func TestARemovedLimitsTallyGoesThoughTheStampStays(t *testing.T) {
+func TestARemovedLimitsTallyGoesThoughTheVersionStays(t *testing.T) {
 	e := newEditor(t)
 	for _, limits := range []string{"9/second,{rate: 1000/day, scope: api}", "9/second", "9/second"} {
 		e.now = e.now.Add(20 * time.Hour)
@@ -183,7 +183,7 @@ func TestListingOneAPIsKeysHoldsUpNoOtherAPI(t *testing.T) {
 		books := e.describe("a GET /")
 		go func() { _, _, _ = e.current.Acquire(t.Context(), books) }()
 		synctest.Wait()
-		e.plain = e.ask("", e.limits)
+		e.plain = e.request("", e.limits)
 		e.plain.API.Name = "mail"
 		e.expect("a GET /", 10)
 	})
@@ -216,7 +216,7 @@ func TestKeysWithWorkCountBeforeTheStoreListsThem(t *testing.T) {
 	e.expect("b GET /", 4)
 }
 
-func TestAGuestsNewLimitStartsFromTheStoredOnes(t *testing.T) {
+func TestAFollowersNewLimitStartsFromTheStoredOnes(t *testing.T) {
 	const allKeys = "{rate: 20/day, scope: api}"
 	for _, c := range []struct {
 		stored, own, call string
@@ -230,13 +230,13 @@ func TestAGuestsNewLimitStartsFromTheStoredOnes(t *testing.T) {
 		{allKeys, "10/week", "a GET /", 4},
 		{allKeys, "10/day", "b GET /", 10},
 	} {
-		for _, start := range []func(*editor, string){(*editor).deploy, (*editor).joinAsGuest} {
+		for _, start := range []func(*editor, string){(*editor).deploy, (*editor).joinAsFollower} {
 			e := newEditor(t)
 			start(e, c.stored)
 			e.call("a GET /x/1", 6)
-			e.joinAsGuest(c.own)
+			e.joinAsFollower(c.own)
 			e.call(c.call, 1)
-			e.joinAsGuest(c.own) // a restart counts nothing twice
+			e.joinAsFollower(c.own) // a restart counts nothing twice
 			e.expect(c.call, c.want-1)
 		}
 	}

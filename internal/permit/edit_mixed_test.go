@@ -16,7 +16,7 @@ const monthly = "{rate: 5000/month, zone: UTC}"
 
 func TestWorkersThatTakeTurnsAreNoEdit(t *testing.T) {
 	deploy := (*editor).deploy
-	join := (*editor).joinAsGuest
+	join := (*editor).joinAsFollower
 	for _, pair := range [][2]func(*editor, string){{join, deploy}, {deploy, join}, {join, join}} {
 		for _, other := range []string{monthly, monthly + ",{rate: 99/minute, scope: api}"} {
 			for _, store := range []gate.Store{newMemory(), unlisted{newMemory()}} {
@@ -35,13 +35,13 @@ func TestWorkersThatTakeTurnsAreNoEdit(t *testing.T) {
 	}
 }
 
-func TestAnEditOfTheKeysAfterAGuestLeavesTheLimitOnAllKeys(t *testing.T) {
+func TestAnEditOfTheKeysAfterAFollowerLeavesTheLimitOnAllKeys(t *testing.T) {
 	const allKeys = ",{rate: 50/day, scope: api}"
 	e := newEditor(t)
 	e.deploy(monthly + allKeys)
 	e.expect("a GET /", 50)
 	e.now = e.now.Add(49 * time.Hour)
-	e.joinAsGuest(monthly)
+	e.joinAsFollower(monthly)
 	e.call("a GET /", 1)
 	e.now = e.now.Add(49 * time.Hour)
 	e.deploy("300/day" + allKeys)
@@ -67,8 +67,9 @@ func TestOnlyAResidentWorkerReadsTheAPIsGateAgain(t *testing.T) {
 	}
 }
 
-func TestAWorkerFromBeforeAMoveIsHeldToTheLimit(t *testing.T) {
-	const perKey, allKeys = "10/day", "{rate: 10/day, scope: api}"
+func TestAWorkerFromBeforeAMoveIsBoundByTheLimit(t *testing.T) {
+	const perKey = "10/day"
+	const allKeys = "{rate: 10/day, scope: api}"
 	for _, c := range []struct{ before, after string }{{perKey, allKeys}, {allKeys, perKey}} {
 		e := newEditor(t)
 		e.deploy(c.before)
@@ -94,7 +95,7 @@ func TestAWorkerFromBeforeAMoveKeepsItsOwnLimitWhileTheAPIIsQuiet(t *testing.T) 
 	old.expect("a GET /", 10)
 }
 
-func TestAResidentWorkerHearsOfALimitOnAllKeys(t *testing.T) {
+func TestAResidentWorkerLearnsOfALimitOnAllKeys(t *testing.T) {
 	e := newEditor(t)
 	e.deploy("10/day")
 	e.current.Resident = true
@@ -107,7 +108,7 @@ func TestAResidentWorkerHearsOfALimitOnAllKeys(t *testing.T) {
 	e.expect("c GET /", 0)
 }
 
-func TestAnOlderStampIsShownTheStoredLimits(t *testing.T) {
+func TestAnOlderVersionIsShownTheStoredLimits(t *testing.T) {
 	e := newEditor(t)
 	e.deploys = 5
 	e.deploy("10/day")
@@ -122,10 +123,10 @@ func TestAnOlderStampIsShownTheStoredLimits(t *testing.T) {
 	}
 }
 
-func TestALimitThatAGuestHadMovesBackWithItsCalls(t *testing.T) {
+func TestALimitThatAFollowerHadMovesBackWithItsCalls(t *testing.T) {
 	const allKeys = "{rate: 10/day, scope: api}"
 	e := newEditor(t)
-	e.joinAsGuest(allKeys)
+	e.joinAsFollower(allKeys)
 	e.call("a GET /", 1)
 	e.now = e.now.Add(48 * time.Hour)
 	e.deploy("{rate: 10/month, zone: UTC}")
@@ -134,13 +135,13 @@ func TestALimitThatAGuestHadMovesBackWithItsCalls(t *testing.T) {
 	e.expect("b GET /", 4)
 }
 
-func TestALimitThatAGuestTriedMovesWithItsCalls(t *testing.T) {
+func TestALimitThatAFollowerTriedMovesWithItsCalls(t *testing.T) {
 	const allKeys = "{rate: 10/day, scope: api}"
 	e := newEditor(t)
 	e.deploy("10/day")
 	e.call("a GET /", 1)
 	owner := *e
-	e.joinAsGuest(allKeys)
+	e.joinAsFollower(allKeys)
 	e.call("a GET /", 1)
 	e.now = e.now.Add(70 * 24 * time.Hour)
 	owner.call("a GET /", 6)
@@ -148,14 +149,14 @@ func TestALimitThatAGuestTriedMovesWithItsCalls(t *testing.T) {
 	e.expect("b GET /", 4)
 }
 
-func TestALimitThatAGuestTriedWarnsIfKeysCannotBeListed(t *testing.T) {
+func TestALimitThatAFollowerTriedWarnsIfKeysCannotBeListed(t *testing.T) {
 	const allKeys = "{rate: 10/day, scope: api}"
 	for _, after := range []string{allKeys, "10/day," + allKeys} {
 		e := newEditor(t)
 		e.store = unlisted{e.store}
 		e.deploy("10/day")
 		e.call("a GET /", 1)
-		e.joinAsGuest(allKeys)
+		e.joinAsFollower(allKeys)
 		e.call("a GET /", 1)
 		e.now = e.now.Add(70 * 24 * time.Hour)
 		e.deploy(after)
@@ -164,14 +165,14 @@ func TestALimitThatAGuestTriedWarnsIfKeysCannotBeListed(t *testing.T) {
 	}
 }
 
-func TestAnOwnerTakesOverAGuestsMemo(t *testing.T) {
+func TestAnOwnerTakesOverAFollowersMemo(t *testing.T) {
 	const allKeys = "{rate: 10/day, scope: api}"
 	e := newEditor(t)
 	e.store = unlisted{e.store}
 	e.deploy(allKeys)
 	e.call("a GET /", 1)
 	e.now = e.now.Add(49 * time.Hour)
-	e.joinAsGuest("10/day")
+	e.joinAsFollower("10/day")
 	e.call("a GET /", 1)
 	e.deploy("10/day")
 	e.expect("a GET /", 9)
@@ -195,10 +196,10 @@ func TestAnOlderWorkerLeavesTheMemo(t *testing.T) {
 	e.expect("b GET /", 4)
 }
 
-func TestGuestsAddOnlySoManyTallies(t *testing.T) {
+func TestFollowersAddOnlySoManyTallies(t *testing.T) {
 	e := newEditor(t)
 	for i := range 30 {
-		e.joinAsGuest(fmt.Sprintf("99/hour,{rate: 99/day, match: /x%d, scope: api}", i))
+		e.joinAsFollower(fmt.Sprintf("99/hour,{rate: 99/day, match: /x%d, scope: api}", i))
 		e.call("a GET /", 1)
 	}
 	c, err := control.Decode(e.stored("key:books/a").Control)
@@ -228,33 +229,33 @@ func (s *countingStore) Replace(ctx context.Context, name string, next gate.Stat
 	return s.memory.Replace(ctx, name, next, now)
 }
 
-func (s *countingStore) Amend(ctx context.Context, name string, a gate.Amendment, now gate.Instant) (string, error) {
+func (s *countingStore) Amend(ctx context.Context, name string, amendment gate.Amendment, now gate.Instant) (string, error) {
 	s.rewrites++
-	return s.memory.Amend(ctx, name, a, now)
+	return s.memory.Amend(ctx, name, amendment, now)
 }
 
 func TestWorkersThatDifferSoonStopRewriting(t *testing.T) {
-	for _, stamps := range [][2]gate.Instant{{1, 2}, {2, 1}, {1, 1}, {0, 0}, {1, 0}, {0, 1}} {
+	for _, versions := range [][2]gate.Instant{{1, 2}, {2, 1}, {1, 1}, {0, 0}, {1, 0}, {0, 1}} {
 		for _, other := range []string{"", ",{rate: 9000/day, scope: api}", ",{rate: 900/hour, match: /x, scope: api}"} {
-			if stamps == [2]gate.Instant{1, 1} && other != "" {
-				continue // no stamp says whose limits on all keys are the newer
+			if versions == [2]gate.Instant{1, 1} && other != "" {
+				continue // no version says whose limits on all keys are the newer
 			}
 			e := newEditor(t)
 			store := &countingStore{memory: newMemory()}
 			e.store = store
-			workers := []*Manager{e.worker("first", stamps[0]), e.worker("second", stamps[1])}
-			asks := []*Request{e.ask("a", "limits: [900/minute,{rate: 9000/hour, scope: api}]"), e.ask("a", "limits: [900/minute"+other+"]")}
+			workers := []*Manager{e.worker("first", versions[0]), e.worker("second", versions[1])}
+			requests := []*Request{e.request("a", "limits: [900/minute,{rate: 9000/hour, scope: api}]"), e.request("a", "limits: [900/minute"+other+"]")}
 			for i := range 100 {
 				e.now = e.now.Add(time.Second)
 				if i == 10 {
 					store.rewrites = 0
 				}
-				if _, no, err := workers[i%2].Acquire(t.Context(), asks[i%2]); no != nil || err != nil {
-					t.Fatalf("stamps %v, %q: got %+v, %v", stamps, other, no, err)
+				if _, refusal, err := workers[i%2].Acquire(t.Context(), requests[i%2]); refusal != nil || err != nil {
+					t.Fatalf("versions %v, %q: got %+v, %v", versions, other, refusal, err)
 				}
 			}
 			if store.rewrites > 0 {
-				t.Errorf("stamps %v, %q: %d more rewrites", stamps, other, store.rewrites)
+				t.Errorf("versions %v, %q: %d more rewrites", versions, other, store.rewrites)
 			}
 		}
 	}

@@ -1,0 +1,68 @@
+package permit
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/permit/control"
+)
+
+// A Request describes one call. It is stored as a part of its [Permit].
+type Request struct {
+	API *config.API `json:"-"`
+	// Own and Shared are the terms of the key and of the API, as configured or as an
+	// operator has overridden them. Changed is the time of that override.
+	Own     control.Terms `json:"Own"`
+	Shared  control.Terms `json:"Shared"`
+	Changed gate.Instant  `json:"Changed"`
+
+	Key    string           `json:"Key"`
+	Method string           `json:"Method"`
+	Path   string           `json:"Path"`
+	Costs  map[string]int64 `json:"Costs"`
+	// Urgent lets the call use the limits' reserves.
+	Urgent bool `json:"Urgent"`
+	// Endpoint names the calls that one endpoint's pause covers; see [Endpoint].
+	Endpoint string `json:"Endpoint"`
+	// Caller tells this job from others.
+	Caller string `json:"Caller"`
+	// Notice is how long after the grant the call may start, beyond what the margin
+	// allows anyway.
+	Notice time.Duration `json:"Notice"`
+	// Hold is the longest that the call can take once it has started.
+	Hold time.Duration `json:"Hold"`
+	// Tracked asks for a lease even where no concurrency limit needs one, so that
+	// handing the permit back twice counts once.
+	Tracked bool `json:"Tracked"`
+}
+
+// Matched reports whether a limit with a match covers the call.
+func (r *Request) Matched() bool {
+	return r.anyLimit(func(l gate.Limit) bool { return l.Match != "" && config.Covers(l.Match, r.Method, r.Path) })
+}
+
+// CostVaries reports whether what a call spends depends on its path or its costs.
+func (r *Request) CostVaries() bool {
+	return r.anyLimit(func(l gate.Limit) bool { return l.Match != "" || l.Counts != "" })
+}
+
+func (r *Request) anyLimit(test func(gate.Limit) bool) bool {
+	return slices.ContainsFunc(r.Own.Limits, test) || slices.ContainsFunc(r.Shared.Limits, test)
+}
+
+// cost is what the call spends against l.
+func (r *Request) cost(l *gate.Limit) int64 {
+	return config.Cost(l, r.Method, r.Path, r.Costs)
+}
+
+// leaseDuration is how long the call's lease lasts, if its permit is dated lead ahead.
+func (r *Request) leaseDuration(lead time.Duration) time.Duration {
+	return lead + r.Own.Margin + r.Hold + r.leaseGrace()
+}
+
+// leaseGrace is how long the call keeps its lease after it has timed out or been given up.
+func (r *Request) leaseGrace() time.Duration {
+	return min(r.Hold, maxLeaseGrace)
+}
