@@ -12,21 +12,22 @@ import (
 // maxCount keeps a count exact in a float64, and is above any limit.
 const maxCount = 1 << 53
 
-// A reading is what a reply says about one limit.
-type reading struct {
+// A quotaInfo is what a reply says about one limit.
+type quotaInfo struct {
 	Count
 	// stated says that the reply has a count, and known that it is a usable one.
 	stated, known bool
-	// wait, if hasWait, is the seconds until the reset, as read at from.
+	// wait, if hasWait, is the seconds until the reset.
 	wait    float64
 	hasWait bool
-	from    string
+	// from names the place in the reply where the reset was read.
+	from string
 }
 
-func (r *reading) exhausted() bool { return r.known && r.Remaining == 0 }
+func (r *quotaInfo) exhausted() bool { return r.known && r.Remaining == 0 }
 
-// setRemaining takes a negative count, which providers send for "unknown", as such.
-func (r *reading) setRemaining(n float64, ok bool) {
+// setRemaining records a count. Providers send a negative one to mean "unknown".
+func (r *quotaInfo) setRemaining(n float64, ok bool) {
 	r.known = ok && n >= 0
 	if r.known {
 		r.Remaining = int64(min(n, maxCount))
@@ -34,42 +35,42 @@ func (r *reading) setRemaining(n float64, ok bool) {
 }
 
 // readCounters reads the API's own counters, then the common headers that none of them claims.
-func (r *Rules) readCounters(resp *Response, now time.Time) []reading {
+func (r *Rules) readCounters(resp *Response, now time.Time) []quotaInfo {
 	base := sentAt(resp, now)
-	var readings []reading
+	var quotas []quotaInfo
 	var claimed []Source
-	take := func(c *Counter) {
+	add := func(c *Counter) {
 		if !slices.ContainsFunc(claimed, c.Amount.samePlace) {
 			claimed = append(claimed, c.Amount)
-			readings = append(readings, c.read(resp, base)...)
+			quotas = append(quotas, c.read(resp, base)...)
 		}
 	}
 	for i := range r.Counters {
 		if r.Counters[i].When.matches(resp) {
-			r.Counters[i].each(resp, take)
+			r.Counters[i].each(resp, add)
 		}
 	}
 	for _, c := range commonCounters(resp.Header) {
 		c.Reset = r.withDeclaredUnit(c.Reset, resp)
-		take(&c)
+		add(&c)
 	}
-	readings = append(readings, readIETF(resp.Header, base)...)
-	readings = slices.DeleteFunc(readings, func(found reading) bool { return !found.stated && !found.hasWait })
-	return stillTrue(readings, age(resp))
+	quotas = append(quotas, readIETF(resp.Header, base)...)
+	quotas = slices.DeleteFunc(quotas, func(quota quotaInfo) bool { return !quota.stated && !quota.hasWait })
+	return stillTrue(quotas, age(resp))
 }
 
-// stillTrue returns what holds of readings that a cache has kept for so many
-// seconds: only that a limit is used up, until its reset.
-func stillTrue(readings []reading, age float64) []reading {
+// stillTrue returns what can be believed of a reply that a cache has kept for age
+// seconds, which is only that a limit is used up until its reset.
+func stillTrue(quotas []quotaInfo, age float64) []quotaInfo {
 	if age == 0 {
-		return readings
+		return quotas
 	}
-	var kept []reading
-	for _, found := range readings {
-		if found.exhausted() && found.hasWait && found.wait > age {
-			found.wait -= age
-			found.Reset = min(found.Reset, duration(found.wait))
-			kept = append(kept, found)
+	var kept []quotaInfo
+	for _, quota := range quotas {
+		if quota.exhausted() && quota.hasWait && quota.wait > age {
+			quota.wait -= age
+			quota.Reset = min(quota.Reset, duration(quota.wait))
+			kept = append(kept, quota)
 		}
 	}
 	return kept
@@ -100,15 +101,16 @@ func (c *Counter) each(resp *Response, visit func(*Counter)) {
 	}
 }
 
-// read returns one reading or, where the places hold lists side by side such as
+// read returns one quota or, where the places hold lists side by side such as
 // "0, 2900" and "1, 1200000", one for each limit.
-func (c *Counter) read(resp *Response, base time.Time) []reading {
+func (c *Counter) read(resp *Response, base time.Time) []quotaInfo {
 	amounts := listed(c.Amount.values(resp))
 	sizes := listed(c.Max.values(resp))
 	resets := listed(c.Reset.values(resp))
 	n := len(amounts)
-	if n < 2 || n > maxItems || (len(resets) != n && len(sizes) != n) {
-		return []reading{c.readOne(amounts, sizes, resets, base)}
+	sideBySide := n >= 2 && n <= maxItems && (len(resets) == n || len(sizes) == n)
+	if !sideBySide {
+		return []quotaInfo{c.readOne(amounts, sizes, resets, base)}
 	}
 
 	entry := func(list []string, i int) []string {
@@ -117,38 +119,44 @@ func (c *Counter) read(resp *Response, base time.Time) []reading {
 		}
 		return list
 	}
-	var readings []reading
+	var quotas []quotaInfo
 	for i := range n {
 		size, hasSize := least(entry(sizes, i), leadingNumber)
 		if hasSize && size == 0 {
 			continue // a limit of 0 in a list is one that the plan does not have
 		}
-		found := c.readOne(entry(amounts, i), entry(sizes, i), entry(resets, i), base)
-		if len(slices.Compact(slices.Clone(sizes))) > 1 || len(slices.Compact(slices.Clone(resets))) > 1 {
-			found.Period = 0 // they are different limits, and not one header sent twice
+		quota := c.readOne(entry(amounts, i), entry(sizes, i), entry(resets, i), base)
+		if !allEqual(sizes) || !allEqual(resets) {
+			quota.Period = 0 // they are different limits, and not one header sent twice
 		}
 		if len(c.periods) == n {
-			found.Period = c.periods[i]
+			quota.Period = c.periods[i]
 		}
-		readings = append(readings, found)
+		quotas = append(quotas, quota)
 	}
-	return readings
+	return quotas
 }
 
-// readOne reads one limit. Of several counts the least counts, and of several resets the latest.
-func (c *Counter) readOne(amounts, sizes, resets []string, base time.Time) reading {
-	r := reading{Count: Count{Period: c.Period, Counts: c.Counts, Scope: c.Scope}, from: c.Reset.String()}
-	r.stated = len(amounts) > 0
-	r.setRemaining(least(amounts, func(text string) (float64, bool) { return c.remaining(text, sizes) }))
-	r.wait, r.hasWait = longestWait(resets, c.Reset.Unit, base)
-	if r.hasWait && !c.UntilFull {
-		r.Reset = duration(r.wait)
-		r.HasReset = true
-	}
-	return r
+func allEqual(values []string) bool {
+	return !slices.ContainsFunc(values, func(value string) bool { return value != values[0] })
 }
 
-func (c *Counter) remaining(text string, sizes []string) (float64, bool) {
+// readOne reads one limit. If there are several counts it takes the lowest, and of
+// several resets the latest.
+func (c *Counter) readOne(amounts, sizes, resets []string, base time.Time) quotaInfo {
+	quota := quotaInfo{Count: Count{Period: c.Period, Counts: c.Counts, Scope: c.Scope}, from: c.Reset.String()}
+	quota.stated = len(amounts) > 0
+	quota.setRemaining(least(amounts, func(text string) (n float64, ok bool) { return c.remaining(text, sizes) }))
+	quota.wait, quota.hasWait = longestWait(resets, c.Reset.Unit, base)
+	if quota.hasWait && !c.UntilFull {
+		quota.Reset = duration(quota.wait)
+		quota.HasReset = true
+	}
+	return quota
+}
+
+// remaining reads what is left from one amount, which may state what was used instead.
+func (c *Counter) remaining(text string, sizes []string) (left float64, ok bool) {
 	amount, size, paired := strings.Cut(text, "/")
 	n, ok := leadingNumber(amount)
 	if !c.Used {
@@ -163,7 +171,7 @@ func (c *Counter) remaining(text string, sizes []string) (float64, bool) {
 }
 
 // leadingNumber reads a number that parameters may follow, as in "76;w=21600".
-func leadingNumber(text string) (float64, bool) {
+func leadingNumber(text string) (n float64, ok bool) {
 	number, _, _ := strings.Cut(text, ";")
 	return parseNumber(number)
 }

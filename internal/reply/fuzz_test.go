@@ -53,8 +53,8 @@ func FuzzReply(f *testing.F) {
 			"a read is never in doubt":                   !resp.Request.Writes() && v.Effect == reply.Unknown,
 			"only what was not done is resent":           v.Redirect == reply.Resend && v.Effect != reply.NotDone,
 			"a redirect is followed only if it may be":   v.Redirect != reply.NoRedirect && !resp.MayFollow,
-			"a pause is in range":                        v.Wait < 0 || v.Wait > reply.LongestWait || math.IsNaN(seconds) || math.IsInf(seconds, 0),
-			"a job's wait is in range":                   v.JobWait < 0 || v.JobWait > reply.LongestWait,
+			"a pause is in range":                        v.Wait < 0 || v.Wait > reply.SaturatedWait || math.IsNaN(seconds) || math.IsInf(seconds, 0),
+			"a job's wait is in range":                   v.JobWait < 0 || v.JobWait > reply.SaturatedWait,
 		} {
 			if broken {
 				t.Fatalf("%s: %+v", rule, v)

@@ -33,7 +33,8 @@ func parseGraphQL(resp *Response) (result graphQLResult, ok bool) {
 	}
 	result.request = resp.Request
 	result.operation = operationOf(resp.Request.document())
-	foreign := false
+
+	foreign := false // the body has a member that GraphQL does not allow
 	for name, value := range gjson.ParseBytes(body).ForEach {
 		switch {
 		case name.Str == "data":
@@ -44,6 +45,7 @@ func parseGraphQL(resp *Response) (result graphQLResult, ok bool) {
 			foreign = true
 		}
 	}
+
 	if result.operation == otherRequest && (foreign || resp.Status != http.StatusOK) {
 		return result, false
 	}
@@ -82,7 +84,7 @@ func graphQLMeaning(resp *Response) (m meaning, reason string) {
 		return partlyDone, "a part of the GraphQL mutation may have been made"
 	case someData && someMissing:
 		return done, "some GraphQL data is missing, which only a mutation fails for"
-	case someData, !someDeclined && !hasErrors:
+	case someData || (!someDeclined && !hasErrors):
 		return done, ""
 	case !hasErrors:
 		return refused, "the GraphQL mutation has user errors"
@@ -95,7 +97,7 @@ func (r graphQLResult) meaningOfErrors() (m meaning, reason string) {
 	mayWrite := r.operation != graphQLQuery
 	switch {
 	case mayWrite && holdsAnything(r.errors.Get("#.path.1")):
-		// An error below the top level comes from reading the mutation's result.
+		// An error below a top-level field comes from reading the mutation's result.
 		return partlyDone, "the GraphQL mutation ran, and its result has errors"
 	case r.data.Type == gjson.Null && r.failedAfterFirstField():
 		return partlyDone, "a part of the GraphQL mutation may have been made"
@@ -120,8 +122,8 @@ func (r graphQLResult) hasErrors() bool {
 	return r.errors.IsArray() && holdsAnything(r.errors.Get("0"))
 }
 
-// failedAfterFirstField finds a mutation whose parts, which run in order, did not
-// fail at the first. One failure can make all the data null.
+// failedAfterFirstField reports whether a mutation got past its first field. The fields
+// run in order, and a later one that fails can make all the data null.
 func (r graphQLResult) failedAfterFirstField() bool {
 	failed := r.errors.Get("0.path.0")
 	if r.operation != graphQLMutation || !failed.Exists() {
@@ -155,7 +157,8 @@ func (r graphQLResult) anyCode(test func(code string) bool) bool {
 	return false
 }
 
-// isUserErrors knows the list in which, by convention, a mutation's payload says why it was declined.
+// isUserErrors reports whether a field is the list in which, by convention, a mutation's
+// payload says why it was declined.
 func isUserErrors(name string) bool {
 	return name == "userErrors" || strings.HasSuffix(name, "UserErrors")
 }

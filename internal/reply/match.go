@@ -29,9 +29,10 @@ type Test struct {
 	Larger, Than string
 }
 
-// mayMatch reports whether all passes that does not look in the body.
+// mayMatch reports whether resp passes every part of m that does not look in the body.
 func (m *Match) mayMatch(resp *Response) bool {
-	if len(m.Statuses) > 0 && !slices.ContainsFunc(m.Statuses, func(s StatusRange) bool { return s.holds(resp.Status) }) {
+	hasStatus := func(s StatusRange) bool { return s.contains(resp.Status) }
+	if len(m.Statuses) > 0 && !slices.ContainsFunc(m.Statuses, hasStatus) {
 		return false
 	}
 	method := resp.Request.Method
@@ -41,14 +42,15 @@ func (m *Match) mayMatch(resp *Response) bool {
 	return !slices.ContainsFunc(m.Tests, func(t Test) bool { return !inBody(t.Source) && t.fails(resp) })
 }
 
-func (s StatusRange) holds(status int) bool { return s.From <= status && status <= s.To }
+func (s StatusRange) contains(status int) bool { return s.From <= status && status <= s.To }
 
 func (m *Match) readsBody() bool {
 	return slices.ContainsFunc(m.Tests, func(t Test) bool { return inBody(t.Source) })
 }
 
 func (m *Match) matches(resp *Response) bool {
-	return m.mayMatch(resp) && !slices.ContainsFunc(m.Tests, func(t Test) bool { return inBody(t.Source) && t.fails(resp) })
+	failsInBody := func(t Test) bool { return inBody(t.Source) && t.fails(resp) }
+	return m.mayMatch(resp) && !slices.ContainsFunc(m.Tests, failsInBody)
 }
 
 func (t *Test) fails(resp *Response) bool {
@@ -75,10 +77,11 @@ func sameNumber(a, b string) bool {
 }
 
 // numberAfter finds the first mention of word that a number follows.
-func numberAfter(text, word string) (float64, bool) {
+func numberAfter(text, word string) (n float64, ok bool) {
 	for _, rest := range strings.Split(text, strings.ToLower(word))[1:] {
 		rest = strings.TrimLeft(rest, " :=")
-		digits := rest[:len(rest)-len(strings.TrimLeft(rest, "0123456789,"))]
+		afterDigits := strings.TrimLeft(rest, "0123456789,")
+		digits := rest[:len(rest)-len(afterDigits)]
 		if n, ok := parseNumber(strings.ReplaceAll(digits, ",", "")); ok {
 			return n, true
 		}

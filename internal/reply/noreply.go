@@ -15,7 +15,7 @@ var (
 	ErrLocal = errors.New("this machine's fault")
 	// ErrBlocked matches a proxy's refusal to pass calls on.
 	ErrBlocked = errors.New("the proxy refused")
-	// ErrUnprocessed matches a request of which the server says that it did nothing with it.
+	// ErrUnprocessed matches a request that the server says it did not act on.
 	ErrUnprocessed = errors.New("the server did not take up the request")
 )
 
@@ -41,6 +41,7 @@ func ReadError(err error, sent bool) Verdict {
 	return v
 }
 
+// cause describes err without any URL that wraps it.
 func cause(err error) string {
 	for {
 		withURL, ok := errors.AsType[*url.Error](err)

@@ -17,6 +17,8 @@ const (
 	fragmentHead  = `fragment` + gap + `+\w+(?:` + gap + `+on` + gap + `+\w+)?`
 	afterHead     = `(?:\{|@[^{]*\{|\((?:,|` + gap + `|` + quoted + `)*\$[A-Za-z_]|\([^{]*\)` + gap + `*[{@])`
 	bareFields    = `\{[\s,]*(?:#|\.{3}|[A-Za-z_]\w*\s*(?:[(){}:@,#]|\.{3}|\s\w))`
+	// definitionStart is where an operation can begin: first, or after the end of another.
+	definitionStart = `(?:^|\})[\s,]*`
 )
 
 var (
@@ -26,9 +28,13 @@ var (
 	logSelector = regexp.MustCompile(`^[\w\s]*\{\s*[\w.]+\s*[=!]`)
 
 	stringOrComment = regexp.MustCompile(quoted + `|#[^\r\n]*|\x{FEFF}`)
-	mutationKeyword = regexp.MustCompile(`(?:^|\})[\s,]*(?i:mutation)\b\s*[\w({@]`)
-	// mutationStart has a mutation's name and, past its variables, its first field.
-	mutationStart = regexp.MustCompile(`(?:^|\})[\s,]*mutation\b\s*(\w*)(?:\((?:[^()]|\([^()]*\))*\)|[^{(])*\{[\s,]*(\w*)`)
+
+	// anyMutation finds even a mistyped or unfinished mutation, since taking a write for a
+	// query could repeat it.
+	anyMutation = regexp.MustCompile(definitionStart + `(?i:mutation)\b\s*[\w({@]`)
+	// mutationHead matches only a well-formed one. It captures the mutation's name and,
+	// past its variables, its first field.
+	mutationHead = regexp.MustCompile(definitionStart + `mutation\b\s*(\w*)(?:\((?:[^()]|\([^()]*\))*\)|[^{(])*\{[\s,]*(\w*)`)
 )
 
 // An operation is the kind of a GraphQL request.
@@ -50,9 +56,9 @@ func (r Request) document() string {
 
 func operationOf(document string) operation {
 	switch {
-	case !operationStart.MatchString(document), logSelector.MatchString(document):
+	case !operationStart.MatchString(document) || logSelector.MatchString(document):
 		return otherRequest
-	case mutationKeyword.MatchString(withoutText(document)):
+	case anyMutation.MatchString(withoutText(document)):
 		return graphQLMutation
 	}
 	return graphQLQuery
@@ -61,7 +67,7 @@ func operationOf(document string) operation {
 // firstField names the part that runs first in the mutation of that name, or in
 // the only one. It is empty if that cannot be told.
 func firstField(document, name string) string {
-	for _, m := range mutationStart.FindAllStringSubmatch(withoutText(document), -1) {
+	for _, m := range mutationHead.FindAllStringSubmatch(withoutText(document), -1) {
 		if name == "" || m[1] == "" || m[1] == name {
 			return m[2]
 		}

@@ -21,13 +21,13 @@ func spellings(wait time.Duration, sent time.Time) []string {
 	}
 }
 
-func drawWait(t *rapid.T) time.Duration {
+func randomWait(t *rapid.T) time.Duration {
 	return time.Duration(rapid.IntRange(0, 400*86400).Draw(t, "seconds")) * time.Second
 }
 
 func TestEverySpellingOfAWaitAgreesWhateverOurClock(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		wait := drawWait(t)
+		wait := randomWait(t)
 		sent := now.Add(time.Duration(rapid.IntRange(-86400, 86400).Draw(t, "skew")) * time.Second)
 		for _, name := range []string{"Retry-After", "X-RateLimit-Reset", "X-Rate-Limit-Reset", "RateLimit-Reset"} {
 			for _, text := range spellings(wait, sent) {
@@ -41,8 +41,8 @@ func TestEverySpellingOfAWaitAgreesWhateverOurClock(t *testing.T) {
 
 func TestOfTwoWaitsTheLongerCounts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		a := drawWait(t)
-		b := drawWait(t)
+		a := randomWait(t)
+		b := randomWait(t)
 		joined := rapid.SampledFrom(spellings(a, now)).Draw(t, "a") + ", " + rapid.SampledFrom(spellings(b, now)).Draw(t, "b")
 		if v := read(429, "Retry-After: "+joined); v.Wait != max(a, b) {
 			t.Fatalf("%s gives %v", joined, v.Wait)
@@ -56,7 +56,7 @@ func TestOnlyExhaustedLimitsAskForAWait(t *testing.T) {
 		var want time.Duration
 		for i := range rapid.IntRange(1, 4).Draw(t, "limits") {
 			remaining := rapid.IntRange(-1, 2).Draw(t, "remaining")
-			wait := drawWait(t)
+			wait := randomWait(t)
 			if rapid.Bool().Draw(t, "structured") {
 				lines = append(lines, fmt.Sprintf(`RateLimit: "p%d";r=%d;t=%.0f`, i, remaining, wait.Seconds()))
 			} else {
@@ -88,7 +88,7 @@ func FuzzHeaders(f *testing.F) {
 	f.Fuzz(func(t *testing.T, pick uint8, first, second string) {
 		names := pairs[int(pick)%len(pairs)]
 		v := rules.Read(respond(429, names[0]+": "+first, names[1]+": "+second), now)
-		if s := v.WaitSeconds(); v.Outcome != Throttled || v.Wait < 0 || v.Wait > LongestWait || math.IsNaN(s) || math.IsInf(s, 0) {
+		if s := v.WaitSeconds(); v.Outcome != Throttled || v.Wait < 0 || v.Wait > saturatedWait || math.IsNaN(s) || math.IsInf(s, 0) {
 			t.Fatalf("%+v", v)
 		}
 		for _, c := range v.Counts {

@@ -22,40 +22,41 @@ func (r *Rules) Read(resp Response, now time.Time) Verdict {
 		resp.streamFailed = endsInError(resp.Body)
 	}
 
-	readings := r.readCounters(&resp, now)
+	quotas := r.readCounters(&resp, now)
 	c := r.firstCase(&resp)
-	asked := r.askedWait(&resp, Fail, now)
-	v := r.judge(&resp, c, limitSigns{
-		namesWait:  asked != nil,
-		asksToWait: asked != nil && asked.seconds > 0,
-		usedUp:     slices.ContainsFunc(readings, func(found reading) bool { return found.exhausted() }),
+	// The outcome is not known yet. Passing Fail looks for a wait only in the standard headers.
+	stated := r.findWait(&resp, Fail, now)
+	v := r.classify(&resp, c, limitSigns{
+		statesWait:   stated != nil,
+		positiveWait: stated != nil && stated.seconds > 0,
+		usedUp:       slices.ContainsFunc(quotas, func(quota quotaInfo) bool { return quota.exhausted() }),
 	})
-	v.follow(&resp, c)
+	v.followRedirect(&resp, c)
 	if v.Effect == Unknown && !resp.Request.Writes() {
 		v.Effect = NotDone // a read changes nothing
 	}
 
-	for _, found := range readings {
-		if found.known {
-			v.Counts = append(v.Counts, found.Count)
+	for _, quota := range quotas {
+		if quota.known {
+			v.Counts = append(v.Counts, quota.Count)
 		}
 	}
-	r.readWaits(&v, &resp, c, readings, now)
+	r.readWaits(&v, &resp, c, quotas, now)
 
 	switch {
 	case c.scope() != nil:
 		v.Scope = *c.scope()
 	case v.Fault == meaningOfStatus(resp.Status).fault && (v.Fault == NoCredit || v.Fault == Blocked):
 		v.Scope = API // the account and the network are those of every key
-	case v.Outcome == Throttled, v.Outcome == OK && v.HasWait:
-		v.Scope = exhaustedScope(readings)
+	case v.Outcome == Throttled || (v.Outcome == OK && v.HasWait):
+		v.Scope = exhaustedScope(quotas)
 	}
 	return v
 }
 
-// judge says what happened at the API: by the general rules, as amended by the
-// case that matched, and in view of a body that is not whole.
-func (r *Rules) judge(resp *Response, c *Case, signs limitSigns) Verdict {
+// classify says what happened at the API. It applies the general rules, amends them by
+// the case that matched, and then allows for a body that is not whole.
+func (r *Rules) classify(resp *Response, c *Case, signs limitSigns) Verdict {
 	general, why := generalMeaning(resp, signs)
 	m := c.amend(general)
 	if (c.Reason != "" && !m.partial) || c.Outcome == OK {
@@ -94,9 +95,10 @@ func canonical(header http.Header) http.Header {
 	return header
 }
 
-// noCase changes nothing.
+// noCase stands in where no case matches, and changes nothing.
 var noCase Case
 
+// firstCase returns the first case that matches, or else noCase.
 func (r *Rules) firstCase(resp *Response) *Case {
 	for i := range r.Cases {
 		c := &r.Cases[i]
@@ -115,7 +117,7 @@ func (c *Case) amend(m meaning) meaning {
 	if c.Outcome != "" && c.Outcome != m.outcome {
 		m.outcome = c.Outcome
 		m.fault = JobFault // the status's fault goes with the status's outcome
-		// An error that the body names is the API's own word. A bare 504 stays in doubt.
+		// An error in the body shows that the API itself refused. The effect of a bare 504 stays unknown.
 		if m.effect == Done || c.When.readsBody() {
 			m.effect = NotDone
 		}
@@ -137,17 +139,17 @@ func (c *Case) amend(m meaning) meaning {
 
 // exhaustedScope is the scope of the limits that are used up. Where they differ
 // it is the key: one key's long wait must not stop the others.
-func exhaustedScope(readings []reading) Scope {
+func exhaustedScope(quotas []quotaInfo) Scope {
 	scope := Key
 	seen := false
-	for _, found := range readings {
-		if !found.exhausted() {
+	for _, quota := range quotas {
+		if !quota.exhausted() {
 			continue
 		}
-		if seen && found.Scope != scope {
+		if seen && quota.Scope != scope {
 			return Key
 		}
-		scope = found.Scope
+		scope = quota.Scope
 		seen = true
 	}
 	return scope

@@ -169,7 +169,7 @@ func TestAWaitAppliesToWhatItWasSaidAbout(t *testing.T) {
 
 func TestAnAbsurdWaitSaturates(t *testing.T) {
 	for _, wait := range []string{"9999999999", strings.Repeat("9", 400), "Fri, 31 Dec 9999 23:59:59 GMT"} {
-		if v := read(429, "Retry-After: "+wait); v.Wait != LongestWait || v.Wait*2 < v.Wait {
+		if v := read(429, "Retry-After: "+wait); v.Wait != saturatedWait || v.Wait*2 < v.Wait {
 			t.Errorf("%.20s gives %v", wait, v.Wait)
 		}
 	}

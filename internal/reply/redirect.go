@@ -24,20 +24,24 @@ func IsRedirect(status int) bool {
 	return false
 }
 
-// follow decides how a redirect goes on, given the rule c that matched it. A
+// followRedirect decides how a redirect goes on, given the rule c that matched it. A
 // write is sent again only if it was not made, and never turns into a GET unless
 // the API says that its result is there.
-func (v *Verdict) follow(resp *Response, c *Case) {
-	writes := resp.Request.Writes()
-	switch {
-	case !IsRedirect(resp.Status), c.Fault != nil, c.Outcome != "" && c.Outcome != OK:
+func (v *Verdict) followRedirect(resp *Response, c *Case) {
+	ruleSaysError := c.Fault != nil || (c.Outcome != "" && c.Outcome != OK)
+	if !IsRedirect(resp.Status) || ruleSaysError {
 		return
+	}
+
+	writes := resp.Request.Writes()
+	resultIsThere := resp.Status == http.StatusSeeOther || (resp.Status == http.StatusFound && writes && c.Outcome == OK)
+	switch {
 	case !resp.MayFollow:
 		if v.Outcome == Fail && c.Reason == "" && resp.Header.Get("Location") != "" {
 			v.Reason += ": a redirect is followed only to a place under the API's url, with no secret in its address"
 		}
 		return
-	case resp.Status == http.StatusSeeOther, resp.Status == http.StatusFound && writes && c.Outcome == OK:
+	case resultIsThere:
 		v.Redirect = Fetch
 		v.Effect = Unknown // until the result has been read
 		v.Reason += ": the result is read from its Location"

@@ -76,12 +76,15 @@ func (r *Rules) Before(later Rules) Rules {
 // The general rules pause only the key. Their wider verdicts, as for a 402, are
 // failures and not pauses, so they do not count here.
 func (r *Rules) Pauses(scope Scope) bool {
-	if scope == Key || r == nil {
-		return scope == Key
+	if scope == Key {
+		return true
+	}
+	if r == nil {
+		return false
 	}
 	for i := range r.Cases {
-		c := &r.Cases[i]
-		if c.scope() != nil && *c.scope() == scope {
+		caseScope := r.Cases[i].scope()
+		if caseScope != nil && *caseScope == scope {
 			return true
 		}
 	}
@@ -93,7 +96,8 @@ func (r *Rules) Pauses(scope Scope) bool {
 	return false
 }
 
-// scope is nil where the case leaves the scope open. Credit is the account's.
+// scope is nil if the case leaves the scope open. A lack of credit concerns every key,
+// since credit belongs to the account.
 func (c *Case) scope() *Scope {
 	if c.Scope == nil && c.Fault != nil && *c.Fault == NoCredit {
 		return new(API)
@@ -110,16 +114,18 @@ func (r *Rules) BodyMayPause(resp Response) bool {
 	}
 	resp.Header = canonical(resp.Header)
 	success := meaningOfStatus(resp.Status) == done
-	refusable := !success
+	mayBeRefusal := !success
+
 	for i := range r.Cases {
 		c := &r.Cases[i]
-		if !c.When.mayMatch(&resp) || (success && c.Outcome != Throttled && c.MinWait == 0 && c.Scope == nil) {
+		pauses := c.Outcome == Throttled || c.MinWait != 0 || c.Scope != nil
+		if !c.When.mayMatch(&resp) || (success && !pauses) {
 			continue
 		}
 		if c.readsBody() {
 			return true
 		}
-		refusable = true
+		mayBeRefusal = true
 	}
 	for i := range r.Counters {
 		c := &r.Counters[i]
@@ -127,7 +133,7 @@ func (r *Rules) BodyMayPause(resp Response) bool {
 			return true
 		}
 	}
-	return refusable && slices.ContainsFunc(r.Waits, func(w Wait) bool {
+	return mayBeRefusal && slices.ContainsFunc(r.Waits, func(w Wait) bool {
 		return w.When.mayMatch(&resp) && (w.When.readsBody() || inBody(w.At, w.Needed, w.Available, w.PerSecond))
 	})
 }
@@ -141,5 +147,5 @@ func (c *Case) readsBody() bool {
 	return c.When.readsBody() || (c.Unless != nil && c.Unless.readsBody())
 }
 
-// waits reports whether the job will be sent again.
-func (o Outcome) waits() bool { return o == Throttled || o == Retry }
+// sendsAgain reports whether the job will be sent again.
+func (o Outcome) sendsAgain() bool { return o == Throttled || o == Retry }

@@ -20,7 +20,7 @@ var (
 // last. The body is taken as it stands, whatever Content-Length and
 // Transfer-Encoding say, since curl has decoded it already.
 func ParseSaved(data []byte) (Response, error) {
-	s := saved{rest: bytes.TrimPrefix(data, []byte("\uFEFF"))}
+	s := lineReader{rest: bytes.TrimPrefix(data, []byte("\uFEFF"))}
 	s.skipBlankLines()
 	if len(s.rest) == 0 {
 		return Response{}, errors.New("the response is empty: save one with curl -i")
@@ -32,63 +32,69 @@ func ParseSaved(data []byte) (Response, error) {
 		}
 		resp.Body = s.rest
 		s.skipBlankLines()
-		if !statusLine.MatchString(s.peek()) || !mayBeHop(resp) {
+		if !statusLine.MatchString(s.peek()) || !mayBeInterim(resp) {
 			return resp, nil
 		}
 	}
 }
 
-// mayBeHop tells a proxy's "200 Connection established" from a success whose
+// mayBeInterim tells a proxy's "200 Connection established" from a success whose
 // body happens to be a saved response.
-func mayBeHop(resp Response) bool {
+func mayBeInterim(resp Response) bool {
 	length := resp.Header.Get("Content-Length")
 	return resp.Status/100 != 2 || length == "0" || (length == "" && resp.Header.Get("Content-Type") == "")
 }
 
-// saved is what is left to read, after line lines.
-type saved struct {
+// A lineReader reads a saved response. [http.ReadResponse] will not do, since it refuses
+// the "HTTP/2 200" that curl writes, and its errors name no line.
+type lineReader struct {
 	rest []byte
+	// line is the number of the line read last.
 	line int
 }
 
-func (s *saved) peek() string {
+func (s *lineReader) peek() string {
 	line, _, _ := bytes.Cut(s.rest, []byte("\n"))
 	return string(bytes.TrimRight(line, " \t\r"))
 }
 
-func (s *saved) next() string {
+func (s *lineReader) next() string {
 	line := s.peek()
 	_, s.rest, _ = bytes.Cut(s.rest, []byte("\n"))
 	s.line++
 	return line
 }
 
-func (s *saved) skipBlankLines() {
+func (s *lineReader) skipBlankLines() {
 	for len(s.rest) > 0 && s.peek() == "" {
 		s.next()
 	}
 }
 
-func (s *saved) head() (Response, error) {
+// head reads a status line and the headers after it.
+func (s *lineReader) head() (Response, error) {
 	m := statusLine.FindStringSubmatch(strings.TrimSpace(s.next()))
 	if m == nil {
 		return Response{}, fmt.Errorf(`line %d: expected a status line such as "HTTP/1.1 429 Too Many Requests": save the response with curl -i`, s.line)
 	}
 	status, _ := strconv.Atoi(m[1])
 	resp := Response{Status: status, Header: http.Header{}}
+
 	var latest []string // the values of the header read last
 	for !statusLine.MatchString(s.peek()) {
 		line := s.next()
 		if line == "" {
 			break
 		}
-		m := headerLine.FindStringSubmatch(line)
-		if m != nil {
-			resp.Header.Add(m[1], strings.TrimSpace(m[2]))
-			latest = resp.Header.Values(m[1])
-		} else if latest != nil && (line[0] == ' ' || line[0] == '\t') {
+		header := headerLine.FindStringSubmatch(line)
+		continues := latest != nil && (line[0] == ' ' || line[0] == '\t')
+		switch {
+		case header != nil:
+			resp.Header.Add(header[1], strings.TrimSpace(header[2]))
+			latest = resp.Header.Values(header[1])
+		case continues:
 			latest[len(latest)-1] += " " + strings.TrimSpace(line)
-		} else {
+		default:
 			return Response{}, fmt.Errorf(`line %d: expected a header such as "Retry-After: 30", or a blank line before the body`, s.line)
 		}
 	}

@@ -38,19 +38,19 @@ func (s Source) values(resp *Response) []string {
 	if inBody(s) {
 		return s.Field.Values(resp.Body)
 	}
-	lines := resp.Header.Values(s.Header)
 	if s.Param == "" {
-		return lines
+		return resp.Header.Values(s.Header)
 	}
-	return params(strings.Join(lines, ","), s.Param)
+	return params(joined(resp.Header, s.Header), s.Param)
 }
 
-// number is the least of the numbers at s, which is the careful reading of a count sent twice.
-func (s Source) number(resp *Response) (float64, bool) {
+// number is the lowest of the numbers at s, which is the safe choice for a count sent twice.
+func (s Source) number(resp *Response) (n float64, ok bool) {
 	return least(s.values(resp), parseNumber)
 }
 
-func least(values []string, parse func(string) (float64, bool)) (lowest float64, found bool) {
+// least returns the lowest number that parse finds in the values, each of which may be a list.
+func least(values []string, parse func(string) (n float64, ok bool)) (lowest float64, found bool) {
 	for _, value := range values {
 		for piece := range strings.SplitSeq(value, ",") {
 			n, ok := parse(piece)
@@ -89,7 +89,8 @@ var (
 
 // ParseField reads a field's path. It may start with "$." and use "[*]" for "[]".
 func ParseField(text string) (Field, error) {
-	plain := strings.ReplaceAll(strings.TrimPrefix(strings.TrimSpace(text), "$."), "[*]", "[]")
+	plain := strings.TrimPrefix(strings.TrimSpace(text), "$.")
+	plain = strings.ReplaceAll(plain, "[*]", "[]")
 	if !fieldPattern.MatchString(plain) {
 		return Field{}, fmt.Errorf("%q is not a JSON field: write it like usage.total_tokens or errors[].code", text)
 	}
@@ -104,7 +105,7 @@ func ParseField(text string) (Field, error) {
 			steps[i] = gjson.Escape(strings.Trim(step, "[]"))
 		}
 	}
-	// A final "#" would be the array's length; Values spreads the array anyway.
+	// A final "#" would be the array's length; Values flattens the array anyway.
 	last := len(steps) - 1
 	if steps[last] == "#" || steps[last] == "@values.#" {
 		steps[last] = strings.TrimSuffix(steps[last], "#") + "@this"
@@ -115,7 +116,7 @@ func ParseField(text string) (Field, error) {
 func (f Field) String() string { return f.text }
 
 // maxNesting bounds how deep Values looks into arrays within arrays, since each
-// level reads its part of the document again.
+// array reads its part of the document again.
 const maxNesting = 8
 
 // Values returns the text of each value at f, except nulls. A document that is
@@ -125,7 +126,7 @@ func (f Field) Values(document []byte) []string {
 	if len(document) == 0 || (document[0] != '{' && document[0] != '[') {
 		return nil
 	}
-	return spread(nil, gjson.GetBytes(document, f.path), maxNesting)
+	return flatten(nil, gjson.GetBytes(document, f.path), maxNesting)
 }
 
 // trimJSON drops what may come before a document's first token.
@@ -133,11 +134,11 @@ func trimJSON(document []byte) []byte {
 	return bytes.TrimLeft(bytes.TrimPrefix(document, []byte("\uFEFF")), " \t\r\n")
 }
 
-func spread(values []string, found gjson.Result, depth int) []string {
+func flatten(values []string, found gjson.Result, depth int) []string {
 	switch {
 	case found.IsArray() && depth > 0:
 		for _, element := range found.Array() {
-			values = spread(values, element, depth-1)
+			values = flatten(values, element, depth-1)
 		}
 	case found.Type != gjson.Null:
 		values = append(values, found.String())
@@ -145,13 +146,13 @@ func spread(values []string, found gjson.Result, depth int) []string {
 	return values
 }
 
-// Sum adds the amounts at f, and reports whether there were any. Negative
-// numbers are no amounts.
+// Sum adds the amounts at f, and reports whether there were any. It ignores
+// negative numbers.
 func (f Field) Sum(document []byte) (sum float64, found bool) {
 	for _, value := range f.Values(document) {
 		n, ok := parseNumber(value)
 		if ok && n >= 0 {
-			sum = sum + n
+			sum += n
 			found = true
 		}
 	}

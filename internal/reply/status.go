@@ -2,7 +2,7 @@ package reply
 
 import "net/http"
 
-// A meaning is one row of the table by which every call is judged.
+// A meaning is one row of the table by which every reply is classified.
 type meaning struct {
 	outcome Outcome
 	effect  Effect
@@ -15,15 +15,15 @@ type meaning struct {
 var (
 	done      = meaning{outcome: OK, effect: Done, fault: JobFault}
 	throttled = meaning{outcome: Throttled, effect: NotDone, fault: JobFault}
-	// refused is the API's no to this request, and conflict its "not just now".
+	// refused means that the API rejects this request, and conflict that it does so only for now.
 	refused  = meaning{outcome: Fail, effect: NotDone, fault: JobFault}
 	conflict = meaning{outcome: Retry, effect: NotDone, fault: JobFault}
-	// unavailable never reached the API's code. lost may have run to its end.
+	// An unavailable call never reached the API's code. A lost one may have run to its end.
 	unavailable = meaning{outcome: Retry, effect: NotDone, fault: Outage}
 	lost        = meaning{outcome: Retry, effect: Unknown, fault: Outage}
 	// inProgress is a conflict that may be with the job's own earlier call.
 	inProgress = meaning{outcome: Retry, effect: Unknown, fault: JobFault}
-	// unclear is the API's last word, and a repeat would not make it clearer.
+	// unclear is a final answer that does not show whether the call was done. A repeat would not show it either.
 	unclear    = meaning{outcome: Fail, effect: Unknown, fault: JobFault}
 	partlyDone = meaning{outcome: Fail, effect: Unknown, fault: JobFault, partial: true}
 
@@ -77,9 +77,9 @@ func meaningOfStatus(status int) meaning {
 
 // limitSigns are what a reply's headers show of a limit, whatever its status.
 type limitSigns struct {
-	// namesWait is for a Retry-After or the like, and asksToWait for one above zero.
-	namesWait, asksToWait bool
-	// usedUp is for a count of zero.
+	// statesWait says that there is a Retry-After or the like, and positiveWait that it is above zero.
+	statesWait, positiveWait bool
+	// usedUp says that some remaining count is zero.
 	usedUp bool
 }
 
@@ -91,12 +91,13 @@ func generalMeaning(resp *Response, signs limitSigns) (m meaning, reason string)
 	switch {
 	case locked && resp.Request.MaybeDelivered:
 		return inProgress, "the earlier call may still be running"
-	case locked && signs.namesWait:
+	case locked && signs.statesWait:
 		return conflict, ""
-	case resp.Status == http.StatusForbidden && signs.asksToWait:
+	case resp.Status == http.StatusForbidden && signs.positiveWait:
 		return throttled, ""
 	case resp.Status == http.StatusForbidden && signs.usedUp:
-		// No throttle, which never ends a job: it may be a real refusal that took the last slot.
+		// This may be a real refusal that happened to take the last slot. As a throttle,
+		// it would be retried for ever.
 		return noCredit, "a quota is used up"
 	case resp.Status >= 400 && resp.Header.Get("Cf-Mitigated") == "challenge":
 		return blocked, "a firewall asks for a browser"

@@ -14,11 +14,13 @@ type event struct {
 	data []byte
 }
 
-// events yields those of a stream that have a name or data, the last even if no blank line ends it.
+// events yields the events of a stream that have a name or data, the last even if no blank
+// line ends it. Unlike a client library, it also accepts a bare JSON object as the last event.
 func events(stream []byte) iter.Seq[event] {
 	return func(yield func(event) bool) {
 		var e event
-		for rest := trimJSON(stream); len(rest) > 0; {
+		rest := trimJSON(stream)
+		for len(rest) > 0 {
 			if rest[0] == '{' && e.empty() {
 				e.data = rest // some servers drop the framing for their error
 				break
@@ -31,7 +33,8 @@ func events(stream []byte) iter.Seq[event] {
 			case string(field) == "event":
 				e.name = string(bytes.TrimSpace(value))
 			case string(field) == "data":
-				e.data = append(append(e.data, value...), '\n')
+				e.data = append(e.data, value...)
+				e.data = append(e.data, '\n')
 			case len(line) == 0 && !e.empty():
 				if !yield(e) {
 					return
@@ -48,14 +51,14 @@ func events(stream []byte) iter.Seq[event] {
 func (e event) empty() bool { return e.name == "" && e.data == nil }
 
 // decidingEvent returns the data that says how a stream ended: that of its first
-// error, or else of its last event. A stream that is only read may be about
-// errors, so there an unnamed one counts only as the last object.
+// error, or else of its last event. The stream of a read may simply be a feed of
+// errors, so there an unnamed error counts only if it is the last object.
 func decidingEvent(resp *Response) (data []byte, failed bool) {
 	writes := resp.Request.Writes()
 	var last, lastObject []byte
 	count := 0
 	for e := range events(resp.Body) {
-		// An event with another name may be about a step that the stream gets over.
+		// An event with another name may be about a step from which the stream recovers.
 		aboutWhole := e.name == "" || e.name == "message" || e.name == "failed" || e.name == "failure"
 		if e.name == "error" || (writes && aboutWhole && isError(e.data)) {
 			return e.data, true

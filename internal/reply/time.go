@@ -35,7 +35,7 @@ const (
 )
 
 // wait reads the seconds that s asks for, counted from base. Of several, the longest counts.
-func (s Source) wait(resp *Response, base time.Time) (float64, bool) {
+func (s Source) wait(resp *Response, base time.Time) (seconds float64, ok bool) {
 	return longestWait(s.values(resp), s.Unit, base)
 }
 
@@ -51,7 +51,7 @@ func longestWait(values []string, unit Unit, base time.Time) (longest float64, f
 
 var weekday = regexp.MustCompile(`^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*$`)
 
-// listed returns the entries of a header's lines. Commas part them, but also
+// listed returns the entries of a header's lines. Commas separate them, but also
 // follow the weekday of a date.
 func listed(values []string) []string {
 	var entries []string
@@ -67,7 +67,7 @@ func listed(values []string) []string {
 }
 
 // parseWait gives finite seconds, which are negative for a time in the past.
-func parseWait(text string, unit Unit, base time.Time) (float64, bool) {
+func parseWait(text string, unit Unit, base time.Time) (seconds float64, ok bool) {
 	text, _, _ = strings.Cut(text, ";") // as in "30;w=60"
 	if n, ok := parseNumber(text); ok {
 		return unit.seconds(n, epoch(base)), n >= 0
@@ -94,8 +94,10 @@ var dateLayouts = []string{
 	"2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05 -0700", "2006-01-02 15:04:05 UTC", time.DateTime,
 }
 
+// epoch is t in seconds since the Unix epoch.
 func epoch(t time.Time) float64 { return float64(t.Unix()) + float64(t.Nanosecond())/1e9 }
 
+// seconds turns a bare number into a wait in seconds, given the present as an epoch time.
 func (u Unit) seconds(n, now float64) float64 {
 	plausible := func(at float64) bool { return u == Guess && earliestEpoch <= at && at <= now+epochHorizon }
 	switch {
@@ -118,7 +120,7 @@ func (u Unit) seconds(n, now float64) float64 {
 func finite(n float64) float64 { return max(-math.MaxFloat64, min(n, math.MaxFloat64)) }
 
 // parseNumber reads a plain decimal number: no exponent, "Inf" or "NaN".
-func parseNumber(text string) (float64, bool) {
+func parseNumber(text string) (n float64, ok bool) {
 	text = strings.TrimSpace(text)
 	if text == "" || strings.Trim(strings.TrimPrefix(text, "-"), "0123456789.") != "" {
 		return 0, false
@@ -140,7 +142,11 @@ var (
 // parseDuration reads "6m0s", "30 seconds" or "PT30S". Unlike
 // [time.ParseDuration], it has no upper bound.
 func parseDuration(text string) (seconds float64, ok bool) {
-	for rest := strings.TrimPrefix(strings.ToLower(text), "pt"); rest != ""; ok = true {
+	rest := strings.TrimPrefix(strings.ToLower(text), "pt")
+	if rest == "" {
+		return 0, false
+	}
+	for rest != "" {
 		term := durationTerm.FindStringSubmatch(rest)
 		if term == nil || durationUnits[term[2]] == 0 {
 			return 0, false
@@ -149,7 +155,7 @@ func parseDuration(text string) (seconds float64, ok bool) {
 		seconds = finite(seconds + n*durationUnits[term[2]])
 		rest = rest[len(term[0]):]
 	}
-	return seconds, ok
+	return seconds, true
 }
 
 // sentAt is the server's own idea of now, against which its dates are measured.
@@ -161,7 +167,7 @@ func sentAt(resp *Response, now time.Time) time.Time {
 	return now
 }
 
-// age is the seconds for which a cache has held the reply. Only Age shows that:
+// age is the seconds for which a cache has kept the reply. Only Age shows that:
 // an old Date may be a slow clock.
 func age(resp *Response) float64 {
 	seconds, _ := least(resp.Header.Values("Age"), parseNumber)

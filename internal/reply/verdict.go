@@ -1,4 +1,11 @@
-// Package reply reads what an API answered, or failed to, as a [Verdict].
+// Package reply works out what an API's answer, or the lack of one, means for a job: did
+// the call succeed, may it have had an effect, whose fault is a failure, and how long
+// should calls wait? The result is a [Verdict]. Everything here is pure.
+//
+// Start with [Rules.Read] in read.go. status.go has the general meaning of each status,
+// and rules.go the ways in which one API can amend that. wait.go and count.go read waits
+// and remaining quotas, and backoff.go turns a run of throttles into a pause. graphql.go
+// and stream.go find the errors that hide in a 200.
 package reply
 
 import (
@@ -48,8 +55,10 @@ const (
 
 func (d Damage) String() string {
 	return [...]string{
-		Intact: "the body is whole", BrokenOff: "the body broke off",
-		Undecodable: "the body cannot be decompressed", TooLong: "the body is too long to be read to its end",
+		Intact:      "the body is whole",
+		BrokenOff:   "the body broke off",
+		Undecodable: "the body cannot be decompressed",
+		TooLong:     "the body is too long to be read to its end",
 	}[d]
 }
 
@@ -102,7 +111,14 @@ const (
 )
 
 func (f Fault) String() string {
-	return [...]string{JobFault: "job", Outage: "outage", Credentials: "credentials", NoCredit: "no_credit", Blocked: "blocked", Local: "local"}[f]
+	return [...]string{
+		JobFault:    "job",
+		Outage:      "outage",
+		Credentials: "credentials",
+		NoCredit:    "no_credit",
+		Blocked:     "blocked",
+		Local:       "local",
+	}[f]
 }
 
 // A Verdict is the meaning of a reply.
@@ -115,8 +131,8 @@ type Verdict struct {
 	Redirect Redirect
 
 	// Wait, if HasWait, is the pause that the reply asks of all calls in Scope,
-	// before any floor, cap or jitter, though at most LongestWait. A success may
-	// ask for one too.
+	// before any floor, cap or jitter, though it saturates at a century. A success
+	// may ask for one too.
 	Wait    time.Duration
 	HasWait bool
 	// MinWait is a pause that the provider imposes without stating it. It is
@@ -128,31 +144,31 @@ type Verdict struct {
 	// Counts are the remaining counts that the reply states.
 	Counts []Count
 
-	// absurd is the wait in seconds, where Wait cannot hold it.
-	absurd float64
+	// hugeWait is the stated wait in seconds, if it is too long for Wait to hold.
+	hugeWait float64
 }
 
-// LongestWait is where waits saturate. It is well below the largest Duration,
+// saturatedWait is where waits saturate. It is well below the largest Duration,
 // so that callers can add jitter or double it without overflow.
-const LongestWait = 100 * 365 * 24 * time.Hour
+const saturatedWait = 100 * 365 * 24 * time.Hour
 
-// WaitSeconds is Wait as the reply states it, even beyond [LongestWait].
+// WaitSeconds is Wait as the reply states it, even if that is more than a century.
 func (v Verdict) WaitSeconds() float64 {
-	return max(v.absurd, float64(v.Wait)/float64(time.Second))
+	return max(v.hugeWait, float64(v.Wait)/float64(time.Second))
 }
 
 func (v *Verdict) setWait(seconds float64) {
 	v.Wait = duration(seconds)
 	v.HasWait = true
-	if v.Wait == LongestWait {
-		v.absurd = seconds
+	if v.Wait == saturatedWait {
+		v.hugeWait = seconds
 	}
 }
 
-// duration rounds to microseconds, which is all that a float64 keeps of an epoch time.
+// duration converts seconds. It rounds to microseconds, which is all that a float64 keeps of an epoch time.
 func duration(seconds float64) time.Duration {
-	if seconds >= LongestWait.Seconds() {
-		return LongestWait
+	if seconds >= saturatedWait.Seconds() {
+		return saturatedWait
 	}
 	return time.Duration(math.Round(seconds*1e6)) * time.Microsecond
 }

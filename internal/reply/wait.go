@@ -23,29 +23,29 @@ type statedWait struct {
 func (w *statedWait) String() string {
 	seconds := w.seconds
 	d := duration(seconds)
-	if d < LongestWait {
+	if d < saturatedWait {
 		seconds = float64(d) / float64(time.Second)
 	}
 	return fmt.Sprintf("%s asks for a wait of %s s", w.from, strconv.FormatFloat(seconds, 'f', -1, 64))
 }
 
-// readWaits puts each wait in the reply to what it was said about: the job, or
-// all calls in the verdict's scope.
-func (r *Rules) readWaits(v *Verdict, resp *Response, c *Case, readings []reading, now time.Time) {
-	asked := r.askedWait(resp, v.Outcome, now)
-	pause := asked
+// readWaits sets the verdict's waits. A wait in the reply is either for this job alone,
+// or a pause of all calls in the verdict's scope.
+func (r *Rules) readWaits(v *Verdict, resp *Response, c *Case, quotas []quotaInfo, now time.Time) {
+	stated := r.findWait(resp, v.Outcome, now)
+	pause := stated
 	minPause := c.MinWait
 	if c.Scope == nil && waitConcernsJob(v, resp) {
 		pause = nil
 		minPause = 0
 		v.JobWait = c.MinWait
-		if asked != nil {
-			v.JobWait = duration(asked.seconds)
-			v.Reason += "; " + asked.String() + " for this job"
+		if stated != nil {
+			v.JobWait = duration(stated.seconds)
+			v.Reason += "; " + stated.String() + " for this job"
 		}
 	}
 	if pause == nil {
-		pause = latestReset(readings, v.Outcome)
+		pause = latestReset(quotas, v.Outcome)
 	}
 	if pause == nil {
 		v.MinWait = minPause
@@ -69,20 +69,22 @@ func waitConcernsJob(v *Verdict, resp *Response) bool {
 		http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusLocked:
 		return true
 	}
-	// A success that says where to ask about it.
+	// A success that says where to poll for its result also says when.
 	h := resp.Header
-	return v.Outcome == OK && h.Get("Location")+h.Get("Operation-Location")+h.Get("Azure-Asyncoperation") != ""
+	hasLocation := h.Get("Location") != "" || h.Get("Operation-Location") != "" || h.Get("Azure-Asyncoperation") != ""
+	return v.Outcome == OK && hasLocation
 }
 
-// askedWait looks at Retry-After, then where the API states its waits. It
-// returns nil for none, or for one that has run out in a cache.
-func (r *Rules) askedWait(resp *Response, outcome Outcome, now time.Time) *statedWait {
+// findWait looks at Retry-After and then, if the job will be sent again, where the API's
+// rules say that it states waits. It returns nil if there is none, or if the wait ran
+// out while the reply was in a cache.
+func (r *Rules) findWait(resp *Response, outcome Outcome, now time.Time) *statedWait {
 	w := r.firstWait(resp, outcome, sentAt(resp, now))
-	held := age(resp)
-	if w == nil || (held > 0 && w.seconds <= held) {
+	cachedFor := age(resp)
+	if w == nil || (cachedFor > 0 && w.seconds <= cachedFor) {
 		return nil
 	}
-	w.seconds -= held
+	w.seconds -= cachedFor
 	return w
 }
 
@@ -92,7 +94,7 @@ func (r *Rules) firstWait(resp *Response, outcome Outcome, base time.Time) *stat
 			return &statedWait{seconds, source.String()}
 		}
 	}
-	if !outcome.waits() {
+	if !outcome.sendsAgain() {
 		return nil
 	}
 	for i := range r.Waits {
@@ -122,17 +124,18 @@ func (r *Rules) withDeclaredUnit(s Source, resp *Response) Source {
 }
 
 // latestReset is when the last of the limits that are used up starts again.
-func latestReset(readings []reading, outcome Outcome) *statedWait {
+func latestReset(quotas []quotaInfo, outcome Outcome) *statedWait {
 	var latest *statedWait
-	for _, found := range readings {
-		binds := found.exhausted() || (outcome == Throttled && !found.stated)
-		if binds && found.hasWait && (latest == nil || found.wait > latest.seconds) {
-			latest = &statedWait{found.wait, found.from}
+	for _, quota := range quotas {
+		binds := quota.exhausted() || (outcome == Throttled && !quota.stated)
+		if binds && quota.hasWait && (latest == nil || quota.wait > latest.seconds) {
+			latest = &statedWait{quota.wait, quota.from}
 		}
 	}
 	return latest
 }
 
+// read returns the wait that this rule finds in the reply, or nil.
 func (w *Wait) read(resp *Response, base time.Time) *statedWait {
 	if !w.When.matches(resp) {
 		return nil
@@ -150,5 +153,6 @@ func (w *Wait) read(resp *Response, base time.Time) *statedWait {
 	if !hasNeeded || !hasAvailable || rate <= 0 {
 		return nil
 	}
-	return &statedWait{max(0, finite((needed-available)/rate)), w.Needed.String()}
+	seconds := finite((needed - available) / rate)
+	return &statedWait{max(0, seconds), w.Needed.String()}
 }

@@ -14,8 +14,14 @@ import (
 var commonHeader = regexp.MustCompile(`^((?:x-)?rate-?limit(?:-[a-z0-9_]+)*?)-(remaining|reset-after|reset)((?:-[a-z0-9_]+)*)$`)
 
 var periodWords = map[string]time.Duration{
-	"second": time.Second, "minute": time.Minute, "hour": time.Hour, "hourly": time.Hour,
-	"day": 24 * time.Hour, "daily": 24 * time.Hour, "month": 31 * 24 * time.Hour, "monthly": 31 * 24 * time.Hour,
+	"second":  time.Second,
+	"minute":  time.Minute,
+	"hour":    time.Hour,
+	"hourly":  time.Hour,
+	"day":     24 * time.Hour,
+	"daily":   24 * time.Hour,
+	"month":   31 * 24 * time.Hour,
+	"monthly": 31 * 24 * time.Hour,
 }
 
 // commonCounters pairs each remaining count with its own reset, among the
@@ -46,8 +52,12 @@ func hasPrefixFold(text, prefix string) bool {
 // commonCounter takes the limit's period and cost from the words around the role.
 func commonCounter(header http.Header, before, after string) Counter {
 	named := func(role string) string { return http.CanonicalHeaderKey(before + "-" + role + after) }
-	c := Counter{Amount: Source{Header: named("remaining")}, Max: Source{Header: named("limit")}, Reset: Source{Header: named("reset")}}
-	for _, item := range items(strings.Join(header.Values(named("policy")), ",")) {
+	c := Counter{
+		Amount: Source{Header: named("remaining")},
+		Max:    Source{Header: named("limit")},
+		Reset:  Source{Header: named("reset")},
+	}
+	for _, item := range items(joined(header, named("policy"))) {
 		c.periods = append(c.periods, item.period())
 	}
 	// A length of time is better than an instant: it needs no clock.
@@ -55,6 +65,7 @@ func commonCounter(header http.Header, before, after string) Counter {
 	if header.Get(delta) != "" {
 		c.Reset = Source{Header: delta, Unit: Seconds}
 	}
+
 	_, words, _ := strings.Cut(before+after, "limit")
 	var cost []string
 	for _, word := range strings.Split(words, "-")[1:] {
@@ -75,33 +86,33 @@ func commonCounter(header http.Header, before, after string) Counter {
 
 // readIETF reads the RateLimit header, in the drafts' earlier form
 // ("limit=10, remaining=0, reset=7") and their later one (`"min";r=0;t=20`).
-func readIETF(header http.Header, base time.Time) []reading {
-	list := strings.Join(header.Values("RateLimit"), ",")
+func readIETF(header http.Header, base time.Time) []quotaInfo {
+	list := joined(header, "RateLimit")
 	if list == "" {
 		return nil
 	}
-	var readings []reading
+	var quotas []quotaInfo
 	add := func(name string, remaining, reset []string) {
-		r := reading{stated: len(remaining) > 0, from: "RateLimit"}
-		r.Period, r.Counts = policy(header, name)
-		r.setRemaining(least(remaining, parseNumber))
-		r.wait, r.hasWait = longestWait(reset, Guess, base)
-		r.Reset = duration(r.wait)
-		r.HasReset = r.hasWait
-		if r.stated || r.hasWait {
-			readings = append(readings, r)
+		quota := quotaInfo{stated: len(remaining) > 0, from: "RateLimit"}
+		quota.Period, quota.Counts = policy(header, name)
+		quota.setRemaining(least(remaining, parseNumber))
+		quota.wait, quota.hasWait = longestWait(reset, Guess, base)
+		quota.Reset = duration(quota.wait)
+		quota.HasReset = quota.hasWait
+		if quota.stated || quota.hasWait {
+			quotas = append(quotas, quota)
 		}
 	}
 	add(cmp.Or(params(list, "limit")...), params(list, "remaining"), params(list, "reset"))
 	for _, item := range items(list) {
 		add(item.name, params(item.params, "r"), params(item.params, "t"))
 	}
-	return readings
+	return quotas
 }
 
 // policy finds the period and the cost of the limit that RateLimit-Policy names.
 func policy(header http.Header, name string) (period time.Duration, counts string) {
-	for _, item := range items(strings.Join(header.Values("RateLimit-Policy"), ",")) {
+	for _, item := range items(joined(header, "RateLimit-Policy")) {
 		if item.name != name {
 			continue
 		}
@@ -115,6 +126,13 @@ func policy(header http.Header, name string) (period time.Duration, counts strin
 	return period, counts
 }
 
+// joined returns all the lines of a header as one list.
+func joined(header http.Header, name string) string {
+	return strings.Join(header.Values(name), ",")
+}
+
+// An item is one entry of a list such as `"min";r=0;t=20, "day";r=900`. It is read by a
+// pattern, since a parser of structured fields would refuse a list with any mistake in it.
 type item struct{ name, params string }
 
 // period is a policy's window, or zero.

@@ -1,0 +1,4 @@
+package reply
+
+// SaturatedWait is for the tests outside the package.
+const SaturatedWait = saturatedWait
