@@ -153,7 +153,9 @@ func (m *Manager) passGate(ctx context.Context, p *Permit, ref gateRef) (*Refusa
 // only the key's gate. A newer configuration may have added some, which no refused write
 // would tell it. So it reads the API's gate if the key's gate has newer terms, or now and
 // then if it is resident. ownBefore is the key's snapshot from before it was passed.
-func (m *Manager) passNewSharedLimits(ctx context.Context, p *Permit, own, shared gateRef, ownBefore *snapshot) (*Refusal, error) {
+func (m *Manager) passNewSharedLimits(
+	ctx context.Context, p *Permit, own, shared gateRef, ownBefore *snapshot,
+) (*Refusal, error) {
 	stored := m.gates.last(own).control
 	behind := own.isBehind(stored)
 	var maxAge time.Duration

@@ -15,7 +15,9 @@ import (
 
 // readKeys reads the gate of each of the API's keys. It adds their calls to totals, and
 // narrows untallied to the limits that they all have. Either of those may be nil.
-func (e *limitEditor) readKeys(ctx context.Context, req *Request, memo *storedMemo, totals *control.KeyTotals, untallied *control.Untallied) error {
+func (e *limitEditor) readKeys(
+	ctx context.Context, req *Request, memo *storedMemo, totals *control.KeyTotals, untallied *control.Untallied,
+) error {
 	keys, listErr := e.listKeys(ctx, req)
 	if listErr != nil && !errors.Is(listErr, gate.ErrUnlisted) {
 		return listErr

@@ -101,7 +101,9 @@ func (e *limitEditor) editShared(ctx context.Context, req *Request, shared gateR
 
 // createShared is for an API that has no gate. It creates one if a shared limit that the
 // memo lacks has past calls to count. Otherwise the first call will create it.
-func (e *limitEditor) createShared(ctx context.Context, req *Request, shared gateRef, snap *snapshot, memo *storedMemo) (done bool, err error) {
+func (e *limitEditor) createShared(
+	ctx context.Context, req *Request, shared gateRef, snap *snapshot, memo *storedMemo,
+) (done bool, err error) {
 	// The memo's limits were in force, and the gate expired because they held no calls.
 	expired := control.Gate{Control: &control.Control{Terms: memo.Shared}, State: new(gate.State)}
 	if !shared.isFollower() && memo.LimitsVersion == 0 {
@@ -129,7 +131,9 @@ func (e *limitEditor) createShared(ctx context.Context, req *Request, shared gat
 }
 
 // rewriteShared replaces the terms of the API's gate.
-func (e *limitEditor) rewriteShared(ctx context.Context, req *Request, shared gateRef, snap *snapshot, memo *storedMemo) (done bool, err error) {
+func (e *limitEditor) rewriteShared(
+	ctx context.Context, req *Request, shared gateRef, snap *snapshot, memo *storedMemo,
+) (done bool, err error) {
 	change := shared.change(req)
 	change.Keys = snap.gate().NewKeyTotals(change, e.now())
 	change.Untallied = memo.Untallied
@@ -155,7 +159,9 @@ func (e *limitEditor) rewriteShared(ctx context.Context, req *Request, shared ga
 
 // followShared leaves the stored terms as they are. It charges the keys' past calls to
 // those of a follower's shared limits that neither the gate nor the memo has.
-func (e *limitEditor) followShared(ctx context.Context, req *Request, shared gateRef, snap *snapshot, memo *storedMemo) (done bool, err error) {
+func (e *limitEditor) followShared(
+	ctx context.Context, req *Request, shared gateRef, snap *snapshot, memo *storedMemo,
+) (done bool, err error) {
 	known := control.Terms{Limits: slices.Concat(snap.control.Terms.Limits, memo.Shared.Limits)}
 	change := shared.change(req)
 	change.Keys = control.Gate{Control: &control.Control{Terms: known}}.NewKeyTotals(change, e.now())
