@@ -143,7 +143,7 @@ func (drainingBase) RoundTrip(req *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Body: drainingBody{strings.NewReader("more"), req.Context()}}, nil
 }
 
-func TestClosingABodyHeedsTheDeadline(t *testing.T) {
+func TestClosingABodyRespectsTheDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

@@ -11,12 +11,12 @@ import (
 // renewalsPerLease leaves time for a second try if one renewal fails.
 const renewalsPerLease = 3
 
-// A hold keeps a [Transport]'s permit alive for as long as its call is in use. The
+// An openCall keeps a [Transport]'s permit alive for as long as its call is in use. The
 // store's errors go to [Config.OnStoreError]: they are no reason to fail a call.
-type hold struct {
-	// ctx is the request's own, which the wire does not cancel.
-	ctx  context.Context
-	wire *wire
+type openCall struct {
+	// ctx is the request's own, which the trace does not cancel.
+	ctx   context.Context
+	trace *requestTrace
 	// lease is zero if the permit has none, and then nothing is renewed.
 	lease time.Duration
 
@@ -28,100 +28,100 @@ type hold struct {
 	// users counts the round trip, the reads and the writes that are under way.
 	users   int
 	lastUse time.Time
-	// covered is the last use that the lease outlasts by a whole Lease.
+	// covered is the last use for which the lease has been renewed.
 	covered time.Time
 	renewal *time.Timer
 	// idle says that renewals have stopped until the next use.
 	idle bool
 }
 
-func newHold(ctx context.Context, w *wire, p Permit) *hold {
-	h := &hold{ctx: ctx, wire: w, permit: p}
+func newOpenCall(ctx context.Context, trace *requestTrace, p Permit) *openCall {
+	c := &openCall{ctx: ctx, trace: trace, permit: p}
 	if p.lease != "" {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.lease = p.limiter.plain.LeaseFor
-		h.covered = time.Now()
-		h.renewal = time.AfterFunc(h.lease/renewalsPerLease, h.renew)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.lease = p.limiter.baseRequest.LeaseFor
+		c.covered = time.Now()
+		c.renewal = time.AfterFunc(c.lease/renewalsPerLease, c.renew)
 	}
-	return h
+	return c
 }
 
 // beginUse says that the caller is waiting for the API, until endUse.
-func (h *hold) beginUse() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.users++
-	if h.idle {
-		h.idle = false
-		h.renewal.Reset(0)
+func (c *openCall) beginUse() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.users++
+	if c.idle {
+		c.idle = false
+		c.renewal.Reset(0)
 	}
 }
 
-func (h *hold) endUse() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.users--
-	h.lastUse = time.Now()
+func (c *openCall) endUse() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.users--
+	c.lastUse = time.Now()
 }
 
 // renew makes the lease last until one Lease after the call's last use. So a slow
 // stream keeps its place, and a body that nobody reads or closes loses it.
-func (h *hold) renew() {
-	h.permitMu.Lock()
-	defer h.permitMu.Unlock()
-	if !h.permit.open {
+func (c *openCall) renew() {
+	c.permitMu.Lock()
+	defer c.permitMu.Unlock()
+	if !c.permit.open {
 		return
 	}
-	lastUse, uncovered := h.uncoveredUse()
+	lastUse, uncovered := c.uncoveredUse()
 	if !uncovered {
 		return
 	}
-	left := h.lease - time.Since(lastUse)
+	left := c.lease - time.Since(lastUse)
 	var err error
 	if left > 0 {
-		err = h.permit.replaceLease(h.ctx, left)
+		err = c.permit.replaceLease(c.ctx, left)
 	}
 
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if err == nil {
-		h.covered = lastUse
+		c.covered = lastUse
 	}
-	h.renewal.Reset(h.lease / renewalsPerLease)
+	c.renewal.Reset(c.lease / renewalsPerLease)
 }
 
 // uncoveredUse returns the last use, if the lease does not cover it yet. Otherwise
 // it leaves the next renewal to beginUse.
-func (h *hold) uncoveredUse() (time.Time, bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.users > 0 {
+func (c *openCall) uncoveredUse() (lastUse time.Time, uncovered bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.users > 0 {
 		return time.Now(), true
 	}
-	h.idle = !h.lastUse.After(h.covered)
-	return h.lastUse, !h.idle
+	c.idle = !c.lastUse.After(c.covered)
+	return c.lastUse, !c.idle
 }
 
 // end ends the call. The error is nil unless it got no reply, or not all of one.
 // Only the first end counts.
-func (h *hold) end(err error) {
-	h.permitMu.Lock()
-	defer h.permitMu.Unlock()
-	if h.renewal != nil {
-		h.renewal.Stop()
+func (c *openCall) end(err error) {
+	c.permitMu.Lock()
+	defer c.permitMu.Unlock()
+	if c.renewal != nil {
+		c.renewal.Stop()
 	}
 	switch {
 	case err == nil:
-		_ = h.permit.Release(h.ctx)
-	case h.wire.untouched():
-		_ = h.permit.Refund(h.ctx)
-	case gaveUp(h.ctx, err):
-		_ = h.permit.Abandon(h.ctx)
+		_ = c.permit.Release(c.ctx)
+	case c.trace.neverConnected():
+		_ = c.permit.Refund(c.ctx)
+	case gaveUp(c.ctx, err):
+		_ = c.permit.Abandon(c.ctx)
 	default:
-		_ = h.permit.Release(h.ctx)
+		_ = c.permit.Release(c.ctx)
 	}
-	h.wire.close()
+	c.trace.close()
 }
 
 // gaveUp reports whether our side ended the call, by a timeout or by cancelling it.

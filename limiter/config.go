@@ -96,10 +96,18 @@ func (c *Config) check() error {
 // localShare is the configuration of the limiter that stands in for the store.
 func (c *Config) localShare() Config {
 	n := int64(c.WhenDown.processes)
+	// Zero stays zero, and anything else leaves at least 1.
 	divide := func(v int64) int64 { return min(v, max(1, v/n)) }
-	share := Config{Concurrency: int(divide(int64(c.Concurrency))), Lease: c.Lease, Grace: c.Grace, Margin: c.Margin, MaxKeys: c.MaxKeys}
+	share := Config{
+		Concurrency: int(divide(int64(c.Concurrency))),
+		Lease:       c.Lease,
+		Grace:       c.Grace,
+		Margin:      c.Margin,
+		MaxKeys:     c.MaxKeys,
+	}
 	for _, l := range c.Limits {
-		l.Amount, l.Burst = divide(l.Amount), divide(l.Burst)
+		l.Amount = divide(l.Amount)
+		l.Burst = divide(l.Burst)
 		share.Limits = append(share.Limits, l)
 	}
 	return share

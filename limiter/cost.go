@@ -26,8 +26,8 @@ func Weight(n int64) Cost { return Cost{amount: n} }
 // Count spends n against the limits whose [Limit.Counts] is name.
 func Count(name string, n int64) Cost { return Cost{counts: name, amount: n} }
 
-// spread writes each cost to the amounts of the limits that count it.
-func (l *Limiter) spread(amounts []int64, costs []Cost) error {
+// assignCosts writes each cost to the amounts of the limits that count it.
+func (l *Limiter) assignCosts(amounts []int64, costs []Cost) error {
 	for _, c := range costs {
 		if c.amount < 0 || c.amount > gate.MaxAmount {
 			return fmt.Errorf("limiter: a cost must be from 0 to %d, not %d", int64(gate.MaxAmount), c.amount)
@@ -46,21 +46,26 @@ func (l *Limiter) spread(amounts []int64, costs []Cost) error {
 	return nil
 }
 
-// price sets what r spends.
-func (l *Limiter) price(r *gate.Request, costs []Cost) error {
-	if len(costs) == 1 && costs[0].counts == "" && costs[0].amount >= 0 && l.onlyCalls {
+// setCosts sets what r spends, and checks that no limit is too small for it.
+func (l *Limiter) setCosts(r *gate.Request, costs []Cost) error {
+	onlyWeight := len(costs) == 1 && costs[0].counts == "" && costs[0].amount >= 0
+	if onlyWeight && l.onlyCalls {
 		r.Cost = costs[0].amount // the usual case, which need not allocate
 	} else {
 		r.Costs = slices.Repeat([]int64{1}, len(r.Limits))
-		if err := l.spread(r.Costs, costs); err != nil {
+		if err := l.assignCosts(r.Costs, costs); err != nil {
 			return err
 		}
 	}
+
 	free := true
 	for i := range r.Limits {
-		free = free && r.CostOf(i) == 0
-		if r.CostOf(i) > r.Limits[i].Capacity() {
-			return fmt.Errorf("limiter: %d against %s: %w", r.CostOf(i), l.limits[i], ErrCostTooHigh)
+		cost := r.CostOf(i)
+		if cost > r.Limits[i].Capacity() {
+			return fmt.Errorf("limiter: %d against %s: %w", cost, l.limits[i], ErrCostTooHigh)
+		}
+		if cost != 0 {
+			free = false
 		}
 	}
 	r.DescribeAll = free

@@ -2,32 +2,36 @@ package limiter
 
 import "context"
 
-// A relay is a context that ends when its parent does, and with the same error,
-// unless that is held back. Then it ends at pass.
-type relay struct {
+// A delayedContext ends when its parent does, and with the same error, unless delay has
+// been called. It then ends only when propagate is. That gives a [watchedBody] a moment
+// to finish reading before net/http sees that the request was cancelled.
+type delayedContext struct {
 	context.Context
-	passed context.Context
-	// holdBack reports false if it comes too late.
-	holdBack func() bool
-	// pass may be called only after the parent has ended.
-	pass func()
+	// ended is cancelled when this context ends.
+	ended context.Context
+	// delay reports false if the parent's end has already been passed on.
+	delay func() (inTime bool)
+	// propagate may be called only after the parent has ended.
+	propagate func()
 }
 
-func newRelay(parent context.Context) *relay {
-	r := &relay{Context: parent}
-	r.passed, r.pass = context.WithCancel(context.Background())
-	r.holdBack = context.AfterFunc(parent, r.pass)
-	return r
+func newDelayedContext(parent context.Context) *delayedContext {
+	c := &delayedContext{Context: parent}
+	c.ended, c.propagate = context.WithCancel(context.Background())
+	c.delay = context.AfterFunc(parent, c.propagate)
+	return c
 }
 
-func (r *relay) Done() <-chan struct{} { return r.passed.Done() }
+func (c *delayedContext) Done() <-chan struct{} { return c.ended.Done() }
 
-func (r *relay) Err() error {
-	if r.passed.Err() == nil {
+func (c *delayedContext) Err() error {
+	if c.ended.Err() == nil {
 		return nil
 	}
-	return r.Context.Err()
+	return c.Context.Err()
 }
 
 // AfterFunc spares each child context a goroutine.
-func (r *relay) AfterFunc(f func()) (stop func() bool) { return context.AfterFunc(r.passed, f) }
+func (c *delayedContext) AfterFunc(f func()) (stop func() bool) {
+	return context.AfterFunc(c.ended, f)
+}

@@ -9,12 +9,12 @@ import (
 )
 
 func TestOnlyScopesThatMatterAreKept(t *testing.T) {
-	var h heeded
+	var f feedback
 	call := func(path string, pause time.Duration) bool {
 		in := scopesOf("host", "key", path)
-		n, ok := h.begin(in)
+		n, ok := f.begin(in)
 		if ok {
-			h.end(in, n, reply.Verdict{Scope: reply.Endpoint}, pause)
+			f.end(in, n, reply.Verdict{Scope: reply.Endpoint}, pause)
 		}
 		return ok
 	}
@@ -22,7 +22,7 @@ func TestOnlyScopesThatMatterAreKept(t *testing.T) {
 	for i := range 1000 {
 		call("/"+strconv.Itoa(i), 0)
 	}
-	if went := call("/paused", 0); went || len(h.standings) > 20 {
-		t.Errorf("%d scopes are kept; a call to the paused path went: %t", len(h.standings), went)
+	if went := call("/paused", 0); went || len(f.states) > 20 {
+		t.Errorf("%d scopes are kept; a call to the paused path went: %t", len(f.states), went)
 	}
 }

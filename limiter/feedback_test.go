@@ -105,7 +105,7 @@ func TestNoMoreCallsGoThanAreSaidToRemain(t *testing.T) {
 	})
 }
 
-func TestARefusalIsHeededWhileTheStoreIsDown(t *testing.T) {
+func TestARefusalIsObeyedWhileTheStoreIsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config, store := shared("100/minute")
 		config.WhenDown = limiter.FailOpen()

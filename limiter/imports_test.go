@@ -7,7 +7,11 @@ import (
 )
 
 func TestEachPackageLinksOnlyItsOwnClient(t *testing.T) {
-	const aws, valkey, yaml = "github.com/aws/", "github.com/valkey-io/", "github.com/goccy/go-yaml"
+	const (
+		aws    = "github.com/aws/"
+		valkey = "github.com/valkey-io/"
+		yaml   = "github.com/goccy/go-yaml"
+	)
 	for pkg, own := range map[string]string{".": "", "./httplimit": "", "./redisstore": valkey, "./dynamostore": aws, "./preset": yaml} {
 		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
 		must(t, err)

@@ -56,11 +56,11 @@ func Parse(rate string) (Limit, error) {
 func MustParse(rates ...string) []Limit {
 	limits := make([]Limit, len(rates))
 	for i, rate := range rates {
-		var err error
-		limits[i], err = Parse(rate)
+		limit, err := Parse(rate)
 		if err != nil {
 			panic("limiter: " + err.Error())
 		}
+		limits[i] = limit
 	}
 	return limits
 }
@@ -70,7 +70,12 @@ func (l Limit) String() string { return l.gate().String() }
 
 func (l Limit) gate() gate.Limit {
 	return gate.Limit{
-		Amount: l.Amount, Period: l.Period, Algorithm: gate.Algorithm(l.Algorithm),
-		Burst: l.Burst, Zone: l.Zone, Monthly: l.Monthly, Counts: l.Counts,
+		Amount:    l.Amount,
+		Period:    l.Period,
+		Algorithm: gate.Algorithm(l.Algorithm),
+		Burst:     l.Burst,
+		Zone:      l.Zone,
+		Monthly:   l.Monthly,
+		Counts:    l.Counts,
 	}
 }

@@ -25,16 +25,19 @@ const (
 // A Limiter grants permits for any number of keys, each with a quota of its own.
 // It is safe for concurrent use and needs no closing.
 type Limiter struct {
-	limits    []Limit
-	onlyCalls bool         // no limit counts a named cost
-	plain     gate.Request // one call, with no lease
-	grace     time.Duration
-	client    *gateclient.Client
-	lines     *lines
+	limits []Limit
+	// onlyCalls says that no limit counts a named cost.
+	onlyCalls bool
+	// baseRequest is for one call, with no lease. Every other request starts as a copy of it.
+	baseRequest gate.Request
+	grace       time.Duration
+	client      *gateclient.Client
+	lines       *lines
 
-	failOpen bool
-	share    *Limiter
-	degraded atomic.Uint64
+	// failOpen and localShare say what happens while the store is down; see [Fallback].
+	failOpen   bool
+	localShare *Limiter
+	degraded   atomic.Uint64
 }
 
 // New returns a limiter, or says what is wrong with c, including any limit that
@@ -51,31 +54,43 @@ func build(c Config) (*Limiter, error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	l := &Limiter{limits: slices.Clone(c.Limits), onlyCalls: true, lines: new(lines), failOpen: c.WhenDown.open}
+	l := &Limiter{
+		limits:    slices.Clone(c.Limits),
+		onlyCalls: true,
+		lines:     new(lines),
+		failOpen:  c.WhenDown.open,
+	}
+
 	limits := make([]gate.Limit, len(c.Limits))
 	for i, limit := range c.Limits {
 		limits[i] = limit.gate()
-		l.onlyCalls = l.onlyCalls && limit.Counts == ""
+		if limit.Counts != "" {
+			l.onlyCalls = false
+		}
 	}
 	limits, err := gate.Prepare(limits...)
 	if err != nil {
 		return nil, err
 	}
-	l.plain = gate.Request{Limits: limits, Cost: 1, Margin: c.Margin, Concurrency: c.Concurrency}
+	l.baseRequest = gate.Request{Limits: limits, Cost: 1, Margin: c.Margin, Concurrency: c.Concurrency}
 	if c.Concurrency > 0 {
-		l.plain.LeaseFor = cmp.Or(c.Lease, defaultLease)
+		l.baseRequest.LeaseFor = cmp.Or(c.Lease, defaultLease)
 		l.grace = cmp.Or(c.Grace, defaultGrace)
 	}
+
 	l.client = gateclient.NewClient(gateclient.Options{
-		Store: c.Store.gate(), MaxKeys: c.MaxKeys, Prefix: "lib:" + c.Name + ":",
-		Timeout: cmp.Or(c.StoreTimeout, defaultStoreTimeout), OnError: c.OnStoreError,
+		Store:   c.Store.gate(),
+		MaxKeys: c.MaxKeys,
+		Prefix:  "lib:" + c.Name + ":",
+		Timeout: cmp.Or(c.StoreTimeout, defaultStoreTimeout),
+		OnError: c.OnStoreError,
 	})
 	if c.WhenDown.share && c.Store != nil {
-		l.share, err = build(c.localShare())
+		l.localShare, err = build(c.localShare())
 		if err != nil {
 			return nil, fmt.Errorf("the local share: %w", err)
 		}
-		l.share.lines = l.lines // its permits wake this limiter's waiters
+		l.localShare.lines = l.lines // its permits wake this limiter's waiters
 	}
 	return l, l.client.Adopt(limits, c.Concurrency)
 }
@@ -84,51 +99,54 @@ func build(c Config) (*Limiter, error) {
 // is not an error. The error is for a mistaken cost, for a ctx that ended while
 // the store was needed, and for a store that is down under [FailClosed].
 func (l *Limiter) Allow(ctx context.Context, key string, costs ...Cost) (p Permit, err error) {
-	if len(costs) == 0 && l.plain.Concurrency == 0 {
-		err = l.take(ctx, &p, key, &l.plain)
+	if len(costs) == 0 && l.baseRequest.Concurrency == 0 {
+		// The usual case needs no request of its own.
+		err = l.acquire(ctx, &p, key, &l.baseRequest)
 		return p, err
 	}
-	r, err := l.request(costs)
-	if err == nil {
-		err = l.take(ctx, &p, key, &r)
+	r, err := l.newRequest(costs)
+	if err != nil {
+		return p, err
 	}
+	err = l.acquire(ctx, &p, key, &r)
 	return p, err
 }
 
 // Degraded counts the answers that [Config.WhenDown] has decided so far.
 func (l *Limiter) Degraded() uint64 { return l.degraded.Load() }
 
-func (l *Limiter) request(costs []Cost) (r gate.Request, err error) {
-	r = l.plain
+func (l *Limiter) newRequest(costs []Cost) (r gate.Request, err error) {
+	r = l.baseRequest
 	if r.Concurrency > 0 {
 		r.Lease = newLeaseID()
 	}
 	if len(costs) > 0 {
-		err = l.price(&r, costs)
+		err = l.setCosts(&r, costs)
 	}
 	return r, err
 }
 
 func newLeaseID() string { return rand.Text()[:leaseIDLength] }
 
-// take decides r, and writes the answer to p, which must be zero.
-func (l *Limiter) take(ctx context.Context, p *Permit, key string, r *gate.Request) error {
+// acquire decides r, and writes the answer to p, which must be zero.
+func (l *Limiter) acquire(ctx context.Context, p *Permit, key string, r *gate.Request) error {
 	control := l.client.Control(key)
 	if control != "" {
-		return l.takeControlled(ctx, p, key, *r, control)
+		return l.acquireWithControl(ctx, p, key, *r, control)
 	}
 	var d gate.Decision
 	if err := l.client.Acquire(ctx, &d, key, r); err != nil {
-		return l.failed(ctx, p, key, r, err)
+		return l.fallBack(ctx, p, key, r, err)
 	}
 	if d.Verdict == gate.Stale {
-		return l.takeControlled(ctx, p, key, *r, d.Control)
+		return l.acquireWithControl(ctx, p, key, *r, d.Control)
 	}
-	l.answer(p, key, r, &d)
+	l.fillPermit(p, key, r, &d)
 	return nil
 }
 
-func (l *Limiter) answer(p *Permit, key string, r *gate.Request, d *gate.Decision) {
+// fillPermit writes the store's decision on r to p.
+func (l *Limiter) fillPermit(p *Permit, key string, r *gate.Request, d *gate.Decision) {
 	p.limiter = l
 	p.limit = d.Limit
 	p.Remaining = d.Remaining
@@ -151,8 +169,8 @@ func (l *Limiter) answer(p *Permit, key string, r *gate.Request, d *gate.Decisio
 	}
 }
 
-// failed answers r after the store did not.
-func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Request, err error) error {
+// fallBack answers r as [Config.WhenDown] says, if err means that the store is down.
+func (l *Limiter) fallBack(ctx context.Context, p *Permit, key string, r *gate.Request, err error) error {
 	if !errors.Is(err, ErrStoreDown) {
 		return err
 	}
@@ -162,12 +180,13 @@ func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Req
 	case l.failOpen:
 		p.Granted = true
 		return nil
-	case l.share == nil:
+	case l.localShare == nil:
 		p.Refusal = StoreDown
 		p.RetryAfter = gateclient.ProbeEvery
 		return err
 	}
-	local := l.share.plain
+
+	local := l.localShare.baseRequest
 	local.Cost = r.Cost
 	local.Costs = r.Costs
 	local.Lease = r.Lease
@@ -179,5 +198,5 @@ func (l *Limiter) failed(ctx context.Context, p *Permit, key string, r *gate.Req
 			return nil
 		}
 	}
-	return l.share.take(ctx, p, key, &local)
+	return l.localShare.acquire(ctx, p, key, &local)
 }

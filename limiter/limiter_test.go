@@ -279,9 +279,9 @@ func TestWaitSeesARelease(t *testing.T) {
 		here := newLimiter(t, c)
 		elsewhere := newLimiter(t, c)
 		for holder, want := range map[*limiter.Limiter]time.Duration{here: 1030 * time.Millisecond, elsewhere: 1100 * time.Millisecond} {
-			held := expect(t, holder, "k", 0)
+			first := expect(t, holder, "k", 0)
 			start := time.Now()
-			time.AfterFunc(1030*time.Millisecond, func() { _ = held.Release(t.Context()) })
+			time.AfterFunc(1030*time.Millisecond, func() { _ = first.Release(t.Context()) })
 			p, err := here.Wait(t.Context(), "k")
 			if !p.Granted || time.Since(start) != want {
 				t.Errorf("%v after %s, want a grant after %s", err, time.Since(start), want)
@@ -458,7 +458,8 @@ func TestWaitGivesUpAtOnceBehindAnotherWaiter(t *testing.T) {
 }
 
 func TestAFastBucketInMemoryGrantsItsWholeRate(t *testing.T) {
-	const burst, span = 1000, 5 * time.Millisecond
+	const burst = 1000
+	const span = 5 * time.Millisecond
 	for _, rate := range []int64{30_000, 100_000, 300_000, 5_000_000} {
 		synctest.Test(t, func(t *testing.T) {
 			l := newLimiter(t, limiter.Config{Limits: []limiter.Limit{{Amount: rate, Period: time.Second, Algorithm: limiter.TokenBucket, Burst: burst}}})

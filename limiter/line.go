@@ -12,11 +12,14 @@ type lines struct {
 	keys map[string]*line
 }
 
+// A line is the callers that wait for one key. Only the first of them asks the store.
 type line struct {
 	waiters int
-	front   chan struct{} // full while someone is first; senders queue in order
-	freed   chan struct{} // tells the first that a permit was handed back
-	// ahead is what the first is waiting out, and so the least that the others wait.
+	// front is a lock that the first waiter holds. A channel serves blocked senders in order.
+	front chan struct{}
+	// freed tells the first waiter that a permit was handed back.
+	freed chan struct{}
+	// ahead is what the first waiter is waiting for, and so the least that the others will wait.
 	ahead  atomic.Pointer[delay]
 	outage outage
 }
@@ -25,12 +28,13 @@ func newLine() *line {
 	return &line{front: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
 }
 
+// A delay is a refusal, and the time at which it ends.
 type delay struct {
 	refusal Refusal
 	until   time.Time
 }
 
-func (ls *lines) formed(key string) bool {
+func (ls *lines) hasWaiters(key string) bool {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	return ls.keys[key] != nil
@@ -58,14 +62,16 @@ func (ls *lines) leave(key string, l *line) {
 	}
 }
 
+// wake has the key's first waiter ask again, if there is one.
 func (ls *lines) wake(key string) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	l := ls.keys[key]
-	if l != nil {
-		select {
-		case l.freed <- struct{}{}:
-		default:
-		}
+	if l == nil {
+		return
+	}
+	select {
+	case l.freed <- struct{}{}:
+	default:
 	}
 }

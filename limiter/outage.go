@@ -19,45 +19,45 @@ type outage struct {
 	mu    sync.Mutex
 	cause error // nil while the store answers
 	since time.Time
-	// tooLong is cancelled, with the cause, once an outage has lasted maxOutageWait.
+	// giveUp is cancelled, with the cause, once an outage has lasted maxOutageWait.
 	// It is nil until someone waits on it.
-	tooLong context.Context
-	cancel  context.CancelCauseFunc
+	giveUp context.Context
+	cancel context.CancelCauseFunc
 }
 
-// note records that the store failed.
-func (o *outage) note(cause error) {
+// recordFailure records that the store failed.
+func (o *outage) recordFailure(cause error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.cause == nil {
 		o.since = time.Now()
 	}
 	o.cause = cause
-	if o.tooLong != nil && time.Since(o.since) >= maxOutageWait {
+	if o.giveUp != nil && time.Since(o.since) >= maxOutageWait {
 		o.cancel(cause)
-		o.tooLong = nil
+		o.giveUp = nil
 	}
 }
 
-// end records that the store answered.
-func (o *outage) end() {
+// recordSuccess records that the store answered.
+func (o *outage) recordSuccess() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.cause = nil
 }
 
-// tooLongFor returns a context that ends when a caller should stop waiting for the
+// giveUpContext returns a context that ends when a caller should stop waiting for the
 // store. For a caller with a deadline of its own, it never ends.
-func (o *outage) tooLongFor(caller context.Context) context.Context {
+func (o *outage) giveUpContext(caller context.Context) context.Context {
 	if _, hasDeadline := caller.Deadline(); hasDeadline {
 		return context.Background()
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.tooLong == nil {
-		o.tooLong, o.cancel = context.WithCancelCause(context.Background())
+	if o.giveUp == nil {
+		o.giveUp, o.cancel = context.WithCancelCause(context.Background())
 	}
-	return o.tooLong
+	return o.giveUp
 }
 
 // explain adds the outage, if there is one, to the answer of a waiter that gives up.

@@ -106,7 +106,7 @@ func TestAWaiterWithNoDeadlineGivesUpBehindOneWhoseDeadlineIsFar(t *testing.T) {
 	})
 }
 
-func TestAGrantWhoseReplyWasLostIsNeitherHeldNorUsedLater(t *testing.T) {
+func TestAGrantWhoseReplyWasLostIsNeitherKeptNorUsedLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config, store := shared("1/10s")
 		config.Concurrency = 1

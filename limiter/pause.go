@@ -28,8 +28,8 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 	if d <= 0 {
 		return nil
 	}
-	if l.share != nil {
-		_ = l.share.Pause(ctx, key, d) // memory cannot fail
+	if l.localShare != nil {
+		_ = l.localShare.Pause(ctx, key, d) // memory cannot fail
 	}
 	// A request for nothing tells the store's time, and the key's control.
 	var current gate.Decision
@@ -41,7 +41,9 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 	if end >= until {
 		return nil
 	}
-	pause := gate.Amendment{From: current.Control, To: pausePrefix + strconv.FormatInt(int64(until), 10), Until: until}
+
+	text := pausePrefix + strconv.FormatInt(int64(until), 10)
+	pause := gate.Amendment{From: current.Control, To: text, Until: until}
 	for range maxControlChanges {
 		control, err := l.client.Amend(ctx, key, pause)
 		end, _ := pauseEnd(control)
@@ -53,6 +55,7 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 	return errContended
 }
 
+// pauseEnd reads the end of a pause from a key's control text.
 func pauseEnd(control string) (end gate.Instant, ok bool) {
 	text, ok := strings.CutPrefix(control, pausePrefix)
 	micros, err := strconv.ParseInt(text, 10, 64)
@@ -62,9 +65,9 @@ func pauseEnd(control string) (end gate.Instant, ok bool) {
 	return gate.Instant(micros), true
 }
 
-// takeControlled is take for a key that is, or was, paused. A pause only ever
-// grows, so one that is remembered refuses without a call to the store.
-func (l *Limiter) takeControlled(ctx context.Context, p *Permit, key string, r gate.Request, control string) error {
+// acquireWithControl is [Limiter.acquire] for a key that is, or was, paused. A pause
+// only ever grows, so one that is remembered refuses without a call to the store.
+func (l *Limiter) acquireWithControl(ctx context.Context, p *Permit, key string, r gate.Request, control string) error {
 	for range maxControlChanges {
 		end, paused := pauseEnd(control)
 		wait := end.Sub(l.client.Now())
@@ -73,22 +76,26 @@ func (l *Limiter) takeControlled(ctx context.Context, p *Permit, key string, r g
 			p.RetryAfter = wait
 			return nil
 		}
+		if paused {
+			// The pause is over. Clear it, so that the next request finds none.
+			stored, err := l.client.Amend(ctx, key, gate.Amendment{From: control})
+			if err != nil {
+				return l.fallBack(ctx, p, key, &r, err)
+			}
+			control = stored
+			continue
+		}
+
+		r.Control = control
 		var d gate.Decision
-		var err error
-		if paused { // it is over: clear it, so that the next request finds none
-			control, err = l.client.Amend(ctx, key, gate.Amendment{From: control})
-		} else {
-			r.Control = control
-			err = l.client.Acquire(ctx, &d, key, &r)
-			control = d.Control
+		if err := l.client.Acquire(ctx, &d, key, &r); err != nil {
+			return l.fallBack(ctx, p, key, &r, err)
 		}
-		if err != nil {
-			return l.failed(ctx, p, key, &r, err)
-		}
-		if !paused && d.Verdict != gate.Stale {
-			l.answer(p, key, &r, &d)
+		if d.Verdict != gate.Stale {
+			l.fillPermit(p, key, &r, &d)
 			return nil
 		}
+		control = d.Control
 	}
 	return errContended
 }

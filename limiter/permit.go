@@ -48,13 +48,15 @@ type Permit struct {
 	Reset     time.Duration
 
 	limiter *Limiter // nil if no limiter decided
-	limit   int
-	open    bool
-	key     string
-	at      gate.Instant
-	cost    int64
-	costs   []int64
-	lease   string
+	limit   int      // the index of [Permit.Limit]
+	open    bool     // granted, and not yet ended
+
+	// The rest describes the grant, for handing it back.
+	key   string
+	at    gate.Instant
+	cost  int64
+	costs []int64
+	lease string
 }
 
 // Limit returns the limit that refused for longest or, failing that, the one
@@ -77,6 +79,7 @@ func (p *Permit) Release(ctx context.Context, actual ...Cost) error {
 		p.open = false
 		return nil
 	}
+
 	end := p.settlement()
 	var mistake error
 	if len(actual) > 0 {
@@ -84,7 +87,7 @@ func (p *Permit) Release(ctx context.Context, actual ...Cost) error {
 		for i := range end.Actual {
 			end.Actual[i] = end.Grant.CostOf(i)
 		}
-		mistake = p.limiter.spread(end.Actual, actual)
+		mistake = p.limiter.assignCosts(end.Actual, actual)
 		if mistake != nil {
 			end.Actual = nil // the lease goes back all the same
 		}
@@ -116,8 +119,8 @@ func (p *Permit) Abandon(ctx context.Context) error {
 	// A short lease ends by itself, even if this process does so first.
 	err := p.replaceLease(ctx, p.limiter.grace)
 	if err != nil {
-		held := *p
-		time.AfterFunc(p.limiter.grace, func() { _ = held.Release(ctx) })
+		later := *p
+		time.AfterFunc(p.limiter.grace, func() { _ = later.Release(ctx) })
 	}
 	p.open = false
 	return err
@@ -144,7 +147,7 @@ func (p *Permit) replaceLease(ctx context.Context, d time.Duration) error {
 }
 
 func (p *Permit) settlement() gate.Settlement {
-	grant := p.limiter.plain
+	grant := p.limiter.baseRequest
 	grant.Cost = p.cost
 	grant.Costs = p.costs
 	grant.Lease = p.lease

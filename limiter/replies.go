@@ -12,17 +12,13 @@ import (
 	"github.com/sluice/sluice/internal/reply"
 )
 
-const (
-	// maxPeek is how much of a body is read to look for a refusal. Refusals are
-	// short, but some APIs state what is left at the end of a long answer.
-	maxPeek = 1 << 20
-	// minPause follows a refusal that states no wait, or one that is already over.
-	minPause = time.Second
-	// maxPause keeps one absurd header from stopping a key for good.
-	maxPause = 25 * time.Hour
-	// maxDoublings stops the pause for refusals that state no wait near 15 minutes.
-	maxDoublings = 10
-)
+// maxPeek is how much of a body is read to look for a refusal. Refusals are
+// short, but some APIs state what is left at the end of a long answer.
+const maxPeek = 1 << 20
+
+// backoff pauses for at least a second after a throttle, and doubles that with each resend,
+// ten times at most. A stated wait of a second or more is always believed.
+var backoff = reply.Backoff{Floor: time.Second, Ceiling: 1024 * time.Second}
 
 // Replies says how to read one provider's replies. Get one from the package preset.
 type Replies gateclient.Replies
@@ -31,13 +27,15 @@ type Replies gateclient.Replies
 func (r *Replies) read(resp *http.Response) reply.Verdict {
 	rules := (*gateclient.Replies)(r).Rules()
 	seen := reply.Response{Status: resp.StatusCode, Header: resp.Header}
-	streams := resp.StatusCode == http.StatusSwitchingProtocols || strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream")
+	streams := resp.StatusCode == http.StatusSwitchingProtocols ||
+		strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream")
 	if resp.Body != nil && !streams && rules.BodyMayPause(seen) {
 		seen.Body = peek(resp)
 	}
 	return rules.Read(seen, time.Now())
 }
 
+// peek returns the start of the body, and puts it back for the caller to read.
 func peek(resp *http.Response) []byte {
 	start, err := io.ReadAll(io.LimitReader(resp.Body, maxPeek))
 	var rest io.Reader = resp.Body
@@ -55,19 +53,14 @@ func peek(resp *http.Response) []byte {
 	return start
 }
 
-// failedReader keeps a read's error for the caller, whom it concerns.
+// A failedReader hands the caller an error that was met while reading ahead.
 type failedReader struct{ err error }
 
 func (f failedReader) Read([]byte) (int, error) { return 0, f.err }
 
 // pauseFor is how long a verdict stops its key, after that many resends.
 func pauseFor(v reply.Verdict, resends int) time.Duration {
-	pause := max(v.Wait, v.MinWait)
-	// A wait below minPause says no more than none, once a resend has proved it wrong.
-	if v.Outcome == reply.Throttled && (!v.HasWait || pause < minPause) {
-		pause = max(pause, minPause<<min(resends, maxDoublings))
-	}
-	return min(pause, maxPause)
+	return min(backoff.Pause(&v, resends), reply.MaxWait)
 }
 
 // readCloser reads from one thing and closes another.

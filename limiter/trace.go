@@ -7,69 +7,74 @@ import (
 	"sync/atomic"
 )
 
-// A wire follows one request through net/http, which sends a request again,
-// unasked, when a connection that it reused turns out to be dead. The API may
-// have seen both, so each resend waits for a slot first.
-type wire struct {
+// A requestTrace follows one request through net/http, which sends a request again by
+// itself if a reused connection turns out to be dead. The API may have seen both
+// attempts, so each resend first waits for a slot of its own.
+type requestTrace struct {
+	// ctx is the context that net/http gets, and parent is between it and the caller's.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// request is the parent of ctx.
-	request *relay
+	parent *delayedContext
 
-	sought, connected atomic.Bool
-	written           atomic.Bool // since the last slot was taken
-	stopped           atomic.Bool
+	wantedConn atomic.Bool
+	gotConn    atomic.Bool
+	// written says that the request was written since the last slot was acquired.
+	written atomic.Bool
+	// stopped says that a resend got no slot, and so was cancelled.
+	stopped atomic.Bool
 }
 
-func watchWire(ctx context.Context, takeSlot func() error) *wire {
-	w := &wire{request: newRelay(ctx)}
-	ctx, w.cancel = context.WithCancelCause(w.request)
-	w.ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		WroteHeaders: func() { w.written.Store(true) },
+func newRequestTrace(ctx context.Context, acquireSlot func() error) *requestTrace {
+	t := &requestTrace{parent: newDelayedContext(ctx)}
+	ctx, t.cancel = context.WithCancelCause(t.parent)
+	t.ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		WroteHeaders: func() { t.written.Store(true) },
 		GetConn: func(string) {
-			w.sought.Store(true)
-			if w.written.Swap(false) {
-				if err := takeSlot(); err != nil {
-					w.cancel(err)
-					w.stopped.Store(true)
-				}
+			t.wantedConn.Store(true)
+			isResend := t.written.Swap(false)
+			if !isResend {
+				return
+			}
+			if err := acquireSlot(); err != nil {
+				t.cancel(err)
+				t.stopped.Store(true)
 			}
 		},
 		GotConn: func(got httptrace.GotConnInfo) {
-			w.connected.Store(true)
-			// HTTP/1 writes on an idle connection without a look at the context.
-			if w.stopped.Load() && !multiplexed(got) {
+			t.gotConn.Store(true)
+			// HTTP/1 writes on an idle connection without checking the context.
+			if t.stopped.Load() && !isHTTP2(got) {
 				_ = got.Conn.Close()
 			}
 		},
 	})
-	return w
+	return t
 }
 
-// interrupt lets net/http see that the request's context has ended.
-func (w *wire) interrupt() {
-	w.request.pass()
-	<-w.ctx.Done()
+// interrupt lets net/http see that the caller's context has ended.
+func (t *requestTrace) interrupt() {
+	t.parent.propagate()
+	<-t.ctx.Done()
 }
 
-// close lets go of the request's context.
-func (w *wire) close() {
-	w.request.holdBack()
-	w.cancel(nil)
+// close stops watching the caller's context, and ends the one that net/http has.
+func (t *requestTrace) close() {
+	t.parent.delay()
+	t.cancel(nil)
 }
 
-func multiplexed(got httptrace.GotConnInfo) bool {
+func isHTTP2(got httptrace.GotConnInfo) bool {
 	conn, ok := got.Conn.(*tls.Conn)
 	return ok && conn.ConnectionState().NegotiatedProtocol == "h2"
 }
 
-// untouched reports that the request is known never to have had a connection.
-func (w *wire) untouched() bool { return w.sought.Load() && !w.connected.Load() }
+// neverConnected reports whether the request is known never to have had a connection.
+func (t *requestTrace) neverConnected() bool { return t.wantedConn.Load() && !t.gotConn.Load() }
 
-// explain replaces the error of a resend that was stopped with the reason.
-func (w *wire) explain(err error) error {
-	if w.stopped.Load() {
-		return context.Cause(w.ctx)
+// explain replaces the error of a resend that was stopped with the reason why it was.
+func (t *requestTrace) explain(err error) error {
+	if t.stopped.Load() {
+		return context.Cause(t.ctx)
 	}
 	return err
 }

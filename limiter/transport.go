@@ -45,7 +45,7 @@ type Transport struct {
 	// if its body cannot be read twice, or if the pause outlasts its deadline.
 	Resends int
 
-	heeded heeded
+	feedback feedback
 }
 
 // RoundTrip implements [http.RoundTripper].
@@ -62,6 +62,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if t.Cost != nil {
 		costs = t.Cost(req)
 	}
+
 	for resends := 0; ; resends++ {
 		resp, resend, err := t.send(req, key, costs, resends)
 		if err != nil || !resend || resends >= t.Resends {
@@ -77,55 +78,59 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // send makes one call, and says whether it was throttled and is worth resending.
-func (t *Transport) send(req *http.Request, key string, costs []Cost, resends int) (_ *http.Response, resend bool, _ error) {
+func (t *Transport) send(req *http.Request, key string, costs []Cost, resends int) (resp *http.Response, resend bool, err error) {
 	ctx := req.Context()
 	in := scopesOf(hostOf(req), key, req.URL.Path)
-	permit, call, err := t.admit(ctx, in, key, costs)
+	permit, number, err := t.admit(ctx, in, key, costs)
 	if err != nil {
 		closeBody(req)
 		return nil, false, err
 	}
-	wire := watchWire(ctx, func() error { return t.Limiter.waitWithoutLease(ctx, key, costs) })
-	hold := newHold(ctx, wire, permit)
-	hold.beginUse()
-	defer hold.endUse()
+
+	trace := newRequestTrace(ctx, func() error { return t.Limiter.waitWithoutLease(ctx, key, costs) })
+	call := newOpenCall(ctx, trace, permit)
+	call.beginUse()
+	defer call.endUse()
 	var (
 		verdict reply.Verdict
 		pause   time.Duration
 	)
-	heed := sync.OnceFunc(func() { t.heeded.end(in, call, verdict, pause) })
-	defer heed() // even if Base fails, or panics
-	resp, err := t.base().RoundTrip(req.WithContext(wire.ctx))
+	recordReply := sync.OnceFunc(func() { t.feedback.end(in, number, verdict, pause) })
+	defer recordReply() // even if Base fails, or panics
+
+	resp, err = t.base().RoundTrip(req.WithContext(trace.ctx))
 	if err != nil {
-		hold.end(err)
-		return nil, false, wire.explain(err)
+		call.end(err)
+		return nil, false, trace.explain(err)
 	}
 
 	resp.Request = req // whose context outlives the body, as callers expect
 	verdict = t.Replies.read(resp)
 	pause = pauseFor(verdict, resends)
 	// Pause before releasing, or a waiter would take the lease and be refused too.
-	heed()
+	recordReply()
 	if verdict.Scope != reply.Endpoint {
 		_ = t.Limiter.Pause(context.WithoutCancel(ctx), key, pause) // if this fails, only other processes miss it
 	}
-	hold.endWithBody(resp)
-	return resp, verdict.Outcome == reply.Throttled && !outlasts(ctx, pause), nil
+	call.endWithBody(resp)
+	resend = verdict.Outcome == reply.Throttled && !exceedsDeadline(ctx, pause)
+	return resp, resend, nil
 }
 
-// admit waits until both the limiter and the provider's last word allow a call. It
-// holds no permit while it waits for the provider, since other paths could use it.
+// admit waits until both the limiter and the provider's earlier replies allow a call, and
+// returns the call's number for [feedback.end]. It holds no permit while it waits for the
+// provider, since calls to other paths could use it.
 func (t *Transport) admit(ctx context.Context, in scopes, key string, costs []Cost) (Permit, uint64, error) {
 	for {
-		if err := t.heeded.await(ctx, in); err != nil {
+		if err := t.feedback.wait(ctx, in); err != nil {
 			return Permit{}, 0, err
 		}
 		permit, err := t.Limiter.Wait(ctx, key, costs...)
 		if err != nil {
 			return permit, 0, err
 		}
-		if call, ok := t.heeded.begin(in); ok {
-			return permit, call, nil
+		if number, ok := t.feedback.begin(in); ok {
+			return permit, number, nil
 		}
 		_ = permit.Refund(ctx)
 	}
@@ -147,21 +152,8 @@ func (t *Transport) CloseIdleConnections() {
 	}
 }
 
-// waitWithoutLease waits for the rate limits alone, for a caller that holds a
-// lease. It must not join the line, whose first may be waiting for that lease.
-func (l *Limiter) waitWithoutLease(ctx context.Context, key string, costs []Cost) error {
-	r, err := l.request(costs)
-	if err != nil {
-		return err
-	}
-	r.Lease = ""
-	r.Concurrency = 0
-	_, err = l.poll(ctx, key, &r, newLine())
-	return err
-}
-
 // rewound returns req with its body back at the start.
-func rewound(req *http.Request) (*http.Request, bool) {
+func rewound(req *http.Request) (again *http.Request, ok bool) {
 	if req.Body == nil || req.Body == http.NoBody {
 		return req, true
 	}
@@ -169,9 +161,9 @@ func rewound(req *http.Request) (*http.Request, bool) {
 		return nil, false
 	}
 	body, err := req.GetBody()
-	again := *req
-	again.Body = body
-	return &again, err == nil
+	clone := *req
+	clone.Body = body
+	return &clone, err == nil
 }
 
 func closeBody(req *http.Request) {

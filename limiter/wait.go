@@ -10,9 +10,9 @@ import (
 	"github.com/sluice/sluice/internal/gate/gateclient"
 )
 
-// lookAgain is the longest that a waiter goes without asking, so that it sees
+// maxPollInterval is the longest that a waiter goes without asking, so that it sees
 // quota which another process gave back.
-const lookAgain = 30 * time.Second
+const maxPollInterval = 30 * time.Second
 
 // Wait is [Limiter.Allow] that waits out refusals: with no error, the permit is
 // granted. A key's waiters in one Limiter are served in order, and only the first
@@ -24,7 +24,7 @@ const lookAgain = 30 * time.Second
 // error then wraps [ErrStoreDown]. It returns such an error at once if waiting
 // cannot help, as with a wrong password or a missing table.
 func (l *Limiter) Wait(ctx context.Context, key string, costs ...Cost) (Permit, error) {
-	r, err := l.request(costs)
+	r, err := l.newRequest(costs)
 	if err != nil {
 		return Permit{}, err
 	}
@@ -35,11 +35,13 @@ func (l *Limiter) wait(ctx context.Context, key string, r *gate.Request) (Permit
 	if err := ctx.Err(); err != nil {
 		return Permit{}, err
 	}
+
+	// With no one else waiting, ask at once.
 	var storeErr error
-	if !l.lines.formed(key) {
+	if !l.lines.hasWaiters(key) {
 		var p Permit
-		err := l.try(ctx, &p, key, r)
-		if mayPass(err) {
+		err := l.tryAcquire(ctx, &p, key, r)
+		if isTransient(err) {
 			storeErr = err
 		} else if err != nil || p.Granted {
 			return p, err
@@ -49,14 +51,16 @@ func (l *Limiter) wait(ctx context.Context, key string, r *gate.Request) (Permit
 	line := l.lines.join(key)
 	defer l.lines.leave(key, line)
 	if storeErr != nil {
-		line.outage.note(storeErr)
+		line.outage.recordFailure(storeErr)
 	}
 	ahead := line.ahead.Load()
-	if ahead != nil && outlasts(ctx, time.Until(ahead.until)) {
+	if ahead != nil && exceedsDeadline(ctx, time.Until(ahead.until)) {
 		p := Permit{Refusal: ahead.refusal, RetryAfter: time.Until(ahead.until)}
-		return p, outlasted(p.Refusal, p.RetryAfter)
+		return p, deadlineError(p.Refusal, p.RetryAfter)
 	}
-	tooLong := line.outage.tooLongFor(ctx)
+
+	// Wait to be first in line.
+	giveUp := line.outage.giveUpContext(ctx)
 	select {
 	case line.front <- struct{}{}:
 		defer func() {
@@ -65,16 +69,29 @@ func (l *Limiter) wait(ctx context.Context, key string, r *gate.Request) (Permit
 		}()
 	case <-ctx.Done():
 		return line.outage.explain(Permit{}, ctx.Err())
-	case <-tooLong.Done():
-		return storeDown(), context.Cause(tooLong)
+	case <-giveUp.Done():
+		return storeDown(), context.Cause(giveUp)
 	}
 	return l.poll(ctx, key, r, line)
 }
 
-// try is take for a request that may be made again. After a failure the store may
-// hold r's lease, and would grant it again free of charge, so r gets a new one.
-func (l *Limiter) try(ctx context.Context, p *Permit, key string, r *gate.Request) error {
-	err := l.take(ctx, p, key, r)
+// waitWithoutLease waits for the rate limits alone, for a caller that holds a
+// lease. It must not join the line, whose first waiter may be waiting for that lease.
+func (l *Limiter) waitWithoutLease(ctx context.Context, key string, costs []Cost) error {
+	r, err := l.newRequest(costs)
+	if err != nil {
+		return err
+	}
+	r.Lease = ""
+	r.Concurrency = 0
+	_, err = l.poll(ctx, key, &r, newLine())
+	return err
+}
+
+// tryAcquire is [Limiter.acquire] for a request that may be repeated. After a failure the
+// store may hold r's lease, and would grant it again free of charge, so r gets a new one.
+func (l *Limiter) tryAcquire(ctx context.Context, p *Permit, key string, r *gate.Request) error {
+	err := l.acquire(ctx, p, key, r)
 	if p.Degraded && r.Lease != "" {
 		r.Lease = newLeaseID()
 	}
@@ -84,32 +101,32 @@ func (l *Limiter) try(ctx context.Context, p *Permit, key string, r *gate.Reques
 // poll asks until r is granted. It asks before it first sleeps, since a permit
 // may have been released before there was a line to wake.
 func (l *Limiter) poll(ctx context.Context, key string, r *gate.Request, line *line) (Permit, error) {
-	tooLong := line.outage.tooLongFor(ctx)
+	giveUp := line.outage.giveUpContext(ctx)
 	for {
 		var p Permit
-		err := l.try(ctx, &p, key, r)
+		err := l.tryAcquire(ctx, &p, key, r)
 		switch {
 		case err == nil:
-			line.outage.end()
-		case mayPass(err):
-			line.outage.note(err)
+			line.outage.recordSuccess()
+		case isTransient(err):
+			line.outage.recordFailure(err)
 		case errors.Is(err, ErrStoreDown):
 			return p, err
 		default:
 			return line.outage.explain(p, err)
 		}
 
-		sleep := min(p.RetryAfter, lookAgain)
+		sleep := min(p.RetryAfter, maxPollInterval)
 		switch {
 		case p.Granted:
 			return p, nil
-		case p.Refusal == Busy: // its RetryAfter is only a guess
+		case p.Refusal == Busy: // RetryAfter is only a guess
 			line.ahead.Store(nil)
-		case p.Refusal == StoreDown: // and so is this one's
+		case p.Refusal == StoreDown: // RetryAfter is only a guess
 			line.ahead.Store(nil)
 			sleep = gateclient.RetryEvery
-		case outlasts(ctx, p.RetryAfter):
-			return p, outlasted(p.Refusal, p.RetryAfter)
+		case exceedsDeadline(ctx, p.RetryAfter):
+			return p, deadlineError(p.Refusal, p.RetryAfter)
 		default:
 			line.ahead.Store(&delay{p.Refusal, time.Now().Add(p.RetryAfter)})
 		}
@@ -121,22 +138,22 @@ func (l *Limiter) poll(ctx context.Context, key string, r *gate.Request, line *l
 		case <-line.freed:
 		case <-ctx.Done():
 			return line.outage.explain(p, ctx.Err())
-		case <-tooLong.Done():
-			return storeDown(), context.Cause(tooLong)
+		case <-giveUp.Done():
+			return storeDown(), context.Cause(giveUp)
 		}
 	}
 }
 
-// mayPass reports whether err is a failure of the store that is worth waiting out.
-func mayPass(err error) bool {
+// isTransient reports whether err is a failure of the store that is worth waiting out.
+func isTransient(err error) bool {
 	return errors.Is(err, ErrStoreDown) && !errors.Is(err, gate.ErrPermanent)
 }
 
-func outlasts(ctx context.Context, wait time.Duration) bool {
+func exceedsDeadline(ctx context.Context, wait time.Duration) bool {
 	deadline, ok := ctx.Deadline()
 	return ok && time.Until(deadline) < wait
 }
 
-func outlasted(why Refusal, wait time.Duration) error {
+func deadlineError(why Refusal, wait time.Duration) error {
 	return fmt.Errorf("limiter: %s for another %s: %w", why, wait.Round(time.Millisecond), context.DeadlineExceeded)
 }

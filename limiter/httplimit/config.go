@@ -120,21 +120,25 @@ func (c *Config) check() error {
 }
 
 func (r *Rule) prepare(onPenalty func(PenaltyEvent)) (*inbound.Rule, error) {
-	named := func(l limiter.Limit) bool { return l.Counts != "" }
 	switch {
 	case r.Name == "":
 		return nil, errors.New("it needs a Name")
 	case len(r.Limits) == 0:
 		return nil, errors.New("it has no Limits")
-	case slices.ContainsFunc(r.Limits, named), r.Penalty != nil && slices.ContainsFunc(r.Penalty.Limits, named):
+	case anyCountsCost(r.Limits) || (r.Penalty != nil && anyCountsCost(r.Penalty.Limits)):
 		return nil, errors.New("its limits count requests, so they cannot set Counts")
 	case slices.ContainsFunc(r.Key, func(part KeyPart) bool { return part.read == nil }):
 		return nil, errors.New("a part of its Key is empty")
 	}
-	policy := inbound.Policy{Limits: convert(r.Limits), SoftPercent: r.SoftPercent}
-	p := r.Penalty
-	if p != nil {
-		policy.Penalty = &inbound.Penalty{After: p.After, Within: p.Within, For: p.For, Limits: convert(p.Limits)}
+
+	policy := inbound.Policy{Limits: gateLimits(r.Limits), SoftPercent: r.SoftPercent}
+	if r.Penalty != nil {
+		policy.Penalty = &inbound.Penalty{
+			After:  r.Penalty.After,
+			Within: r.Penalty.Within,
+			For:    r.Penalty.For,
+			Limits: gateLimits(r.Penalty.Limits),
+		}
 		if onPenalty != nil {
 			policy.Penalty.Publish = func(e inbound.Event) { onPenalty(PenaltyEvent(e)) }
 		}
@@ -142,10 +146,20 @@ func (r *Rule) prepare(onPenalty func(PenaltyEvent)) (*inbound.Rule, error) {
 	return inbound.NewRule(r.Name, policy)
 }
 
-func convert(limits []limiter.Limit) (converted []gate.Limit) {
+func anyCountsCost(limits []limiter.Limit) bool {
+	return slices.ContainsFunc(limits, func(l limiter.Limit) bool { return l.Counts != "" })
+}
+
+func gateLimits(limits []limiter.Limit) []gate.Limit {
+	var converted []gate.Limit
 	for _, l := range limits {
 		converted = append(converted, gate.Limit{
-			Amount: l.Amount, Period: l.Period, Algorithm: gate.Algorithm(l.Algorithm), Burst: l.Burst, Zone: l.Zone, Monthly: l.Monthly,
+			Amount:    l.Amount,
+			Period:    l.Period,
+			Algorithm: gate.Algorithm(l.Algorithm),
+			Burst:     l.Burst,
+			Zone:      l.Zone,
+			Monthly:   l.Monthly,
 		})
 	}
 	return converted

@@ -38,10 +38,22 @@ func New(c Config) (*Middleware, error) {
 	}
 	m := &Middleware{
 		overLimit: c.OverLimit,
-		addresses: inbound.Addresses{Trusted: slices.Clone(c.TrustedProxies), Header: c.ForwardedHeader, IPv6Prefix: c.IPv6Prefix},
-		guard: inbound.NewGuard(inbound.Options{FailClosed: c.FailClosed, MaxWait: c.MaxWait, Options: gateclient.Options{
-			Store: c.store(), MaxKeys: c.MaxKeys, Prefix: "http:" + c.Name + ":", Timeout: c.StoreTimeout, OnError: c.OnStoreError,
-		}}),
+		addresses: inbound.Addresses{
+			Trusted:    slices.Clone(c.TrustedProxies),
+			Header:     c.ForwardedHeader,
+			IPv6Prefix: c.IPv6Prefix,
+		},
+		guard: inbound.NewGuard(inbound.Options{
+			FailClosed: c.FailClosed,
+			MaxWait:    c.MaxWait,
+			Options: gateclient.Options{
+				Store:   c.store(),
+				MaxKeys: c.MaxKeys,
+				Prefix:  "http:" + c.Name + ":",
+				Timeout: c.StoreTimeout,
+				OnError: c.OnStoreError,
+			},
+		}),
 	}
 	for i, r := range c.Rules {
 		if err := m.add(r, c.OnPenalty); err != nil {
@@ -59,22 +71,22 @@ func (m *Middleware) add(r Rule, onPenalty func(PenaltyEvent)) error {
 	if err != nil {
 		return err
 	}
-	m.rules = append(m.rules, rule{prepared, r.Match, slices.Clone(r.Key)})
+	m.rules = append(m.rules, rule{Rule: prepared, match: r.Match, key: slices.Clone(r.Key)})
 	return m.guard.Adopt(prepared)
 }
 
 // Wrap returns a handler that passes to next the requests that the rules allow.
 func (m *Middleware) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		a := m.guard.Decide(r.Context(), m.checks(r))
-		a.SetHeaders(w.Header())
+		answer := m.guard.Decide(r.Context(), m.checks(r))
+		answer.SetHeaders(w.Header())
 		switch {
-		case a.Allowed:
-			next.ServeHTTP(w, withResult(r, &a))
-		case m.overLimit != nil && a.Status() == http.StatusTooManyRequests:
-			m.overLimit.ServeHTTP(w, withResult(r, &a))
+		case answer.Allowed:
+			next.ServeHTTP(w, withResult(r, &answer))
+		case m.overLimit != nil && answer.Status() == http.StatusTooManyRequests:
+			m.overLimit.ServeHTTP(w, withResult(r, &answer))
 		default:
-			a.Refuse(w)
+			answer.Refuse(w)
 		}
 	})
 }
@@ -112,8 +124,15 @@ type Result struct {
 
 type resultKey struct{}
 
-func withResult(r *http.Request, a *inbound.Answer) *http.Request {
-	result := Result{a.Rule, a.Remaining, a.RetryAfter, a.Soft, a.Penalized, a.StoreDown}
+func withResult(r *http.Request, answer *inbound.Answer) *http.Request {
+	result := Result{
+		Rule:       answer.Rule,
+		Remaining:  answer.Remaining,
+		RetryAfter: answer.RetryAfter,
+		Soft:       answer.Soft,
+		Penalized:  answer.Penalized,
+		StoreDown:  answer.StoreDown,
+	}
 	return r.WithContext(context.WithValue(r.Context(), resultKey{}, result))
 }
 
@@ -140,7 +159,13 @@ func (m *Middleware) Counts() map[string]Counts {
 	counts := make(map[string]Counts, len(m.rules))
 	for _, r := range m.rules {
 		c := r.Tally.Counts()
-		counts[r.Name] = Counts{c.Allowed, c.Soft, c.Refused, c.StoreDown, c.Penalties}
+		counts[r.Name] = Counts{
+			Allowed:   c.Allowed,
+			Soft:      c.Soft,
+			Refused:   c.Refused,
+			StoreDown: c.StoreDown,
+			Penalties: c.Penalties,
+		}
 	}
 	return counts
 }

@@ -77,7 +77,8 @@ func one(rate string, key ...httplimit.KeyPart) httplimit.Config {
 }
 
 func onStore(c httplimit.Config, store *gateclienttest.Store) httplimit.Config {
-	c.Name, c.Store = "shop", (*limiter.Store)(gateclient.NewStore(store, nil))
+	c.Name = "shop"
+	c.Store = (*limiter.Store)(gateclient.NewStore(store, nil))
 	return c
 }
 

@@ -47,10 +47,10 @@ func TestTwoClientsShareLeasesRefundsAndPauses(t *testing.T) {
 		}
 		return &p
 	}
-	held := expect(0, "k", 0, false)
+	first := expect(0, "k", 0, false)
 	expect(1, "k", limiter.Busy, false)
 	for _, err := range []error{
-		held.Refund(ctx), expect(1, "k", 0, false).Release(ctx), expect(0, "k", 0, false).Release(ctx), both[0].Pause(ctx, "p", time.Hour),
+		first.Refund(ctx), expect(1, "k", 0, false).Release(ctx), expect(0, "k", 0, false).Release(ctx), both[0].Pause(ctx, "p", time.Hour),
 	} {
 		if err != nil {
 			t.Fatal(err)
@@ -101,17 +101,17 @@ func TestWarningNamesAServerThatARestartWouldEmpty(t *testing.T) {
 func TestWaitersAndReleasesOutliveARestart(t *testing.T) {
 	server := valkeytest.Start(t, "appendonly yes", "appendfsync always")
 	failed := make(chan struct{})
-	tell := sync.OnceFunc(func() { close(failed) })
+	signalFailure := sync.OnceFunc(func() { close(failed) })
 	l, err := limiter.New(limiter.Config{
 		Name: "books", Concurrency: 1, Lease: time.Hour,
-		Store: open(t, server.URL), StoreTimeout: time.Minute, OnStoreError: func(error) { tell() },
+		Store: open(t, server.URL), StoreTimeout: time.Minute, OnStoreError: func(error) { signalFailure() },
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	held, err := l.Wait(ctx, "k")
+	first, err := l.Wait(ctx, "k")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,7 +128,7 @@ func TestWaitersAndReleasesOutliveARestart(t *testing.T) {
 	}
 	server.Stop()
 	<-failed
-	if err := held.Release(ctx); !errors.Is(err, limiter.ErrStoreDown) {
+	if err := first.Release(ctx); !errors.Is(err, limiter.ErrStoreDown) {
 		t.Errorf("a release with the server down: %v", err)
 	}
 	server.Start()
