@@ -176,7 +176,7 @@ func runClients(b *testing.B, clients []*httpClient, interval time.Duration) {
 // as long as a bearer token.
 func BenchmarkHTTPMillionClients(b *testing.B) {
 	padding := strings.Repeat("x", 200)
-	reportHeld(b, func() any {
+	reportRetained(b, func() any {
 		handler := limitedByHeader(b, nil)
 		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		for i := range 1_000_000 {

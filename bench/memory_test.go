@@ -73,7 +73,8 @@ func BenchmarkMemoryManyKeys(b *testing.B) {
 	for i := range keys {
 		keys[i] = fmt.Sprint("user-", i)
 	}
-	const perHour, burst = 3600, 1_000_000
+	const perHour = 3600
+	const burst = 1_000_000
 	run := func(b *testing.B, allow func(key string) bool) {
 		for _, key := range keys {
 			allow(key)
@@ -129,16 +130,16 @@ func collected() (m runtime.MemStats) {
 	return m
 }
 
-// reportHeld reports the heap that fill's result keeps alive, and the pages that
+// reportRetained reports the heap that fill's result keeps alive, and the pages that
 // hold it, whose gaps later allocations reuse.
-func reportHeld(b *testing.B, fill func() any) {
+func reportRetained(b *testing.B, fill func() any) {
 	for b.Loop() {
 		before := collected()
-		held := fill()
+		retained := fill()
 		after := collected()
 		b.ReportMetric((float64(after.HeapAlloc)-float64(before.HeapAlloc))/1e6, "live-MB")
 		b.ReportMetric((float64(after.HeapInuse)-float64(before.HeapInuse))/1e6, "pages-MB")
-		runtime.KeepAlive(held)
+		runtime.KeepAlive(retained)
 	}
 }
 
@@ -152,7 +153,7 @@ func BenchmarkMemoryMillionKeys(b *testing.B) {
 		{"minute+day", limiter.MustParse("60/minute", "5000/day")},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			reportHeld(b, func() any {
+			reportRetained(b, func() any {
 				l := memoryLimiter(b, limiter.Config{Limits: c.limits})
 				for i := range 1_000_000 {
 					if p, err := l.Allow(context.Background(), fmt.Sprint("customer-", i)); !p.Granted {

@@ -48,6 +48,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 		_, err := fmt.Fprintln(out, key.token(*tokenFor))
 		return err
 	}
+
 	options, err := clientOptions(*url)
 	if err != nil {
 		return err
@@ -66,9 +67,13 @@ func serve(ctx context.Context, address string, routes http.Handler, out io.Writ
 	}
 	fmt.Fprintf(out, "listening on http://%s\n", listener.Addr())
 	server := &http.Server{
-		Handler: routes, MaxHeaderBytes: 8 << 10,
-		ReadTimeout: clientTimeout, WriteTimeout: 2 * clientTimeout, IdleTimeout: time.Minute,
+		Handler:        routes,
+		MaxHeaderBytes: 8 << 10,
+		ReadTimeout:    clientTimeout,
+		WriteTimeout:   2 * clientTimeout,
+		IdleTimeout:    time.Minute,
 	}
+
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {

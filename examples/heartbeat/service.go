@@ -38,6 +38,12 @@ type sighting struct {
 	Online   bool      `json:"online"`
 }
 
+// A devicePage is one page of the devices that are online.
+type devicePage struct {
+	Devices []sighting `json:"devices"`
+	Next    string     `json:"next,omitempty"`
+}
+
 // devices is where sightings are kept.
 type devices interface {
 	record(ctx context.Context, id string, at time.Time) error
@@ -67,7 +73,7 @@ func newService(key secret, limits *limiter.Store, seen devices, log *slog.Logge
 	if err != nil {
 		return nil, err
 	}
-	s := &service{key, beats, seen, log}
+	s := &service{secret: key, beats: beats, devices: seen, log: log}
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /heartbeat", s.beat)
 	routes.HandleFunc("GET /devices/{id}", s.device)
@@ -85,24 +91,27 @@ func (s *service) beat(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	permit, err := s.beats.Allow(ctx, id)
 	if err != nil {
-		s.broke(w, err)
+		s.storeFailed(w, err)
 		return
 	}
 	if !permit.Granted {
-		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(permit.RetryAfter.Seconds()))))
+		seconds := int(math.Ceil(permit.RetryAfter.Seconds()))
+		w.Header().Set("Retry-After", strconv.Itoa(seconds))
 		fail(w, http.StatusTooManyRequests, "a device may send one beat in "+beatEvery.String())
 		return
 	}
+
 	now := time.Now().UTC().Truncate(time.Millisecond)
 	if err := s.devices.record(ctx, id, now); err != nil {
-		s.broke(w, errors.Join(err, permit.Refund(ctx))) // so that the device can try again at once
+		refundErr := permit.Refund(ctx) // so that the device can try again at once
+		s.storeFailed(w, errors.Join(err, refundErr))
 		return
 	}
-	respond(w, http.StatusOK, sighting{id, now, true})
+	respond(w, http.StatusOK, sighting{ID: id, LastSeen: now, Online: true})
 }
 
 // readID returns the body's device id, or answers with what is wrong.
-func readID(w http.ResponseWriter, r *http.Request) (string, bool) {
+func readID(w http.ResponseWriter, r *http.Request) (id string, ok bool) {
 	var beat struct {
 		ID string `json:"device_id"`
 	}
@@ -131,11 +140,11 @@ func (s *service) device(w http.ResponseWriter, r *http.Request) {
 	at, err := s.devices.lastSeen(ctx, id)
 	switch {
 	case err != nil:
-		s.broke(w, err)
+		s.storeFailed(w, err)
 	case at.IsZero():
 		fail(w, http.StatusNotFound, "that device was never seen")
 	default:
-		respond(w, http.StatusOK, sighting{id, at, time.Since(at) < onlineFor})
+		respond(w, http.StatusOK, sighting{ID: id, LastSeen: at, Online: time.Since(at) < onlineFor})
 	}
 }
 
@@ -152,16 +161,16 @@ func (s *service) online(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	found, next, err := s.devices.page(ctx, time.Now().Add(-onlineFor), r.FormValue("after"), limit)
 	if err != nil {
-		s.broke(w, err)
+		s.storeFailed(w, err)
 		return
 	}
-	respond(w, http.StatusOK, struct {
-		Devices []sighting `json:"devices"`
-		Next    string     `json:"next,omitempty"`
-	}{append([]sighting{}, found...), next})
+	if found == nil {
+		found = []sighting{} // which is [] in JSON, and not null
+	}
+	respond(w, http.StatusOK, devicePage{Devices: found, Next: next})
 }
 
-func (s *service) broke(w http.ResponseWriter, err error) {
+func (s *service) storeFailed(w http.ResponseWriter, err error) {
 	s.log.Error("the store failed", "error", err)
 	fail(w, http.StatusInternalServerError, "the store failed; try again")
 }

@@ -49,7 +49,8 @@ func TestPagingOnValkey(t *testing.T) {
 		c.beat(id, 200)
 	}
 	var got []string
-	for after, more := "", true; more; more = after != "" {
+	after := ""
+	for {
 		var page struct {
 			Devices []sighting
 			Next    string
@@ -62,6 +63,9 @@ func TestPagingOnValkey(t *testing.T) {
 		after = page.Next
 		if len(page.Devices) > 2 {
 			t.Errorf("a page of %d", len(page.Devices))
+		}
+		if after == "" {
+			break
 		}
 	}
 	if !slices.Equal(got, want) {

@@ -21,7 +21,7 @@ func (s secret) token(name string) string {
 }
 
 // authenticate reports whether r carries name's token, and answers 401 if not.
-func (s secret) authenticate(w http.ResponseWriter, r *http.Request, name string) bool {
+func (s secret) authenticate(w http.ResponseWriter, r *http.Request, name string) (ok bool) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if strings.EqualFold(scheme, "Bearer") && hmac.Equal([]byte(token), []byte(s.token(name))) {
 		return true

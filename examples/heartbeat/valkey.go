@@ -52,7 +52,8 @@ func (v valkeyDevices) record(ctx context.Context, id string, at time.Time) erro
 }
 
 func (v valkeyDevices) lastSeen(ctx context.Context, id string) (time.Time, error) {
-	score, err := v.client.Do(ctx, v.client.B().Zscore().Key(deviceKeys[0]).Member(id).Build()).AsFloat64()
+	command := v.client.B().Zscore().Key(deviceKeys[0]).Member(id).Build()
+	score, err := v.client.Do(ctx, command).AsFloat64()
 	if valkey.IsValkeyNil(err) {
 		return time.Time{}, nil
 	}
@@ -70,7 +71,8 @@ func (v valkeyDevices) page(ctx context.Context, since time.Time, after string, 
 		if err != nil {
 			return nil, "", err
 		}
-		found = append(found, sighting{pair[0], time.UnixMilli(int64(score)).UTC(), true})
+		lastSeen := time.UnixMilli(int64(score)).UTC()
+		found = append(found, sighting{ID: pair[0], LastSeen: lastSeen, Online: true})
 	}
 	return found, reply[0], nil
 }

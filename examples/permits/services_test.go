@@ -21,7 +21,7 @@ import (
 // The margin covers an interpreter's first connection on a busy machine.
 const config = "apis:\n  books: {url: 'https://books.test', limits: [3/2s], concurrency: 1, margin: 2s}\n"
 
-func TestTheExamplesKeepToTheLimitAndHeedAThrottle(t *testing.T) {
+func TestTheExamplesKeepToTheLimitAndObeyAThrottle(t *testing.T) {
 	for program, script := range map[string]string{"python3": "demo.py", "node": "demo.mjs"} {
 		for _, how := range []string{"http", "invoke"} {
 			t.Run(program+" "+how, func(t *testing.T) {

@@ -20,12 +20,18 @@ const (
 
 // store records the outcome of the job with an id, unless it has before.
 func store(tx *bolt.Tx, run, id string, o outcome) error {
-	waiting, err1 := tx.CreateBucketIfNotExists([]byte(pending + run))
-	done, err2 := tx.CreateBucketIfNotExists([]byte(finished + run))
-	err := errors.Join(err1, err2)
-	if err != nil || done.Get([]byte(id)) != nil {
+	waiting, err := tx.CreateBucketIfNotExists([]byte(pending + run))
+	if err != nil {
 		return err
 	}
+	done, err := tx.CreateBucketIfNotExists([]byte(finished + run))
+	if err != nil {
+		return err
+	}
+	if done.Get([]byte(id)) != nil {
+		return nil
+	}
+
 	var errs []error
 	for key, row := range o.rows {
 		rows, err := tx.CreateBucketIfNotExists([]byte(o.bucket))
@@ -42,7 +48,8 @@ func store(tx *bolt.Tx, run, id string, o outcome) error {
 		}
 	}
 	if id != "" {
-		errs = append(errs, waiting.Delete([]byte(id)), done.Put([]byte(id), []byte(cmp.Or(o.failure, ok))))
+		errs = append(errs, waiting.Delete([]byte(id)))
+		errs = append(errs, done.Put([]byte(id), []byte(cmp.Or(o.failure, ok))))
 	}
 	return errors.Join(errs...)
 }

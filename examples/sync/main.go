@@ -50,7 +50,8 @@ func connect(url, queue, path, run string) error {
 		return err
 	}
 	defer db.Close()
-	return (&syncer{sluice, db}).run(ctx, run, sqs.NewFromConfig(cloud), queue)
+	s := &syncer{sluice: sluice, db: db}
+	return s.run(ctx, run, sqs.NewFromConfig(cloud), queue)
 }
 
 // inbox is the part of SQS that a sync uses.
@@ -60,23 +61,30 @@ type inbox interface {
 }
 
 // run starts or resumes a run, and reads results until none is pending.
-func (y *syncer) run(ctx context.Context, run string, results inbox, queue string) error {
-	if err := y.start(ctx, run); err != nil {
+func (s *syncer) run(ctx context.Context, run string, results inbox, queue string) error {
+	if err := s.start(ctx, run); err != nil {
 		return err
 	}
 	for {
-		if over, failures, err := status(y.db, run); over || err != nil {
+		over, failures, err := status(s.db, run)
+		if over || err != nil {
 			return errors.Join(append(failures, err)...)
 		}
-		received, err := results.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{QueueUrl: &queue, MaxNumberOfMessages: 10, WaitTimeSeconds: 20})
+
+		received, err := results.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
+			QueueUrl:            &queue,
+			MaxNumberOfMessages: 10,
+			WaitTimeSeconds:     20,
+		})
 		if err != nil {
 			return err
 		}
 		for _, m := range received.Messages {
-			if err := y.handle(ctx, []byte(aws.ToString(m.Body))); err != nil {
+			if err := s.handle(ctx, []byte(aws.ToString(m.Body))); err != nil {
 				return err
 			}
-			if _, err := results.DeleteMessage(ctx, &sqs.DeleteMessageInput{QueueUrl: &queue, ReceiptHandle: m.ReceiptHandle}); err != nil {
+			handled := &sqs.DeleteMessageInput{QueueUrl: &queue, ReceiptHandle: m.ReceiptHandle}
+			if _, err := results.DeleteMessage(ctx, handled); err != nil {
 				return err
 			}
 		}

@@ -25,9 +25,20 @@ type step struct {
 func (s step) job() client.Job {
 	if s.Page > 0 {
 		page := strconv.Itoa(s.Page)
-		return client.Job{API: "books", ID: s.Run + "/page/" + page, Path: "/contacts", Query: url.Values{"page": {page}}, Metadata: s}
+		return client.Job{
+			API:      "books",
+			ID:       s.Run + "/page/" + page,
+			Path:     "/contacts",
+			Query:    url.Values{"page": {page}},
+			Metadata: s,
+		}
 	}
-	return client.Job{API: "books", ID: s.Run + "/invoices/" + s.Contact, Path: "/contacts/" + url.PathEscape(s.Contact) + "/invoices", Metadata: s}
+	return client.Job{
+		API:      "books",
+		ID:       s.Run + "/invoices/" + s.Contact,
+		Path:     "/contacts/" + url.PathEscape(s.Contact) + "/invoices",
+		Metadata: s,
+	}
 }
 
 // An outcome is what one result adds: rows, further steps, or a failure.
@@ -39,20 +50,21 @@ type outcome struct {
 }
 
 // read is the part to change for another API.
-func (s step) read(r *client.Result) outcome {
+func (s step) read(result *client.Result) outcome {
 	switch {
-	case r.Error != nil:
-		return outcome{failure: r.Error.Message}
-	case r.State != client.Succeeded || r.Truncated:
+	case result.Error != nil:
+		return outcome{failure: result.Error.Message}
+	case result.State != client.Succeeded || result.Truncated:
 		return outcome{failure: "the job was cancelled, or its reply cut short"}
 	case s.Page == 0:
-		return outcome{bucket: invoices, rows: map[string]json.RawMessage{s.Contact: r.Body}}
+		return outcome{bucket: invoices, rows: map[string]json.RawMessage{s.Contact: result.Body}}
 	}
+
 	var page struct {
 		Contacts []json.RawMessage `json:"contacts"`
 		HasMore  bool              `json:"has_more"`
 	}
-	if err := json.Unmarshal(r.Body, &page); err != nil {
+	if err := json.Unmarshal(result.Body, &page); err != nil {
 		return outcome{failure: "not a page of contacts: " + err.Error()}
 	}
 	o := outcome{bucket: contacts, rows: map[string]json.RawMessage{}}
@@ -76,39 +88,39 @@ type syncer struct {
 	db     *bolt.DB
 }
 
-func (y *syncer) start(ctx context.Context, run string) error {
-	return y.apply(ctx, run, "", outcome{next: []step{{Run: run, Page: 1}}})
+func (s *syncer) start(ctx context.Context, run string) error {
+	return s.apply(ctx, run, "", outcome{next: []step{{Run: run, Page: 1}}})
 }
 
-// handle takes one announcement. They come at least once and in any order, so
-// taking one again changes nothing.
-func (y *syncer) handle(ctx context.Context, announcement []byte) error {
-	r := new(client.Result)
-	s := step{}
-	if json.Unmarshal(announcement, r) != nil || json.Unmarshal(r.Metadata, &s) != nil || s.Run == "" {
+// handle stores one announced result. Results come at least once and in any order, so
+// handling one again changes nothing.
+func (s *syncer) handle(ctx context.Context, announcement []byte) error {
+	result := new(client.Result)
+	var from step
+	if json.Unmarshal(announcement, result) != nil || json.Unmarshal(result.Metadata, &from) != nil || from.Run == "" {
 		return nil // not one of ours
 	}
-	if r.Omitted {
+	if result.Omitted {
 		var err error
-		r, err = y.sluice.Get(ctx, r.Ref)
+		result, err = s.sluice.Get(ctx, result.Ref)
 		if err != nil {
 			return err
 		}
 	}
-	return y.apply(ctx, s.Run, r.ID, s.read(r))
+	return s.apply(ctx, from.Run, result.ID, from.read(result))
 }
 
 // apply submits before it stores, and the message is deleted only after both.
 // So a crash at any point repeats work and drops none.
-func (y *syncer) apply(ctx context.Context, run, id string, o outcome) error {
+func (s *syncer) apply(ctx context.Context, run, id string, o outcome) error {
 	jobs := make([]client.Job, len(o.next))
-	for i, s := range o.next {
-		jobs[i] = s.job()
+	for i, next := range o.next {
+		jobs[i] = next.job()
 	}
 	for batch := range slices.Chunk(jobs, 250) {
-		if _, err := y.sluice.Submit(ctx, batch...); err != nil {
+		if _, err := s.sluice.Submit(ctx, batch...); err != nil {
 			return fmt.Errorf("submitting what follows %q: %w", id, err)
 		}
 	}
-	return y.db.Update(func(tx *bolt.Tx) error { return store(tx, run, id, o) })
+	return s.db.Update(func(tx *bolt.Tx) error { return store(tx, run, id, o) })
 }
