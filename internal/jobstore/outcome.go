@@ -19,8 +19,6 @@ const (
 	// or more. They are no loop: the API is still at work on the result.
 	maxRedirectWaits = 1000
 	minRedirectWait  = 250 * time.Millisecond
-	// maxAskedWait caps the wait that a failing API asks of one job.
-	maxAskedWait = 25 * time.Hour
 )
 
 // An Outcome is all that is known of one call.
@@ -83,7 +81,7 @@ func afterRedirect(r *Record, to *upstream.Hop, wait time.Duration, now gate.Ins
 	next := Unclaim(r)
 	next.Redirect = &redirect
 	if wait > 0 {
-		next.Until = now.Add(min(wait, maxAskedWait))
+		next.Until = now.Add(min(wait, reply.MaxWait))
 	}
 	return next
 }

@@ -39,7 +39,7 @@ func afterFailure(claimed *Record, api *config.API, outcome *Outcome, now gate.I
 	}
 
 	jitter := permit.Jitter(r.ID + strconv.Itoa(r.Attempts))
-	requestedWait := min(max(verdict.Wait, verdict.JobWait), maxAskedWait)
+	requestedWait := min(max(verdict.Wait, verdict.JobWait), reply.MaxWait)
 	switch {
 	case !spendsAttempt(api, outcome):
 		wait := freeBackoff(api.Retry, now.Sub(r.FirstFailure), jitter)
