@@ -130,7 +130,8 @@ func TestKeysShareAnAPIsLimitInTheirFinish(t *testing.T) {
 		d.submit("large", 300)
 		d.wait(4 * time.Minute)
 		api := d.status().APIs[0]
-		large, small := api.Keys[0], api.Keys[1]
+		large := api.Keys[0]
+		small := api.Keys[1]
 		if !small.Finish.Before(large.Finish) || !large.Finish.Equal(api.Finish) {
 			t.Errorf("got %+v", api)
 		}
@@ -273,7 +274,8 @@ func TestARedriveCanBeInterruptedAtAnyMoment(t *testing.T) {
 			ctx, cancel := context.WithTimeout(d.ctx, patience)
 			_, err := d.Redrive(ctx, Selection{})
 			cancel()
-			if d.wait(time.Minute); err != nil {
+			d.wait(time.Minute)
+			if err != nil {
 				interruptions++
 			}
 			if d.status().Dead == 0 {

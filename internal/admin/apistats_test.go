@@ -45,8 +45,11 @@ func TestASurveySamplesALargeBacklog(t *testing.T) {
   books: {url: "http://127.0.0.1:1", limits: [60/minute]}
   idle: {url: "http://127.0.0.1:1", limits: [60/minute]}`))
 	check(err)
-	lines, now := &listCounter{Store: o.Store.Lines}, time.Now()
-	o.Host, o.Store.Lines, o.Store.Now = engine.InLambda, lines, func() time.Time { return now }
+	lines := &listCounter{Store: o.Store.Lines}
+	now := time.Now()
+	o.Host = engine.InLambda
+	o.Store.Lines = lines
+	o.Store.Now = func() time.Time { return now }
 	e, err := engine.New(o)
 	check(err)
 

@@ -48,17 +48,25 @@ func bill(u usage) []Item {
 	// A record is written when its job is accepted, claimed and finished, the gate
 	// for the permit, and a line once for several jobs. A batch of 10 is sent,
 	// received and deleted.
-	writes, reads, requests, invocations := 3+1+0.3, 2.0, 0.3, 0.2
+	writes := 3 + 1 + 0.3
+	reads := 2.0
+	requests := 0.3
+	invocations := 0.2
 	if u.leased {
-		writes, reads = writes+1, reads+1
+		writes = writes + 1
+		reads = reads + 1
 	}
 	if u.shared {
 		writes++
 	}
 	// Jobs whose turn is beyond the horizon are parked, and come round again.
-	if horizon := engine.InLambda.Horizon; u.span > horizon {
+	horizon := engine.InLambda.Horizon
+	if u.span > horizon {
 		parked := 1 - float64(horizon)/float64(u.span)
-		writes, reads, requests, invocations = writes+2*parked, reads+0.6*parked, requests+0.4*parked, invocations+0.2*parked
+		writes = writes + 2*parked
+		reads = reads + 0.6*parked
+		requests = requests + 0.4*parked
+		invocations = invocations + 0.2*parked
 	}
 	items := []Item{
 		{Name: "DynamoDB write units", PerJob: writes, Price: perWriteUnit},

@@ -121,7 +121,8 @@ func call[Out any](ctx context.Context, c *Client, name string, in any) (out Out
 
 func problemOf(response *http.Response, body *json.Decoder) error {
 	var problem struct{ Detail string }
-	switch host := response.Request.URL.Host; {
+	host := response.Request.URL.Host
+	switch {
 	case response.StatusCode == http.StatusUnauthorized:
 		return fmt.Errorf("%s wants its token: give that with --token or SLUICE_TOKEN", host)
 	case body.Decode(&problem) != nil || problem.Detail == "":

@@ -126,7 +126,9 @@ func (d *Direct) DeadLetters(ctx context.Context, s Selection) (DeadLetters, err
 	if s.Limit < 0 || s.Limit > maxListed {
 		return DeadLetters{}, refuse(ErrInvalid, "a listing holds from 1 to %d letters, not %d", maxListed, s.Limit)
 	}
-	letters, limit, size := []DeadLetter{}, cmp.Or(s.Limit, maxListed), 0
+	letters := []DeadLetter{}
+	limit := cmp.Or(s.Limit, maxListed)
+	size := 0
 	largest := int64(limit) * letterSize
 	if s.Content {
 		largest += maxContent
@@ -137,7 +139,8 @@ func (d *Direct) DeadLetters(ctx context.Context, s Selection) (DeadLetters, err
 	partial, err := d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
 		for _, dead := range batch {
 			l := letterOf(dead, s.Content)
-			letters, size = append(letters, l), size+len(l.Job)+len(l.Message)
+			letters = append(letters, l)
+			size = size + len(l.Job) + len(l.Message)
 		}
 		return nil, len(letters) <= limit && size < maxContent, nil
 	})
@@ -150,7 +153,8 @@ func (d *Direct) Redrive(ctx context.Context, s Selection) (Removed, error) {
 	defer d.forgetEstimates()
 	var r Removed
 	var err error
-	began, sent := time.Now(), map[[sha256.Size]byte]bool{}
+	began := time.Now()
+	sent := map[[sha256.Size]byte]bool{}
 	r.Partial, err = d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
 		batch = slices.DeleteFunc(batch, func(l *delivery) bool {
 			name := fingerprint(l)
@@ -162,7 +166,8 @@ func (d *Direct) Redrive(ctx context.Context, s Selection) (Removed, error) {
 		if err != nil {
 			return nil, false, err
 		}
-		r.Count, r.Stale = r.Count+n, r.Stale+len(batch)-n
+		r.Count = r.Count + n
+		r.Stale = r.Stale + len(batch) - n
 		return batch, true, nil
 	})
 	return r, err

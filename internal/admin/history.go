@@ -128,7 +128,8 @@ func (d *Direct) Follow(ctx context.Context) {
 		busy := d.history.calledSince(time.Now().Add(-historySpan))
 		for _, t := range busy[:min(len(busy), maxFollowed)] {
 			// The engine reports a failing store, and here it leaves a gap.
-			if own, shared, err := d.standing(ctx, d.config.APIs[t.API], t.Key); err == nil {
+			own, shared, err := d.standing(ctx, d.config.APIs[t.API], t.Key)
+			if err == nil {
 				d.history.record(t, sampleOf(own, shared, now()))
 			}
 		}

@@ -38,7 +38,8 @@ func (d *Direct) find(ctx context.Context, ref Ref) (*jobstore.Record, error) {
 	var found *jobstore.Record
 	for _, name := range names {
 		r, err := d.engine.Jobs.Find(ctx, job.Ref{API: name, Key: ref.key(), ID: ref.ID})
-		switch _, rejected := errors.AsType[*engine.Rejection](err); {
+		_, rejected := errors.AsType[*engine.Rejection](err)
+		switch {
 		case errors.Is(err, engine.ErrNotFound):
 		case rejected:
 			return nil, refuse(ErrInvalid, "%v", err)

@@ -81,7 +81,9 @@ func (d *Direct) override(ctx context.Context, c LimitChange, setting bool) erro
 	var refused error
 	err = d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
 		next := *o
-		next.Keys, next.Changed, refused = maps.Clone(o.Keys), max(now(), o.Changed+1), nil
+		next.Keys = maps.Clone(o.Keys)
+		next.Changed = max(now(), o.Changed+1)
+		refused = nil
 		if c.Clear {
 			refused = clearOverrides(&next, api, c)
 		} else {
@@ -128,7 +130,8 @@ func sharedTerms(api *config.API, o *jobstore.Overrides) control.Terms {
 
 func quotasOf(api *config.API, o *jobstore.Overrides, s Scope) (quotas []Quota) {
 	add := func(key *string, shared bool, q config.Quota, override jobstore.Override) {
-		if inForce := termsOf(q, override).String(); inForce != "" || override.Terms != nil {
+		inForce := termsOf(q, override).String()
+		if inForce != "" || override.Terms != nil {
 			quotas = append(quotas, Quota{Scope{api.Name, key}, shared, inForce, termsOf(q, jobstore.Override{}).String(), override.Terms != nil})
 		}
 	}

@@ -32,7 +32,8 @@ func TestOverridesChangeOnlyWhatTheyName(t *testing.T) {
 			{LimitChange{Scope: small, Clear: true}, "5/minute, 5000/day | 5/minute, 100/day"},
 			{LimitChange{Clear: true}, "60/minute, 5000/day | 10/minute, 100/day"},
 		} {
-			if must(d.Limits(d.ctx, step.LimitChange)); d.inForce() != step.want {
+			must(d.Limits(d.ctx, step.LimitChange))
+			if d.inForce() != step.want {
 				t.Errorf("after %+v: got %s, want %s", step.LimitChange, d.inForce(), step.want)
 			}
 		}

@@ -82,7 +82,8 @@ func (d *Direct) lookAtAPI(ctx context.Context, s *survey, api *config.API, scop
 	a.Finish = lastFinish(a.Keys)
 	a.Shared.Overridden = overrides.Shared != nil
 
-	if why := s.whyPartial(api, counted, skipped); why != "" {
+	why := s.whyPartial(api, counted, skipped)
+	if why != "" {
 		a.markPartial(scope, s.unread(counted))
 		notes = append(notes, why)
 	}
@@ -141,7 +142,9 @@ func (d *Direct) lookAtKey(ctx context.Context, s *survey, api *config.API, over
 	if err != nil {
 		return KeyStatus{}, Sample{}, err
 	}
-	at, tenant, override := now(), schedule.Tenant{API: api.Name, Key: e.key}, overrides.For(e.key)
+	at := now()
+	tenant := schedule.Tenant{API: api.Name, Key: e.key}
+	override := overrides.For(e.key)
 	own, shared := forecast.Usage()
 	leases, _ := own.State.InFlight(at)
 	k := KeyStatus{
@@ -151,12 +154,14 @@ func (d *Direct) lookAtKey(ctx context.Context, s *survey, api *config.API, over
 	k.Overridden = override.Terms != nil
 	sample := sampleOf(own, shared, at)
 
-	switch until, no := forecast.Earliest(ask, at); {
+	until, no := forecast.Earliest(ask, at)
+	switch {
 	case k.Paused:
 		k.Waiting = "an operator to resume it"
 		return k, sample, nil
 	case no != nil:
-		k.Waiting, k.WaitingUntil = no.Reason, until.Time()
+		k.Waiting = no.Reason
+		k.WaitingUntil = until.Time()
 	case k.Concurrency > 0 && k.InFlight >= k.Concurrency:
 		k.Waiting = atOnce(k.Concurrency)
 	}

@@ -33,7 +33,8 @@ func readEdit(api *config.API, c LimitChange) (*edit, error) {
 		if l.Counts != "" && !slices.ContainsFunc(slices.Concat(api.Quota(c.key()).Limits, api.Shared), func(old gate.Limit) bool { return old.Counts == l.Counts }) {
 			return nil, refuse(ErrInvalid, "no configured limit of %s counts %s, so its jobs have no such cost: add one to sluice.yaml first", api.Name, l.Counts)
 		}
-		if given := (givenLimit{l, !strings.Contains(text, ":")}); shared {
+		given := (givenLimit{l, !strings.Contains(text, ":")})
+		if shared {
 			e.shared = append(e.shared, given)
 		} else {
 			e.own = append(e.own, given)
@@ -96,7 +97,8 @@ func merge(old []gate.Limit, given []givenLimit, only bool) ([]gate.Limit, error
 	for _, g := range given {
 		like := func(l gate.Limit) bool { return l.Period == g.Period && l.Counts == g.Counts && l.Match == g.Match }
 		next := g.Limit
-		if i := slices.IndexFunc(old, like); i >= 0 && g.bare {
+		i := slices.IndexFunc(old, like)
+		if i >= 0 && g.bare {
 			next = resized(old[i], g.Amount)
 		}
 		if i := slices.IndexFunc(limits, like); i >= 0 {
@@ -126,12 +128,14 @@ func clearOverrides(o *jobstore.Overrides, api *config.API, c LimitChange) (err 
 		o.Shared = nil
 		return nil
 	case c.Key == nil:
-		o.Terms, o.Shared = nil, nil
+		o.Terms = nil
+		o.Shared = nil
 	}
 	for _, key := range ownKeys(api, o, c.Scope) {
 		amend(o, key, func(override *jobstore.Override) {
 			override.Terms = nil
-			if own, named := api.Keys[key]; named && o.Terms != nil {
+			own, named := api.Keys[key]
+			if named && o.Terms != nil {
 				override.Terms, err = inherit(own, api.PerKey, *o.Terms)
 			}
 		})

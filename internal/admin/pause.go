@@ -44,7 +44,8 @@ func (d *Direct) Resume(ctx context.Context, r Resumption) (Changed, error) {
 	return d.steer(r.Scope, func(api *config.API) (string, error) {
 		var overrides *jobstore.Overrides
 		if err := d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
-			if overrides = o; o.Paused && r.Key != nil {
+			overrides = o
+			if o.Paused && r.Key != nil {
 				return
 			}
 			o.Paused = false
@@ -80,7 +81,8 @@ func (d *Direct) steer(s Scope, act func(*config.API) (note string, err error)) 
 		if err != nil {
 			return done, err
 		}
-		if done.Scopes = append(done.Scopes, Scope{API: api.Name, Key: s.Key}); note != "" {
+		done.Scopes = append(done.Scopes, Scope{API: api.Name, Key: s.Key})
+		if note != "" {
 			done.Notes = append(done.Notes, note)
 		}
 	}
@@ -90,7 +92,8 @@ func (d *Direct) steer(s Scope, act func(*config.API) (note string, err error)) 
 // amend changes one key's order, and drops an order that says nothing.
 func amend(o *jobstore.Overrides, key string, change func(*jobstore.Override)) {
 	override := o.Keys[key]
-	if change(&override); override == (jobstore.Override{}) {
+	change(&override)
+	if override == (jobstore.Override{}) {
 		delete(o.Keys, key)
 	} else {
 		o.Keys[key] = override
@@ -114,12 +117,14 @@ func (d *Direct) reopen(ctx context.Context, api *config.API, overrides *jobstor
 		if err != nil {
 			return err
 		}
-		if until := later(gateOf(own, now()).ThrottledUntil, gateOf(shared, now()).ThrottledUntil); !until.IsZero() {
+		until := later(gateOf(own, now()).ThrottledUntil, gateOf(shared, now()).ThrottledUntil)
+		if !until.IsZero() {
 			throttled.Store(&until)
 		}
 		return nil
 	})
-	if until := throttled.Load(); until != nil {
+	until := throttled.Load()
+	if until != nil {
 		note = fmt.Sprintf("%s itself asked for a pause, which lasts another %s; resume --force ends that too.", api.Name, time.Until(*until).Round(time.Second))
 	}
 	if s.activePartial && r.Key == nil {

@@ -118,7 +118,9 @@ func (w *Workload) check(c *config.Config) (*config.API, error) {
 
 func (w *Workload) plan(f *permit.Forecast, a *permit.Request, ahead int) (Plan, error) {
 	own, shared := f.Usage()
-	a.Method, a.Path, a.Costs = strings.ToUpper(cmp.Or(w.Method, "GET")), cmp.Or(w.Path, "/"), w.Cost
+	a.Method = strings.ToUpper(cmp.Or(w.Method, "GET"))
+	a.Path = cmp.Or(w.Path, "/")
+	a.Costs = w.Cost
 	notes, err := checkCosts(a, slices.Concat(own.Terms.Limits, shared.Terms.Limits))
 	if err != nil {
 		return Plan{}, err
@@ -128,10 +130,13 @@ func (w *Workload) plan(f *permit.Forecast, a *permit.Request, ahead int) (Plan,
 	if own.Terms.Concurrency > 0 {
 		pace = latency / time.Duration(own.Terms.Concurrency)
 	}
-	keys, from, allKeys := max(1, w.Keys), now(), f.AllKeys()
+	keys := max(1, w.Keys)
+	from := now()
+	allKeys := f.AllKeys()
 	last, refusal := schedule.Estimate(f, a, ahead+(w.Jobs+keys-1)/keys, pace, from)
 	if keys > 1 {
-		if at, sharedRefusal := schedule.Estimate(allKeys, a, ahead+w.Jobs, 0, from); at > last {
+		at, sharedRefusal := schedule.Estimate(allKeys, a, ahead+w.Jobs, 0, from)
+		if at > last {
 			last = at
 			refusal = sharedRefusal
 		}
@@ -166,7 +171,8 @@ func checkCosts(a *permit.Request, limits []gate.Limit) (notes []string, err err
 		}
 	}
 	for _, l := range limits {
-		switch cost := a.Costs[l.Counts]; {
+		cost := a.Costs[l.Counts]
+		switch {
 		case !config.Covers(l.Match, a.Method, a.Path):
 			notes = append(notes, fmt.Sprintf("The limit of %s is left out; give a --method and --path that it covers.", l))
 		case l.Counts != "" && cost == 0:

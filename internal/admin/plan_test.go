@@ -17,7 +17,8 @@ func TestAPlanAgreesWithTheSimulator(t *testing.T) {
 			plan := must(d.Plan(d.ctx, Workload{Jobs: 1200}))
 			d.submit("", plan.Jobs)
 			near(t, "the error of the finish", plan.Finish.Sub(d.lastCall()), 0, 45*time.Second)
-			planned, bill := map[string]float64{}, d.stack.Bill()
+			planned := map[string]float64{}
+			bill := d.stack.Bill()
 			for _, item := range plan.Items {
 				planned[strings.Fields(item.Name)[0]] += item.Cost
 			}

@@ -103,7 +103,8 @@ func gateOf(s permit.Usage, now gate.Instant) Gate {
 			g.ThrottledUntil = p.Until.Time()
 		}
 	}
-	if b := &s.Control.Breaker; b.Open() {
+	b := &s.Control.Breaker
+	if b.Open() {
 		g.Breaker = &Breaker{Cause: b.Cause, Until: b.Until.Time()}
 	}
 	return g

@@ -34,7 +34,8 @@ func Handler(o Operator) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		switch act := actions[strings.TrimPrefix(r.URL.Path, prefix)]; {
+		act := actions[strings.TrimPrefix(r.URL.Path, prefix)]
+		switch {
 		case act == nil:
 			inbound.Problem(w, http.StatusNotFound, "the server has no such action; is it of an older release?")
 		case r.Method != http.MethodPost:

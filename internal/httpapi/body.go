@@ -32,11 +32,13 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 	if r.ContentLength > limit {
 		return nil, tooLarge
 	}
-	if coding := r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
+	coding := r.Header.Get("Content-Encoding")
+	if coding != "" && !strings.EqualFold(coding, "identity") {
 		return nil, problemf(http.StatusUnsupportedMediaType, "send the body without a Content-Encoding")
 	}
 	data, err := membudget.ReadAll(r.Context(), http.MaxBytesReader(w, r.Body, limit))
-	if kind, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); err == nil && kind == "multipart/form-data" {
+	kind, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	if err == nil && kind == "multipart/form-data" {
 		data, err = onlyPart(multipart.NewReader(bytes.NewReader(data), params["boundary"]))
 	}
 	if _, past := errors.AsType[*http.MaxBytesError](err); past {
@@ -74,7 +76,8 @@ func readMembers(w http.ResponseWriter, r *http.Request, known ...string) (membe
 		return nil, err
 	}
 	var m members
-	if data, err = textfile.Decode(data); err == nil && len(bytes.TrimSpace(data)) > 0 {
+	data, err = textfile.Decode(data)
+	if err == nil && len(bytes.TrimSpace(data)) > 0 {
 		err = json.Unmarshal(data, &m)
 	}
 	if _, other := errors.AsType[*json.UnmarshalTypeError](err); other {
@@ -137,7 +140,8 @@ func (s *server) upload(w http.ResponseWriter, r *http.Request, _ string) error 
 func (s *server) readJobs(w http.ResponseWriter, r *http.Request) (jobs []job.Job, isArray bool, err error) {
 	var data []byte
 	query := r.URL.Query()
-	if id := query.Get("upload"); id == "" {
+	id := query.Get("upload")
+	if id == "" {
 		data, err = readBody(w, r, job.MaxEncoded)
 	} else if err = fs.ErrNotExist; s.Links != nil && uploadID.MatchString(id) {
 		data, err = s.Links.Get(r.Context(), uploadName(id))

@@ -120,7 +120,8 @@ func (s *server) authorize(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(s.Token))
+	given := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	wanted := sha256.Sum256([]byte(s.Token))
 	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(given[:], wanted[:]) != 1 {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		return problemf(http.StatusUnauthorized, `send the server's token as "Authorization: Bearer TOKEN"`)

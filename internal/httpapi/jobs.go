@@ -73,7 +73,8 @@ func submission(r *http.Request) engine.Submission {
 }
 
 func (s *server) location(ref job.Ref) string {
-	segment, query := url.PathEscape(ref.ID), url.Values{}
+	segment := url.PathEscape(ref.ID)
+	query := url.Values{}
 	if ref.ID == "." || ref.ID == ".." { // clients resolve these, however they are escaped
 		segment = "-"
 		query.Set("id", ref.ID)

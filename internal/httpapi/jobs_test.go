@@ -137,7 +137,8 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestTooLargeIsRefusedUnread(t *testing.T) {
-	r, w := httptest.NewRequest(http.MethodPost, "/v1/jobs", iotest.ErrReader(io.ErrClosedPipe)), httptest.NewRecorder()
+	r := httptest.NewRequest(http.MethodPost, "/v1/jobs", iotest.ErrReader(io.ErrClosedPipe))
+	w := httptest.NewRecorder()
 	r.ContentLength = job.MaxEncoded + 1
 	apitest.New(t, apitest.Options{}).ServeHTTP(w, r)
 	expect(t, w, 413)
@@ -164,13 +165,15 @@ func TestAFailingStoreShowsNothingOfItself(t *testing.T) {
 	site := apitest.New(t, apitest.Options{})
 	site.QueueFails.Store(new(func(string) bool { return true }))
 	w := site.Do("POST", "/v1/jobs", `{"path": "/"}`)
-	if expect(t, w, 503); w.Header().Get("Retry-After") != "2" || strings.Contains(w.Body.String(), "10.1.2.3") {
+	expect(t, w, 503)
+	if w.Header().Get("Retry-After") != "2" || strings.Contains(w.Body.String(), "10.1.2.3") {
 		t.Errorf("%v %s", w.Header(), w.Body)
 	}
 }
 
 func TestWhoMayAsk(t *testing.T) {
-	guarded, open := apitest.New(t, apitest.Options{Token: "sesame"}), apitest.New(t, apitest.Options{})
+	guarded := apitest.New(t, apitest.Options{Token: "sesame"})
+	open := apitest.New(t, apitest.Options{})
 	for credentials, status := range map[string]int{"": 401, "Bearer sesam": 401, "Basic sesame": 401, "bearer sesame": 202} {
 		expect(t, guarded.Do("POST", "/v1/jobs", `{"path": "/"}`, "Authorization", credentials), status)
 	}
@@ -179,7 +182,8 @@ func TestWhoMayAsk(t *testing.T) {
 
 func TestCallNowOrQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		site, start := apitest.New(t, apitest.Options{Config: twoAPIs}).Run(), time.Now()
+		site := apitest.New(t, apitest.Options{Config: twoAPIs}).Run()
+		start := time.Now()
 		call := func() *httptest.ResponseRecorder {
 			defer synctest.Wait()
 			return site.Do("POST", "/v1/calls", `{"api": "crm", "path": "/status/201"}`)

@@ -25,7 +25,8 @@ func TestOpenAPIDescribesTheHandler(t *testing.T) {
 	doc := gjson.ParseBytes(text)
 	same := func(what string, described, actual []string) {
 		slices.Sort(described)
-		if slices.Sort(actual); !slices.Equal(described, actual) {
+		slices.Sort(actual)
+		if !slices.Equal(described, actual) {
 			t.Errorf("%s: the file has %q, and the code %q", what, described, actual)
 		}
 	}

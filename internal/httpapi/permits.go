@@ -39,7 +39,8 @@ func (s *server) permit(w http.ResponseWriter, r *http.Request, _ string) error 
 	); err != nil {
 		return err
 	}
-	if ask.Call, err = m.job(); err != nil {
+	ask.Call, err = m.job()
+	if err != nil {
 		return err
 	}
 	if err := address(&ask.Call, r.URL.Query()); err != nil {
@@ -120,7 +121,8 @@ func (m members) permitReturn() (back engine.Return, err error) {
 		}
 		back.Reply.Status = status
 	}
-	if back.Reply.Header, err = headersOf(m["headers"]); err != nil {
+	back.Reply.Header, err = headersOf(m["headers"])
+	if err != nil {
 		return back, err
 	}
 	if err := m.take("unused", &back.Unused, "true or false"); err != nil {
@@ -141,7 +143,8 @@ func (m members) permitReturn() (back engine.Return, err error) {
 	delete(m, "status")
 	delete(m, "headers")
 	rest, err := m.job() // a body and costs are written as a job's are
-	back.Reply.Body, back.Actual = rest.Body, rest.Cost
+	back.Reply.Body = rest.Body
+	back.Actual = rest.Cost
 	return back, err
 }
 
@@ -169,7 +172,8 @@ func (m members) failure() (engine.Failure, error) {
 // headersOf reads the shapes in which HTTP libraries give headers: an object whose
 // values are scalars or lists of them, or a list of [name, value] pairs.
 func headersOf(raw json.RawMessage) (http.Header, error) {
-	all, header := gjson.ParseBytes(raw), http.Header{}
+	all := gjson.ParseBytes(raw)
+	header := http.Header{}
 	fault := &job.Error{Field: "headers", Message: "must be an object of names and values, or a list of [name, value] pairs"}
 	if raw != nil && !all.IsObject() && !all.IsArray() {
 		return nil, fault
@@ -180,7 +184,8 @@ func headersOf(raw json.RawMessage) (http.Header, error) {
 			if len(pair) != 2 || pair[0].Type != gjson.String {
 				return nil, fault
 			}
-			name, values = pair[0], pair[1]
+			name = pair[0]
+			values = pair[1]
 		}
 		for _, value := range values.Array() {
 			header.Add(name.Str, value.String())

@@ -69,7 +69,8 @@ func TestPermitsShareTheQuotaWithJobs(t *testing.T) {
 		}
 		start := time.Now()
 		d.take(`{"wait_s": 20}`)
-		if d.take(`{"wait_s": 20}`); time.Since(start) < 13*time.Second {
+		d.take(`{"wait_s": 20}`)
+		if time.Since(start) < 13*time.Second {
 			d.t.Errorf("after %s the slot was given again, though its call may have started 3s late", time.Since(start))
 		}
 	})
@@ -293,7 +294,8 @@ func TestPermitsAndABacklogBothGetOn(t *testing.T) {
 					d.Provider.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/permit", nil))
 					d.handBack(w.Header().Get("Location"), fmt.Sprintf(`{"status": %d}`, reply.Code))
 				}
-				report, calls := d.Provider.Report(), map[string]int{}
+				report := d.Provider.Report()
+				calls := map[string]int{}
 				for _, c := range report.Calls {
 					calls[c.Path]++
 				}

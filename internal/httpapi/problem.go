@@ -79,11 +79,14 @@ func inArray(err error) error {
 	if !ok {
 		return err
 	}
-	p, index := problemOf(err), "["+strconv.Itoa(rejection.Index)+"]"
+	p := problemOf(err)
+	index := "[" + strconv.Itoa(rejection.Index) + "]"
 	if p.Field == "" {
-		p.Field, p.Detail = index, index+": "+p.Detail
+		p.Field = index
+		p.Detail = index + ": " + p.Detail
 	} else {
-		p.Field, p.Detail = index+"."+p.Field, index+"."+p.Detail
+		p.Field = index + "." + p.Field
+		p.Detail = index + "." + p.Detail
 	}
 	return p
 }

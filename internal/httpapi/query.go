@@ -41,8 +41,10 @@ func queryOf(r *http.Request) (url.Values, error) {
 
 // flag reads a query parameter that is true, false, or there with no value.
 func flag(r *http.Request, name string, value *bool) (err error) {
-	if query := r.URL.Query(); query.Has(name) {
-		if *value, err = strconv.ParseBool(cmp.Or(query.Get(name), "true")); err != nil {
+	query := r.URL.Query()
+	if query.Has(name) {
+		*value, err = strconv.ParseBool(cmp.Or(query.Get(name), "true"))
+		if err != nil {
 			return &job.Error{Field: name, Message: "must be true or false"}
 		}
 	}

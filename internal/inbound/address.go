@@ -24,7 +24,8 @@ type Addresses struct {
 func (a *Addresses) Client(r *http.Request) string {
 	client, ok := parseAddress(r.RemoteAddr)
 	if r.RemoteAddr == "@" { // a Unix socket, so a peer on this machine
-		client, ok = netip.AddrFrom4([4]byte{127, 0, 0, 1}), true
+		client = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		ok = true
 	}
 	if !ok {
 		return r.RemoteAddr
@@ -61,7 +62,8 @@ func (a *Addresses) forwarded(header http.Header, client netip.Addr) netip.Addr 
 
 func forParameter(element string) string {
 	for pair := range strings.SplitSeq(element, ";") {
-		if name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); strings.EqualFold(name, "for") {
+		name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
+		if strings.EqualFold(name, "for") {
 			return strings.Trim(value, `"`)
 		}
 	}

@@ -55,7 +55,8 @@ func seconds(d time.Duration) string {
 func (a *Answer) SetHeaders(h http.Header) {
 	// The names are in net/http's canonical case, which saves it converting them.
 	if a.limit != nil {
-		remaining, reset := strconv.FormatInt(a.Remaining, 10), seconds(a.Reset)
+		remaining := strconv.FormatInt(a.Remaining, 10)
+		reset := seconds(a.Reset)
 		h.Set("X-Ratelimit-Limit", a.limit.amount)
 		h.Set("X-Ratelimit-Remaining", remaining)
 		h.Set("X-Ratelimit-Reset", reset)

@@ -141,7 +141,8 @@ func (g *Guard) try(ctx context.Context, checks []Check) (refusal *Check) {
 	for i := 0; i < len(checks) && refusal == nil; i++ {
 		c := &checks[(first+i)%len(checks)]
 		g.take(ctx, c)
-		switch policy := &c.Rule.policy; {
+		policy := &c.Rule.policy
+		switch {
 		case policy.DryRun || c.outcome == free:
 		case c.outcome == down && g.failClosed, c.outcome == over && !policy.Quota:
 			refusal = c
@@ -201,7 +202,8 @@ func (g *Guard) looksOver(c *Check) bool {
 
 func (g *Guard) giveBack(ctx context.Context, checks []Check) {
 	for i := range checks {
-		if c := &checks[i]; c.outcome == within || c.outcome == soft {
+		c := &checks[i]
+		if c.outcome == within || c.outcome == soft {
 			// If this fails, the client has lost one request's worth of quota.
 			_ = g.client.Settle(ctx, c.key, gate.Settlement{Grant: c.request(), At: c.decision.At, Unsent: true})
 			c.outcome = skipped
@@ -211,7 +213,8 @@ func (g *Guard) giveBack(ctx context.Context, checks []Check) {
 
 func count(checks []Check, refused bool) {
 	for i := range checks {
-		switch c := &checks[i]; {
+		c := &checks[i]
+		switch {
 		case c.outcome == down:
 			c.Rule.Tally.unavailable.Add(1)
 		case c.outcome == over && refused && !c.Rule.policy.DryRun:
@@ -229,7 +232,8 @@ func count(checks []Check, refused bool) {
 // answer describes the refusal or, if there is none, the rule with least left.
 // Clients are never told of a rule that cannot refuse them.
 func answer(checks []Check, refusal *Check) Answer {
-	a, shown := Answer{Allowed: refusal == nil}, refusal
+	a := Answer{Allowed: refusal == nil}
+	shown := refusal
 	for i := range checks {
 		c := &checks[i]
 		a.StoreDown = a.StoreDown || c.outcome == down
@@ -244,11 +248,14 @@ func answer(checks []Check, refusal *Check) Answer {
 	switch {
 	case shown == nil:
 	case shown.outcome == down:
-		a.Rule, a.RetryAfter = shown.Rule.Name, gateclient.ProbeEvery
+		a.Rule = shown.Rule.Name
+		a.RetryAfter = gateclient.ProbeEvery
 	default:
 		d := &shown.decision
 		a.Rule, a.limit, a.Penalized = shown.Rule.Name, &shown.Rule.shown[d.Limit], shown.penalized
-		a.Remaining, a.Reset, a.RetryAfter = d.Remaining, d.Reset, d.Wait
+		a.Remaining = d.Remaining
+		a.Reset = d.Reset
+		a.RetryAfter = d.Wait
 		a.tooCostly = shown.tooCostly
 	}
 	return a

@@ -64,7 +64,8 @@ func (g *Guard) strike(ctx context.Context, c *Check) {
 	}
 	until := d.StoreTime().Add(penalty.For)
 	mine := fmt.Sprintf("%s%d %.8s", penaltyPrefix, until, rand.Text())
-	if control, err := g.client.Amend(ctx, c.key, gate.Amendment{From: c.control, To: mine, Until: until}); err != nil || control != mine {
+	control, err := g.client.Amend(ctx, c.key, gate.Amendment{From: c.control, To: mine, Until: until})
+	if err != nil || control != mine {
 		return
 	}
 	c.penalized = true

@@ -25,7 +25,8 @@ func TestAStoredPenaltyIsRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) { // the sample ends an hour into virtual time
-		store, now := memgate.New(), gate.At(time.Now())
+		store := memgate.New()
+		now := gate.At(time.Now())
 		_, _ = store.Amend(t.Context(), "p:5:login,3:ann", gate.Amendment{To: string(sample), Until: now.Add(2 * time.Hour)}, now)
 		guard := NewGuard(Options{Options: gateclient.Options{Store: store, Prefix: "p:"}})
 		for _, step := range []struct {

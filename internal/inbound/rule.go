@@ -80,7 +80,8 @@ func NewRule(name string, p Policy) (*Rule, error) {
 		return nil, err
 	}
 	r.shown = show(limits)
-	if limits, err = soften(limits, len(p.Limits), p.SoftPercent); err != nil {
+	limits, err = soften(limits, len(p.Limits), p.SoftPercent)
+	if err != nil {
 		return nil, err
 	}
 	r.usual = gate.Request{Limits: limits[:len(p.Limits):len(p.Limits)], Cost: 1}

@@ -23,25 +23,29 @@ func (c *Check) request() gate.Request {
 
 // take spends c's cost under c's rule, and sets c's outcome.
 func (g *Guard) take(ctx context.Context, c *Check) {
-	policy, d := &c.Rule.policy, &c.decision
+	policy := &c.Rule.policy
+	d := &c.decision
 	if len(policy.Limits) == 0 {
 		g.takeUnlimited(c)
 		return
 	}
-	c.control, c.outcome = g.client.Control(c.key), down
+	c.control = g.client.Control(c.key)
+	c.outcome = down
 	urgent := false
 	for range maxTries {
 		left := g.penaltyLeft(c)
 		c.penalized = left > 0
 		r := c.request()
 		r.Urgent = urgent
-		switch err := g.ask(ctx, d, c.key, &r); {
+		err := g.ask(ctx, d, c.key, &r)
+		switch {
 		case err != nil:
 			return
 		case d.Verdict == gate.Stale:
 			c.control = d.Control
 		case d.Verdict == gate.Granted && urgent:
-			c.outcome, d.Remaining = soft, 0
+			c.outcome = soft
+			d.Remaining = 0
 			return
 		case d.Verdict == gate.Granted:
 			c.outcome = within
@@ -72,7 +76,8 @@ func (g *Guard) ask(ctx context.Context, d *gate.Decision, key string, r *gate.R
 		return g.client.Acquire(ctx, d, key, r)
 	}
 	look := gate.Request{Limits: r.Limits[i : i+1], Control: r.Control, DescribeAll: true}
-	if err := g.client.Acquire(ctx, d, key, &look); err != nil || d.Verdict == gate.Stale {
+	err := g.client.Acquire(ctx, d, key, &look)
+	if err != nil || d.Verdict == gate.Stale {
 		return err
 	}
 	d.Verdict = gate.Full
@@ -93,10 +98,12 @@ func tooSmall(r *gate.Request) (index int, found bool) {
 
 func (g *Guard) takeUnlimited(c *Check) {
 	c.outcome = free
-	if period := c.Rule.policy.Closed; period > 0 {
+	period := c.Rule.policy.Closed
+	if period > 0 {
 		now := gate.At(time.Now())
 		window := gate.Limit{Period: period}
 		wait := window.WindowEnd(now).Sub(now)
-		c.outcome, c.decision = over, gate.Decision{Wait: wait, Reset: wait}
+		c.outcome = over
+		c.decision = gate.Decision{Wait: wait, Reset: wait}
 	}
 }

@@ -33,11 +33,16 @@ func LoadAWS(ctx context.Context, options ...func(*awsconfig.LoadOptions) error)
 	client := awshttp.NewBuildableClient().
 		WithDialerOptions(func(d *net.Dialer) { d.Timeout = connectTimeout }).
 		WithTransportOptions(func(t *http.Transport) {
-			t.TLSHandshakeTimeout, t.ResponseHeaderTimeout, t.MaxIdleConnsPerHost = connectTimeout, answerTimeout, idleConnections
+			t.TLSHandshakeTimeout = connectTimeout
+			t.ResponseHeaderTimeout = answerTimeout
+			t.MaxIdleConnsPerHost = idleConnections
 		})
 	retryer := func() aws.Retryer {
 		// The SDK's retry budget would stay spent for long after an outage.
-		return retry.NewStandard(func(o *retry.StandardOptions) { o.MaxBackoff, o.RateLimiter = maxBackoff, ratelimit.None })
+		return retry.NewStandard(func(o *retry.StandardOptions) {
+			o.MaxBackoff = maxBackoff
+			o.RateLimiter = ratelimit.None
+		})
 	}
 	ours := []func(*awsconfig.LoadOptions) error{awsconfig.WithHTTPClient(client), awsconfig.WithRetryer(retryer)}
 	return awsconfig.LoadDefaultConfig(ctx, append(ours, options...)...)
@@ -53,5 +58,6 @@ func impatient(o *dynamodb.Options) {
 // since an emulator has no host name for each bucket.
 func emulatorFriendly(o *s3.Options) {
 	emulated := o.BaseEndpoint != nil
-	o.UsePathStyle, o.DisableLogOutputChecksumValidationSkipped = emulated, true
+	o.UsePathStyle = emulated
+	o.DisableLogOutputChecksumValidationSkipped = true
 }

@@ -39,7 +39,8 @@ func Start(ctx context.Context) (*Function, error) {
 		return nil, err
 	}
 	f := &Function{}
-	if f.source, err = os.ReadFile(ConfigFile); err != nil {
+	f.source, err = os.ReadFile(ConfigFile)
+	if err != nil {
 		return nil, err
 	}
 	c, err := config.Parse(ConfigFile, f.source)
@@ -53,14 +54,17 @@ func Start(ctx context.Context) (*Function, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.parts, err = settings.Open(ctx, cloud, c); err != nil {
+	f.parts, err = settings.Open(ctx, cloud, c)
+	if err != nil {
 		return nil, err
 	}
 	f.metrics = emf.New(os.Stdout, settings.Name, len(c.APIs) > 1)
 
 	o := &f.parts.Options
 	// After a deploy, only the new code starts processes, so its limits are the newest.
-	o.LimitsVersion, o.Log, o.Events = gate.At(started), slog.Default(), f.metrics.Events()
+	o.LimitsVersion = gate.At(started)
+	o.Log = slog.Default()
+	o.Events = f.metrics.Events()
 	o.Adopt = intake.Adopt(c, o.Announcer)
 	f.engine, err = engine.New(*o)
 	return f, err

@@ -39,7 +39,8 @@ func (f *Function) Pump() func(context.Context) error {
 		// Had it no time for every line, they still come due by themselves.
 		everyLine = everyLine && err != nil && work.Err() == nil
 		if time.Since(surveyed) >= surveyEvery {
-			surveyed, err = time.Now(), errors.Join(err, f.survey(ctx))
+			surveyed = time.Now()
+			err = errors.Join(err, f.survey(ctx))
 		}
 		return err
 	}
@@ -55,9 +56,11 @@ func (f *Function) survey(ctx context.Context) error {
 		return err
 	}
 	f.metrics.APIStats(surveys, depth.Ready+depth.Hidden)
-	if valkey := f.parts.valkey; valkey != nil {
+	valkey := f.parts.valkey
+	if valkey != nil {
 		var warning string
-		if warning, err = valkey.Warning(ctx); warning != "" {
+		warning, err = valkey.Warning(ctx)
+		if warning != "" {
 			slog.Warn(warning)
 		}
 	}

@@ -52,7 +52,8 @@ func FromEnv(getenv func(string) string) (Settings, error) {
 		Valkey:   getenv("SLUICE_VALKEY_URL"),
 	}
 	timeout := required("SLUICE_FUNCTION_TIMEOUT")
-	if seconds, err := strconv.Atoi(timeout); err == nil && seconds > 0 {
+	seconds, err := strconv.Atoi(timeout)
+	if err == nil && seconds > 0 {
 		s.FunctionTimeout = time.Duration(seconds) * time.Second
 	} else if timeout != "" {
 		errs = append(errs, fmt.Errorf("SLUICE_FUNCTION_TIMEOUT is %q, and must be a number of seconds", timeout))
@@ -63,7 +64,8 @@ func FromEnv(getenv func(string) string) (Settings, error) {
 // checkSAMLocal keeps a trial on a laptop away from a real account: sam local
 // hands a function whatever credentials it finds.
 func (s Settings) checkSAMLocal(getenv func(string) string) error {
-	if optedIn, _ := strconv.ParseBool(getenv("SLUICE_LOCAL_USES_AWS")); optedIn || getenv("AWS_SAM_LOCAL") == "" {
+	optedIn, _ := strconv.ParseBool(getenv("SLUICE_LOCAL_USES_AWS"))
+	if optedIn || getenv("AWS_SAM_LOCAL") == "" {
 		return nil
 	}
 	endpoints := []string{"AWS_ENDPOINT_URL_DYNAMODB", "AWS_ENDPOINT_URL_SQS"}

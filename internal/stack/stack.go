@@ -43,7 +43,8 @@ type Parts struct {
 // in the Valkey URL.
 func (s Settings) Open(ctx context.Context, cloud aws.Config, c *config.Config) (*Parts, error) {
 	load := func(context.Context) (aws.Config, error) { return cloud, nil }
-	db, queues := dynamodb.NewFromConfig(cloud, impatient), sqs.NewFromConfig(cloud)
+	db := dynamodb.NewFromConfig(cloud, impatient)
+	queues := sqs.NewFromConfig(cloud)
 	secrets := secret.NewResolver(awssecret.Sources(load), time.Now)
 	book := jobstore.New(dynamokv.New(db, s.Table), time.Now)
 

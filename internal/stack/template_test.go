@@ -116,7 +116,8 @@ func TestOutputsAndVariablesNameTheSameParts(t *testing.T) {
 func TestRolesAllowNoMoreThanTheyMust(t *testing.T) {
 	const own = ":us-east-1:123456789012:"
 	tp := rig.ReadTemplate(t, nil)
-	tableARN, queueARN := "arn:aws:dynamodb"+own+"table/"+tp.Outputs()["TableName"], tp.Outputs()["QueueArn"]
+	tableARN := "arn:aws:dynamodb" + own + "table/" + tp.Outputs()["TableName"]
+	queueARN := tp.Outputs()["QueueArn"]
 	bucketARN := "arn:aws:s3:::" + tp.Outputs()["BucketName"]
 	for _, c := range []struct {
 		action, resource string

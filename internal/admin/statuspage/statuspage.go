@@ -31,7 +31,8 @@ func Handler() http.Handler {
 			name = "/index.html"
 		}
 		content, err := files.ReadFile("page" + name)
-		switch h := w.Header(); {
+		h := w.Header()
+		switch {
 		case err != nil:
 			inbound.Problem(w, http.StatusNotFound, "no such route; the status page is at /, and the API under /v1/")
 		case r.Method != http.MethodGet && r.Method != http.MethodHead:

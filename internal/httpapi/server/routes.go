@@ -26,7 +26,8 @@ type Routes struct {
 // ServeHTTP does without a [http.ServeMux], which would tidy the dots and
 // slashes in a job's id.
 func (s *Routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch path := r.URL.Path; {
+	path := r.URL.Path
+	switch {
 	case path == "/healthz":
 		// A load balancer's check may have any Host.
 		if s.Token != "" || fromOwnSite(w, r) {
@@ -107,7 +108,8 @@ func followsLink(r *http.Request) bool {
 
 func (s *Routes) hasToken(w http.ResponseWriter, r *http.Request) bool {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(s.Token))
+	given := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	wanted := sha256.Sum256([]byte(s.Token))
 	if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], wanted[:]) == 1 {
 		return true
 	}
@@ -121,7 +123,8 @@ func (s *Routes) hasToken(w http.ResponseWriter, r *http.Request) bool {
 // without a dot is what nginx sends for an upstream block.
 func isLocalName(host string) bool {
 	name := strings.ToLower((&url.URL{Host: host}).Hostname())
-	if _, err := netip.ParseAddr(name); err == nil {
+	_, err := netip.ParseAddr(name)
+	if err == nil {
 		return true
 	}
 	name = strings.TrimSuffix(name, ".")

@@ -100,7 +100,8 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 		_ = b.conn.SetReadDeadline(b.began.Add(allowance(b.read))) // a broken connection shows in Read
 	}
 	n, err := b.ReadCloser.Read(p)
-	b.read, b.ended = b.read+int64(n), err != nil
+	b.read = b.read + int64(n)
+	b.ended = err != nil
 	return n, err
 }
 

@@ -58,7 +58,8 @@ func TestWhoIsLetIn(t *testing.T) {
 		{"sesame", "POST http://127.0.0.1/v1/jobs", "", 401},
 	} {
 		method, url, _ := strings.Cut(c.request, " ")
-		w, r := httptest.NewRecorder(), httptest.NewRequest(method, url, nil)
+		w := httptest.NewRecorder()
+		r := httptest.NewRequest(method, url, nil)
 		for header := range strings.Lines(c.header) {
 			name, value, _ := strings.Cut(strings.TrimSpace(header), ": ")
 			r.Header.Set(name, value)
@@ -121,7 +122,8 @@ func TestSlowOversizedAndMalformedRequestsAreRefusedQuickly(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, stop := context.WithCancel(t.Context())
-			listener, stopped := make(pipes), make(chan error)
+			listener := make(pipes)
+			stopped := make(chan error)
 			go func() {
 				stopped <- serve(ctx, listener, http.HandlerFunc(slowAPI), time.Second, slog.New(slog.DiscardHandler))
 			}()
@@ -134,7 +136,8 @@ func TestSlowOversizedAndMalformedRequestsAreRefusedQuickly(t *testing.T) {
 					time.Sleep(time.Second)
 				}
 			}()
-			began, status := time.Now(), 0
+			began := time.Now()
+			status := 0
 			if response, err := http.ReadResponse(bufio.NewReader(client), nil); err == nil {
 				status = response.StatusCode
 				defer response.Body.Close()
@@ -143,7 +146,8 @@ func TestSlowOversizedAndMalformedRequestsAreRefusedQuickly(t *testing.T) {
 				t.Errorf("%s: got %d after %s, want %d after %s", name, status, took, c.status, c.after)
 			}
 			client.Close()
-			if stop(); <-stopped != nil {
+			stop()
+			if <-stopped != nil {
 				t.Error("stopping is no error")
 			}
 			time.Sleep(time.Minute) // for the drip to end

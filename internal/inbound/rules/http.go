@@ -49,7 +49,8 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		checks[i].Cost = q.hits
 	}
 	a := s.guard.Decide(r.Context(), checks)
-	if a.SetHeaders(w.Header()); !a.Allowed {
+	a.SetHeaders(w.Header())
+	if !a.Allowed {
 		a.Refuse(w)
 	}
 }
@@ -110,7 +111,8 @@ func (s *Service) LimitSenders(next http.Handler, identify func(*http.Request) s
 			sender = direct.Client(r)
 		}
 		a := s.checkSender(r.Context(), sender, r.Method, r.URL.Path)
-		if a.SetHeaders(w.Header()); !a.Allowed {
+		a.SetHeaders(w.Header())
+		if !a.Allowed {
 			a.Refuse(w)
 			return
 		}

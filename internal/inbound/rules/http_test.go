@@ -43,7 +43,8 @@ func TestABodyIsNotWaitedFor(t *testing.T) {
 		fmt.Fprintf(conn, "%s /v1/check?domain=d&k=v HTTP/1.1\r\nHost: x\r\nContent-Length: 1000\r\n\r\n", method)
 		resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		must(t, err)
-		if must(t, resp.Body.Close()); resp.StatusCode != want {
+		must(t, resp.Body.Close())
+		if resp.StatusCode != want {
 			t.Errorf("%s: got %d", method, resp.StatusCode)
 		}
 	}
@@ -77,10 +78,12 @@ func TestLimitSenders(t *testing.T) {
 		{"", "[2001:db8::2]:2", "DELETE", "/v1/jobs/1", 429},
 		{"", "192.0.2.9:1", "DELETE", "/v1/jobs/1", 202},
 	} {
-		r, w := httptest.NewRequest(step.method, step.path, nil), httptest.NewRecorder()
+		r := httptest.NewRequest(step.method, step.path, nil)
+		w := httptest.NewRecorder()
 		r.Header.Set("Sender", step.sender)
 		r.RemoteAddr = step.peer
-		if api.ServeHTTP(w, r); w.Code != step.want || w.Header().Get("X-RateLimit-Limit") == "" {
+		api.ServeHTTP(w, r)
+		if w.Code != step.want || w.Header().Get("X-RateLimit-Limit") == "" {
 			t.Errorf("step %d: got %d %v", i, w.Code, w.Header())
 		}
 	}

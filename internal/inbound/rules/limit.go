@@ -46,7 +46,8 @@ func parseRule(descriptor yamldoc.Node, name string) *rule {
 		return nil
 	}
 	var err error
-	if r.Rule, err = inbound.NewRule(name, policy); err != nil {
+	r.Rule, err = inbound.NewRule(name, policy)
+	if err != nil {
 		n.Errorf("%v", err)
 		return nil
 	}
@@ -133,7 +134,8 @@ func parseLimit(item yamldoc.Node, usual gate.Algorithm) gate.Limit {
 	}
 	item.Fields("rate", "algorithm", "burst", "zone")
 	limit := parsed(item.Require("rate"), gate.Limit{}, gate.ParseRate)
-	limit.Algorithm, limit.Burst = algorithm(item, usual), item.Get("burst").Int(1, gate.MaxAmount)
+	limit.Algorithm = algorithm(item, usual)
+	limit.Burst = item.Get("burst").Int(1, gate.MaxAmount)
 	limit.Zone = parsed(item.Get("zone"), nil, time.LoadLocation)
 	return limit
 }

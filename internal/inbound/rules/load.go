@@ -36,7 +36,8 @@ func read(path string) ([]file, error) {
 	}
 	files := make([]file, len(names))
 	for i, name := range names {
-		if files[i], err = readFile(name); err != nil {
+		files[i], err = readFile(name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -51,7 +52,8 @@ func list(path string) (names []string, err error) {
 	}
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
-		name, ext := entry.Name(), strings.ToLower(filepath.Ext(entry.Name()))
+		name := entry.Name()
+		ext := strings.ToLower(filepath.Ext(entry.Name()))
 		if (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") && !entry.IsDir() {
 			names = append(names, filepath.Join(path, name))
 		}
@@ -84,7 +86,8 @@ func parse(path string, files []file) (*Set, error) {
 		}
 		doc.Fields("domain", "descriptors")
 		domain := required(doc, "domain")
-		if other, ok := definedIn[domain]; ok && domain != "" {
+		other, ok := definedIn[domain]
+		if ok && domain != "" {
 			doc.Get("domain").Errorf("the domain %q is already defined in %s", domain, other)
 		}
 		definedIn[domain] = f.name
@@ -122,10 +125,12 @@ func (s *Set) parseLevel(list yamldoc.Node, above string) *level {
 		if l.exact[n.Entry] != nil && n.Key != "" {
 			item.Get("key").Errorf("an earlier descriptor in this list has the same key and value")
 		}
-		if l.exact[n.Entry] = n; strings.Contains(n.Value, "*") {
+		l.exact[n.Entry] = n
+		if strings.Contains(n.Value, "*") {
 			l.wildcards = append(l.wildcards, n)
 		}
-		if n.rule = parseRule(item, name); n.rule != nil {
+		n.rule = parseRule(item, name)
+		if n.rule != nil {
 			s.rules = append(s.rules, n.rule)
 		}
 		n.below = s.parseLevel(item.Get("descriptors"), name)

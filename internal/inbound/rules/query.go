@@ -35,7 +35,8 @@ func (s *Set) parseQuery(raw string) (query, error) {
 	groups := []Descriptor{nil}
 	hasHits := false
 	for _, pair := range pairs {
-		switch kind := s.kindOf(pair, domain); {
+		kind := s.kindOf(pair, domain)
+		switch {
 		case kind == entryPair || keys.uses(pair.Key):
 			last := len(groups) - 1
 			groups[last] = append(groups[last], pair)
@@ -103,7 +104,8 @@ const (
 
 func (s *Set) kindOf(pair Entry, domain string) pairKind {
 	field := pair.Key
-	if i := strings.IndexAny(field, ".["); i >= 0 { // as in descriptors[0].entries
+	i := strings.IndexAny(field, ".[")
+	if i >= 0 { // as in descriptors[0].entries
 		field = field[:i]
 	}
 	switch {

@@ -100,7 +100,9 @@ func TestMatching(t *testing.T) {
 			admits(t, s, "domain=shop&"+step.pairs, step.want)
 		}
 		admits(t, s, "domain=other&page=/about", unlimited)
-		if got, want := s.Counts()["shop.trial"], (inbound.Counts{Allowed: 2, Shadowed: unlimited - 2}); got != want {
+		got := s.Counts()["shop.trial"]
+		want := (inbound.Counts{Allowed: 2, Shadowed: unlimited - 2})
+		if got != want {
 			t.Errorf("shadow mode counted %+v", got)
 		}
 		if got, want := s.Counts()["shop.plan_007.user"], (inbound.Counts{Allowed: 14, Refused: 2}); got != want {
@@ -116,7 +118,8 @@ func TestEnvoysWindowsAreFixedAndAlignedToTheEpoch(t *testing.T) {
 				s := inline(t, fmt.Sprintf("{key: k, rate_limit: {unit: %s, requests_per_unit: %d}}", unit, amount), rules.Options{})
 				time.Sleep(12345 * time.Second)
 				admits(t, s, "domain=d&k=v", amount)
-				h, want := ask(s, "domain=d&k=v").Header(), fmt.Sprint(seconds-time.Now().Unix()%seconds)
+				h := ask(s, "domain=d&k=v").Header()
+				want := fmt.Sprint(seconds - time.Now().Unix()%seconds)
 				if h.Get("Retry-After") != want || h.Get("X-RateLimit-Limit") != fmt.Sprint(amount) {
 					t.Errorf("%d a %s: got %v, want a wait of %s", amount, unit, h, want)
 				}
@@ -149,7 +152,8 @@ func TestReplacesAndQuotaMode(t *testing.T) {
 		"quota":         {"quota_mode: true, rate_limit: {limits: 2/hour}", "quota_mode: true, rate_limit: {limits: 5/hour}", 5},
 		"quota and not": {"quota_mode: true, rate_limit: {limits: 2/hour}", "rate_limit: {limits: 5/hour}", 2},
 	} {
-		s, got := inline(t, "{key: a, "+c.a+"}, {key: b, "+c.b+"}", rules.Options{}), 0
+		s := inline(t, "{key: a, "+c.a+"}, {key: b, "+c.b+"}", rules.Options{})
+		got := 0
 		for range unlimited {
 			if s.Check(t.Context(), "d", rules.Descriptor{{Key: "a"}}, rules.Descriptor{{Key: "b"}}).Allowed {
 				got++
@@ -217,7 +221,8 @@ func TestALimitThatTheStoreCannotHoldIsNamedByLine(t *testing.T) {
 	must(t, err)
 	store := gateclienttest.New()
 	store.Unfit = errors.New("too long a log")
-	if _, err = rules.New(set, rules.Options{Store: store}); !strings.HasPrefix(fmt.Sprint(err), "r.yaml:3:") {
+	_, err = rules.New(set, rules.Options{Store: store})
+	if !strings.HasPrefix(fmt.Sprint(err), "r.yaml:3:") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -276,7 +281,8 @@ func (j *journal) count(text string) int {
 
 func TestReloadKeepsCountsAndABadEditKeepsTheRules(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		path, log := filepath.Join(t.TempDir(), "d.yaml"), new(journal)
+		path := filepath.Join(t.TempDir(), "d.yaml")
+		log := new(journal)
 		edit := func(rate string) {
 			write(t, path, "domain: d\ndescriptors:\n- {key: k, rate_limit: {limits: "+rate+"}}")
 			time.Sleep(5 * time.Second)
@@ -299,7 +305,9 @@ func TestReloadKeepsCountsAndABadEditKeepsTheRules(t *testing.T) {
 		if log.count("d.yaml:3:") != 1 || log.count("not reloaded") != 2 || log.count("were reloaded") != 2 {
 			t.Errorf("logged:\n%s", log.String())
 		}
-		if got, want := s.Counts()["d.k"], (inbound.Counts{Allowed: 16, Refused: 5}); got != want {
+		got := s.Counts()["d.k"]
+		want := (inbound.Counts{Allowed: 16, Refused: 5})
+		if got != want {
 			t.Errorf("counted %+v", got)
 		}
 	})

@@ -66,7 +66,8 @@ func New(set *Set, o Options) (*Service, error) {
 // limit's shape, so it carries over by itself; tallies go by the rule's name.
 func (s *Service) adopt(set *Set) error {
 	tallies := map[string]*inbound.Tally{}
-	if old := s.set.Load(); old != nil {
+	old := s.set.Load()
+	if old != nil {
 		for _, r := range old.rules {
 			tallies[r.Name] = r.Tally
 		}

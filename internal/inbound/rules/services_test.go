@@ -40,7 +40,8 @@ func TestTwoServicesOnOneValkeyAdmitExactlyTheLimit(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	a, b := services[0].Counts()["d.k"], services[1].Counts()["d.k"]
+	a := services[0].Counts()["d.k"]
+	b := services[1].Counts()["d.k"]
 	if allowed.Load() != limit || refused.Load() != 2*callers*each-limit || a.Penalties+b.Penalties != 1 {
 		t.Errorf("%d allowed and %d refused; counted %+v and %+v", allowed.Load(), refused.Load(), a, b)
 	}

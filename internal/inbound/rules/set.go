@@ -57,7 +57,8 @@ type rule struct {
 
 // find prefers the exact value, then the first wildcard, then the bare key.
 func (l *level) find(e Entry) *node {
-	if n := l.exact[e]; n != nil && e.Value != "" {
+	n := l.exact[e]
+	if n != nil && e.Value != "" {
 		return n
 	}
 	for _, n := range l.wildcards {
@@ -82,7 +83,9 @@ func (l *level) match(d Descriptor) (found *rule, client []string) {
 		case n.ipv6Prefix > 0:
 			e.Value = inbound.Group(e.Value, n.ipv6Prefix)
 		}
-		found, l, client = n.rule, n.below, append(client, e.Key, e.Value)
+		found = n.rule
+		l = n.below
+		client = append(client, e.Key, e.Value)
 	}
 	return found, client
 }
@@ -98,9 +101,11 @@ func (s *Set) checks(domain string, descriptors []Descriptor) []inbound.Check {
 		labels, replaced []string
 	)
 	for _, d := range descriptors {
-		if r, client := top.match(d); r != nil {
+		r, client := top.match(d)
+		if r != nil {
 			checks = append(checks, inbound.Check{Rule: r.Rule, Scope: domain, Client: client})
-			labels, replaced = append(labels, r.label), append(replaced, r.replaces...)
+			labels = append(labels, r.label)
+			replaced = append(replaced, r.replaces...)
 		}
 	}
 	kept := checks[:0]

@@ -122,7 +122,8 @@ func (r *Recorder) add(api string, m metric, value float64) {
 	if r.values[api] == nil {
 		r.values[api] = map[metric]float64{}
 	}
-	if values := r.values[api]; m.total {
+	values := r.values[api]
+	if m.total {
 		values[m] += value
 	} else {
 		values[m] = max(values[m], value)
@@ -144,13 +145,16 @@ func (r *Recorder) Flush(now time.Time) error {
 }
 
 func (r *Recorder) line(api string, now time.Time) map[string]any {
-	line, dimensions := map[string]any{"Stack": r.stack}, []string{"Stack"}
+	line := map[string]any{"Stack": r.stack}
+	dimensions := []string{"Stack"}
 	if api != wholeStack {
-		line["API"], dimensions = api, append(dimensions, "API")
+		line["API"] = api
+		dimensions = append(dimensions, "API")
 	}
 	var metrics []metric
 	for m, value := range r.values[api] {
-		line[m.Name], metrics = value, append(metrics, m)
+		line[m.Name] = value
+		metrics = append(metrics, m)
 	}
 	line["_aws"] = map[string]any{
 		"Timestamp":         now.UnixMilli(),

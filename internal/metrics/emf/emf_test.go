@@ -128,7 +128,8 @@ func charted(t *testing.T, tp rig.Template) (ids []string) {
 
 func TestAlarmsAndWidgetsReadOnlyWhatIsEmitted(t *testing.T) {
 	tp := rig.ReadTemplate(t, map[string]string{"Dashboard": "true", "AlarmOnShortLimits": "true"})
-	alarms, widgets := alarmed(t, tp), charted(t, tp)
+	alarms := alarmed(t, tp)
+	widgets := charted(t, tp)
 	// CloudWatch bills an alarm for each metric that it reads.
 	if len(alarms) == 0 || len(alarms) > 10 {
 		t.Errorf("the alarms read %d metrics, want at most 10", len(alarms))

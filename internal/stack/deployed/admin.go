@@ -134,6 +134,8 @@ func (s *scanner) active(ctx context.Context) (keys []schedule.Tenant, partial b
 			}
 		}
 	}
-	s.scanned, s.keys, s.partial = time.Now(), keys, pages.HasMorePages()
+	s.scanned = time.Now()
+	s.keys = keys
+	s.partial = pages.HasMorePages()
 	return s.keys, s.partial, nil
 }

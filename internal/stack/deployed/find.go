@@ -29,7 +29,8 @@ type Stack struct {
 func Find(ctx context.Context, cloud aws.Config, name string) (*Stack, error) {
 	out, err := cloudformation.NewFromConfig(cloud).DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &name})
 	// CloudFormation has no error code of its own for this.
-	if api, ok := errors.AsType[smithy.APIError](err); (ok && strings.Contains(api.ErrorMessage(), "does not exist")) || (err == nil && len(out.Stacks) == 0) {
+	api, ok := errors.AsType[smithy.APIError](err)
+	if (ok && strings.Contains(api.ErrorMessage(), "does not exist")) || (err == nil && len(out.Stacks) == 0) {
 		return nil, fmt.Errorf("%w: there is no %q in %s; check the name, AWS_REGION and AWS_PROFILE", ErrNotFound, name, cloud.Region)
 	} else if err != nil {
 		return nil, fmt.Errorf("looking up the stack %q: %w", name, err)

@@ -29,10 +29,13 @@ var operations = map[string]struct{ method, path string }{
 func operationOf(payload []byte) (name string, argument gjson.Result) {
 	members := 0
 	for key, value := range gjson.ParseBytes(payload).ForEach {
-		if _, known := operations[key.Str]; !known || !value.IsObject() || members > 0 {
+		_, known := operations[key.Str]
+		if !known || !value.IsObject() || members > 0 {
 			return "", argument
 		}
-		name, argument, members = key.Str, value, members+1
+		name = key.Str
+		argument = value
+		members = members + 1
 	}
 	return name, argument
 }
@@ -42,7 +45,8 @@ func (in *Intake) operate(ctx context.Context, name string, argument gjson.Resul
 	if !strings.HasSuffix(op.path, "/") {
 		return in.request(ctx, op.method, op.path, []byte(argument.Raw))
 	}
-	query, rest := url.Values{}, []string{}
+	query := url.Values{}
+	rest := []string{}
 	for key, value := range argument.ForEach {
 		if key.Str == "id" || key.Str == "api" || key.Str == "key" {
 			query.Set(key.Str, value.String())

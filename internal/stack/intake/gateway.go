@@ -50,7 +50,8 @@ var apiRoot = regexp.MustCompile(`/v1/(jobs|calls|permits|uploads|content-types)
 
 // splitBase splits off a stage or a custom domain's base path.
 func splitBase(path string) (base, rest string) {
-	if at := apiRoot.FindStringIndex(path); at != nil {
+	at := apiRoot.FindStringIndex(path)
+	if at != nil {
 		return path[:at[0]], path[at[0]:]
 	}
 	return "", path
@@ -113,7 +114,8 @@ func (g gateway) answer(ctx context.Context, api http.Handler) ([]byte, error) {
 		return nil, err
 	}
 	w := record(api, r)
-	if location := w.header.Get("Location"); strings.HasPrefix(location, "/") {
+	location := w.header.Get("Location")
+	if strings.HasPrefix(location, "/") {
 		// Only the request's context has a REST API's stage.
 		base, _ := splitBase(cmp.Or(g.context.Get("path").Str, g.path()))
 		w.header.Set("Location", base+location)

@@ -44,7 +44,8 @@ func appendPlainValue(dst []byte, attribute gjson.Result) []byte {
 }
 
 func appendNumber(dst []byte, value gjson.Result) []byte {
-	if digits := value.Str; gjson.Parse(digits).Type == gjson.Number && json.Valid([]byte(digits)) {
+	digits := value.Str
+	if gjson.Parse(digits).Type == gjson.Number && json.Valid([]byte(digits)) {
 		return append(dst, digits...)
 	}
 	return append(dst, value.Raw...)

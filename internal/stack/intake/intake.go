@@ -54,11 +54,13 @@ func (in *Intake) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	if g, ok := gatewayOf(payload); ok {
 		return g.answer(ctx, in.api)
 	}
-	if name, argument := operationOf(payload); name != "" {
+	name, argument := operationOf(payload)
+	if name != "" {
 		return in.operate(ctx, name, argument)
 	}
 	text := string(payload)
-	if records, _ := recordsOf(gjson.Parse(text)); len(records) > 0 && json.Valid(payload) && checkpointOf(records[0]) != "" {
+	records, _ := recordsOf(gjson.Parse(text))
+	if len(records) > 0 && json.Valid(payload) && checkpointOf(records[0]) != "" {
 		return in.batch(ctx, records)
 	}
 	items, wrapped := unwrap(text, 0)
@@ -88,7 +90,8 @@ func (in *Intake) batch(ctx context.Context, records []gjson.Result) ([]byte, er
 	var owners []int
 	for i, record := range records {
 		for _, it := range fromRecord(record, 0) {
-			items, owners = append(items, it), append(owners, i)
+			items = append(items, it)
+			owners = append(owners, i)
 		}
 	}
 	failed := make([]bool, len(records))
@@ -112,10 +115,13 @@ func (in *Intake) batch(ctx context.Context, records []gjson.Result) ([]byte, er
 // accept queues the jobs of each item, or sends it to the DLQ. It returns an
 // error for each item of which it could do neither.
 func (in *Intake) accept(ctx context.Context, items []item) []error {
-	jobs, faults, errs := make([][]job.Job, len(items)), make([]error, len(items)), make([]error, len(items))
+	jobs := make([][]job.Job, len(items))
+	faults := make([]error, len(items))
+	errs := make([]error, len(items))
 	_ = parallel.Each(len(items), func(i int) error {
 		jobs[i], faults[i] = items[i].jobs(in.engine.Config)
-		if errs[i] = in.answerLatecomers(ctx, jobs[i]); errs[i] != nil {
+		errs[i] = in.answerLatecomers(ctx, jobs[i])
+		if errs[i] != nil {
 			jobs[i] = nil
 		}
 		return nil

@@ -123,7 +123,8 @@ func TestEachSourceMakesItsJobsOnce(t *testing.T) {
 	for name, want := range sources {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				p, event := newProducer(t), fixture(t, name+".json")
+				p := newProducer(t)
+				event := fixture(t, name+".json")
 				jobs, err := intake.Jobs(p.Engine.Config, []byte("\ufeff"+event))
 				var got []string
 				for _, j := range jobs {
@@ -139,7 +140,9 @@ func TestEachSourceMakesItsJobsOnce(t *testing.T) {
 					}
 					synctest.Wait()
 				}
-				if calls, dead := len(p.Provider.Report().Calls), len(p.Acquire(p.Parts.DLQ)); calls != len(want.jobs) || dead != 0 {
+				calls := len(p.Provider.Report().Calls)
+				dead := len(p.Acquire(p.Parts.DLQ))
+				if calls != len(want.jobs) || dead != 0 {
 					t.Errorf("%d calls and %d letters", calls, dead)
 				}
 			})
@@ -155,7 +158,9 @@ func TestEventsSentStraightToTheQueue(t *testing.T) {
 			p.enqueue(fixture(t, name+".json"))
 		}
 		p.enqueue(`{"type": "refund", "invoice": 1}`)
-		if calls, dead := len(p.Provider.Report().Calls), len(p.Acquire(p.Parts.DLQ)); calls != 7 || dead != 0 {
+		calls := len(p.Provider.Report().Calls)
+		dead := len(p.Acquire(p.Parts.DLQ))
+		if calls != 7 || dead != 0 {
 			t.Errorf("%d calls and %d letters", calls, dead)
 		}
 	})

@@ -23,7 +23,8 @@ func Jobs(cfg *config.Config, event []byte) ([]job.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	if event, err = jobsPart(event); err != nil {
+	event, err = jobsPart(event)
+	if err != nil {
 		return nil, err
 	}
 	return allJobs(cfg, itemsOf(string(event)))
@@ -32,12 +33,14 @@ func Jobs(cfg *config.Config, event []byte) ([]job.Job, error) {
 // jobsPart returns the body of an HTTP request or an operation, and anything else whole.
 func jobsPart(event []byte) ([]byte, error) {
 	if g, ok := gatewayOf(event); ok {
-		if _, path := splitBase(g.path()); g.method() != http.MethodPost || (path != "/v1/jobs" && path != "/v1/calls") {
+		_, path := splitBase(g.path())
+		if g.method() != http.MethodPost || (path != "/v1/jobs" && path != "/v1/calls") {
 			return nil, fmt.Errorf("the request %s %s makes no job", g.method(), g.path())
 		}
 		return g.body()
 	}
-	switch name, argument := operationOf(event); name {
+	name, argument := operationOf(event)
+	switch name {
 	case "":
 		return event, nil
 	case "call":
@@ -67,7 +70,8 @@ func (it *item) jobs(cfg *config.Config) ([]job.Job, error) {
 	for i := 0; err == nil && i < len(jobs); i++ {
 		j := &jobs[i]
 		j.ID = it.idFor(j, i, len(jobs))
-		if err = j.Check(); err == nil {
+		err = j.Check()
+		if err == nil {
 			_, err = cfg.Admit(j)
 		}
 		if err != nil && len(jobs) > 1 {
@@ -133,7 +137,8 @@ func resemblesJob(content string) bool {
 
 // parseJobs reads a job, an array of them, or a task: a token beside a "job".
 func parseJobs(content string) ([]job.Job, error) {
-	token, inner := taskToken(content), gjson.Get(content, "job")
+	token := taskToken(content)
+	inner := gjson.Get(content, "job")
 	if token == "" || !inner.IsObject() || !gjson.Valid(content) {
 		jobs, _, err := job.ParseBatch([]byte(content))
 		return jobs, err

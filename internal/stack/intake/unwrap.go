@@ -96,7 +96,8 @@ func sourceOf(record gjson.Result) string {
 
 func fromRecord(record gjson.Result, depth int) []item {
 	it := item{letter: asBatch(record.Raw), id: record.Get("eventID").Str, views: []string{record.Raw}}
-	switch source := sourceOf(record); source {
+	source := sourceOf(record)
+	switch source {
 	case "aws:sqs":
 		return fromSQS(record, depth)
 	case "aws:sns":
@@ -104,7 +105,8 @@ func fromRecord(record gjson.Result, depth int) []item {
 	case "aws:s3":
 		object := record.Get("s3.object")
 		key := object.Get("key").Str
-		if decoded, err := url.QueryUnescape(key); err == nil {
+		decoded, err := url.QueryUnescape(key)
+		if err == nil {
 			key = decoded
 		}
 		it.what = "the S3 event " + record.Get("eventName").Str + " for " + key
@@ -152,7 +154,9 @@ func carried(wrapper, field string, depth int, it item) []item {
 	if items, wrapped := unwrap(message, depth+1); wrapped {
 		return items
 	}
-	it.id, it.content, it.views = idOr(it.id, wrapper), message, []string{wrapper}
+	it.id = idOr(it.id, wrapper)
+	it.content = message
+	it.views = []string{wrapper}
 	if json.Valid([]byte(message)) {
 		it.views = []string{message, replace(wrapper, field, message)}
 	}

@@ -62,7 +62,8 @@ func checkVariables(configPath, templatePath string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", templatePath, err)
 	}
-	if text, err = os.ReadFile(configPath); err != nil {
+	text, err = os.ReadFile(configPath)
+	if err != nil {
 		return err
 	}
 	root, err := yamldoc.Parse(configPath, text)

@@ -38,7 +38,8 @@ func likelyTimeout(dir string) (time.Duration, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return 0, err
 	}
-	if match := savedTimeout.FindSubmatch(saved); match != nil {
+	match := savedTimeout.FindSubmatch(saved)
+	if match != nil {
 		return parseSeconds(string(match[1]))
 	}
 

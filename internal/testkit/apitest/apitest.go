@@ -82,14 +82,16 @@ func New(t testing.TB, o Options) *Site {
 
 	s := &Site{t: t, Provider: strictapi.New(o.Provider)}
 	parts.Config, parts.Announcer = c, (*announcer)(s)
-	parts.Queue, parts.DLQ = failing{parts.Queue, s}, failing{parts.DLQ, s}
+	parts.Queue = failing{parts.Queue, s}
+	parts.DLQ = failing{parts.DLQ, s}
 	parts.Upstream = upstream.New(upstream.Options{
 		Connect: func(context.Context, *url.URL) (upstream.Conn, error) { return direct{s.Provider}, nil },
 	})
 	t.Cleanup(func() { parts.Upstream.Close() })
 	api := httpapi.Options{Token: o.Token}
 	if o.Bucket != nil {
-		parts.Blobs, api.Links = o.Bucket, o.Bucket
+		parts.Blobs = o.Bucket
+		api.Links = o.Bucket
 	}
 	if o.Adjust != nil {
 		o.Adjust(&parts)
@@ -117,7 +119,8 @@ func (s *Site) Listen() string {
 
 // Do makes a request. headers are names and values in turn.
 func (s *Site) Do(method, target, body string, headers ...string) *httptest.ResponseRecorder {
-	r, w := httptest.NewRequest(method, target, strings.NewReader(body)), httptest.NewRecorder()
+	r := httptest.NewRequest(method, target, strings.NewReader(body))
+	w := httptest.NewRecorder()
 	for pair := range slices.Chunk(headers, 2) {
 		r.Header.Set(pair[0], pair[1])
 	}
@@ -171,7 +174,8 @@ func (q failing) Send(ctx context.Context, messages []queue.Outgoing) error {
 type direct struct{ http.Handler }
 
 func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
-	r, w := r.Clone(r.Context()), httptest.NewRecorder()
+	r = r.Clone(r.Context())
+	w := httptest.NewRecorder()
 	if r.Body == nil {
 		r.Body = http.NoBody
 	}

@@ -36,7 +36,8 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodPut:
 		b.objects.Store(name, data)
 	default:
-		if data, err = b.Get(r.Context(), name); err != nil {
+		data, err = b.Get(r.Context(), name)
+		if err != nil {
 			w.WriteHeader(http.StatusNotFound)
 		}
 		_, _ = w.Write(data)
