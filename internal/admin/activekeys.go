@@ -13,113 +13,132 @@ import (
 	"github.com/sluice/sluice/internal/schedule"
 )
 
-const (
-	// maxShown bounds the keys that are listed.
-	maxShown = 100
-	// settledQueue is how many messages may be on their way to a line, beside a
-	// tenth of the backlog, before the backlog is called a part.
-	settledQueue = 100
-)
-
-// A survey is what is known of all APIs before any key is looked at.
-type survey struct {
+// activity is what is known of all APIs before any key's gate or line is read. No
+// store lists the keys in use, so they are gathered from the traces that they leave.
+type activity struct {
 	*queueStats
-	active []schedule.Tenant
-	// activePartial says that keys with no backlog may be missing from active.
-	activePartial bool
+	// recent has the keys that were called lately, and recentPartial says that some
+	// may be missing from it.
+	recent        []schedule.Tenant
+	recentPartial bool
 }
 
-func (d *Direct) survey(ctx context.Context) (survey, error) {
-	census, err := d.readQueueStats(ctx)
-	s := survey{queueStats: census, active: d.history.calledSince(time.Time{}), activePartial: d.history.hasForgotten()}
-	if err != nil || d.options.Active == nil {
-		return s, err
+func (d *Direct) readActivity(ctx context.Context) (*activity, error) {
+	stats, err := d.readQueueStats(ctx)
+	if err != nil {
+		return nil, err
 	}
-	active, partial, err := d.options.Active(ctx)
-	s.active = append(s.active, active...)
-	s.activePartial = s.activePartial || partial
-	return s, err
+	a := &activity{
+		queueStats:    stats,
+		recent:        d.history.calledSince(time.Time{}),
+		recentPartial: d.history.hasForgotten(),
+	}
+	if d.options.Active == nil {
+		return a, nil
+	}
+	found, partial, err := d.options.Active(ctx)
+	if err != nil {
+		return nil, err
+	}
+	a.recent = append(a.recent, found...)
+	a.recentPartial = a.recentPartial || partial
+	return a, nil
 }
 
-// An entry is a key that may be worth showing.
-type entry struct {
+// An activeKey is a key that may be worth showing.
+type activeKey struct {
 	key   string
 	lines []schedule.ID
-	// longest is the line that holds most of the backlog.
-	longest schedule.ID
-	backlog int
-	// workloads has the lines that hold jobs, each as if all were like its first.
-	workloads []schedule.Workload
 	// waiting says that the key is known to have jobs in line, and used that it
 	// shows any sign of use.
 	waiting, used bool
+
+	// [Direct.readBacklogs] fills in the rest.
+	backlog     int
+	longestLine schedule.ID
+	// workloads has one for each line that holds jobs. It takes all of the line's
+	// jobs to be like the first.
+	workloads []schedule.Workload
 }
 
-// roster lists an API's keys that are in scope, the likeliest to matter first:
-// those with lines, orders, scheduled jobs, recent use and limits of their own.
-func (s *survey) roster(api *config.API, overrides *jobstore.Overrides, scope Scope) []*entry {
+// activeKeys lists an API's keys that are in scope, the likeliest to matter first.
+// After the key that scope names come those with lines, overrides, calls in flight,
+// scheduled jobs and recent calls, and last those that sluice.yaml names.
+func (a *activity) activeKeys(api *config.API, overrides *jobstore.Overrides, scope Scope) []*activeKey {
 	lines := map[string][]schedule.ID{}
-	for id := range s.Lines {
+	for id := range a.Lines {
 		if id.API == api.Name {
 			lines[id.Key] = append(lines[id.Key], id)
 		}
 	}
-	keys := slices.Concat([]string{scope.key()}, slices.Sorted(maps.Keys(lines)), slices.Sorted(maps.Keys(overrides.Keys)))
-	byKey := func(a, b schedule.Tenant) int { return cmp.Compare(a.Key, b.Key) }
-	for _, t := range slices.Concat(slices.SortedFunc(maps.Keys(s.Calls), byKey), slices.SortedFunc(maps.Keys(s.Later), byKey), s.active) {
-		if t.API == api.Name {
-			keys = append(keys, t.Key)
+
+	byKey := func(x, y schedule.Tenant) int { return cmp.Compare(x.Key, y.Key) }
+	calling := slices.SortedFunc(maps.Keys(a.Calls), byKey)
+	scheduled := slices.SortedFunc(maps.Keys(a.Later), byKey)
+	usedKeys := slices.Concat(slices.Sorted(maps.Keys(lines)), slices.Sorted(maps.Keys(overrides.Keys)))
+	for _, tenant := range slices.Concat(calling, scheduled, a.recent) {
+		if tenant.API == api.Name {
+			usedKeys = append(usedKeys, tenant.Key)
 		}
 	}
 	used := map[string]bool{}
-	for _, key := range keys[1:] {
+	for _, key := range usedKeys {
 		used[key] = true
 	}
-	var entries []*entry
+	configured := slices.Sorted(maps.Keys(api.Keys))
+
+	var keys []*activeKey
 	listed := map[string]bool{}
-	for _, key := range append(keys, slices.Sorted(maps.Keys(api.Keys))...) {
+	for _, key := range slices.Concat([]string{scope.key()}, usedKeys, configured) {
 		if listed[key] || !scope.covers(api.Name, key) {
 			continue
 		}
-		waiting := len(lines[key]) > 0
-		// A line whose jobs all have their turns is in no index.
-		usual := schedule.ID{API: api.Name, Key: key}
-		if !s.Lines[usual] {
-			lines[key] = append(lines[key], usual)
-		}
 		listed[key] = true
-		entries = append(entries, &entry{key: key, lines: lines[key], longest: usual, waiting: waiting, used: used[key]})
+		defaultLine := schedule.ID{API: api.Name, Key: key}
+		k := &activeKey{
+			key:         key,
+			lines:       lines[key],
+			waiting:     len(lines[key]) > 0,
+			used:        used[key],
+			longestLine: defaultLine,
+		}
+		// A line whose jobs all have their turns is in no index, so the default line
+		// is always read.
+		if !a.Lines[defaultLine] {
+			k.lines = append(k.lines, defaultLine)
+		}
+		keys = append(keys, k)
 	}
-	return entries
+	return keys
 }
 
-// count reads the entries' backlogs, and puts the largest first.
-func (d *Direct) count(ctx context.Context, api *config.API, entries []*entry) error {
-	err := parallel.Each(len(entries), func(i int) error {
-		e := entries[i]
-		most := 0
-		for _, id := range e.lines {
-			w, err := d.workload(ctx, api, id)
+// readBacklogs reads the keys' backlogs, and sorts the keys with the largest first.
+func (d *Direct) readBacklogs(ctx context.Context, api *config.API, keys []*activeKey) error {
+	err := parallel.Each(len(keys), func(i int) error {
+		k := keys[i]
+		mostJobs := 0
+		for _, id := range k.lines {
+			workload, err := d.workloadOfLine(ctx, api, id)
 			if err != nil {
 				return err
 			}
-			if w.Jobs == 0 {
+			if workload.Jobs == 0 {
 				continue
 			}
-			e.workloads = append(e.workloads, w)
-			e.backlog += w.Jobs
-			if w.Jobs > most {
-				e.longest = id
-				most = w.Jobs
+			k.workloads = append(k.workloads, workload)
+			k.backlog += workload.Jobs
+			if workload.Jobs > mostJobs {
+				k.longestLine = id
+				mostJobs = workload.Jobs
 			}
 		}
 		return nil
 	})
-	slices.SortStableFunc(entries, func(a, b *entry) int { return cmp.Compare(b.backlog, a.backlog) })
+	slices.SortStableFunc(keys, func(a, b *activeKey) int { return cmp.Compare(b.backlog, a.backlog) })
 	return err
 }
 
-func (d *Direct) workload(ctx context.Context, api *config.API, id schedule.ID) (schedule.Workload, error) {
+func (d *Direct) workloadOfLine(ctx context.Context, api *config.API, id schedule.ID) (schedule.Workload, error) {
 	jobs, err := d.engine.Lines.Backlog(ctx, id)
 	if err != nil || jobs == 0 {
 		return schedule.Workload{}, err
@@ -128,12 +147,17 @@ func (d *Direct) workload(ctx context.Context, api *config.API, id schedule.ID) 
 	if err != nil {
 		return schedule.Workload{}, err
 	}
-	w := schedule.Workload{
-		Tenant: schedule.Tenant{API: id.API, Key: id.Key}, Endpoint: id.Endpoint, Urgent: id.Urgent,
-		Method: first.Method, Path: first.Path, Costs: map[string]int64{}, Jobs: jobs,
+	workload := schedule.Workload{
+		Tenant:   schedule.Tenant{API: id.API, Key: id.Key},
+		Endpoint: id.Endpoint,
+		Urgent:   id.Urgent,
+		Method:   first.Method,
+		Path:     first.Path,
+		Costs:    map[string]int64{},
+		Jobs:     jobs,
 	}
 	for name, cost := range first.Costs {
-		w.Costs[name] = cost * int64(jobs)
+		workload.Costs[name] = cost * int64(jobs)
 	}
-	return w, nil
+	return workload, nil
 }

@@ -1,9 +1,16 @@
-// Package admin is what someone on call can see and do: the quota, the
-// backlog, pauses, overrides and the DLQ. [Direct] works on an engine, and a
-// [Client] on a server that has a [Handler].
+// Package admin is what someone on call can see and do: look at the quota and the
+// backlog, pause calls, override limits, and work on the DLQ.
+//
+// Start with [Operator] in admin.go, which lists every operation. [Direct] carries
+// them out on an engine's stores. [Handler] serves an Operator over HTTP, and
+// [Client] is the other end of that.
+//
+// The Lambda functions link this package for [ReadAPIStats] and [Utilization], so
+// it must do no costly work when it is initialised.
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,9 +18,9 @@ import (
 	"github.com/sluice/sluice/internal/job"
 )
 
-// An Operator is safe for concurrent use. Whatever changes something may be
-// repeated after an error. An error that matches none of this package's is a
-// store's, or the network's.
+// An Operator inspects and controls one deployment. It is safe for concurrent use,
+// and any change may be repeated after an error. An error that matches none of this
+// package's comes from a store or from the network.
 type Operator interface {
 	Status(context.Context, Scope) (Status, error)
 	// History returns how full one key's limits have lately been, oldest first.
@@ -35,7 +42,7 @@ type Operator interface {
 	Purge(context.Context, Selection) (Removed, error)
 }
 
-// The kinds of refusal. Each leaves everything as it was.
+// These are the kinds of refusal. A request that is refused has changed nothing.
 var (
 	ErrInvalid  = errors.New("invalid request")
 	ErrNotFound = errors.New("not found")
@@ -51,7 +58,7 @@ func (r *refusal) Error() string { return r.text }
 func (r *refusal) Unwrap() error { return r.kind }
 
 func refuse(kind error, format string, args ...any) error {
-	return &refusal{kind, fmt.Sprintf(format, args...)}
+	return &refusal{kind: kind, text: fmt.Sprintf(format, args...)}
 }
 
 // A Scope is every API, one API, or one key of it. With only one API, its name
@@ -75,10 +82,7 @@ func (s Scope) key() string {
 }
 
 func (s Scope) String() string {
-	api := s.API
-	if api == "" {
-		api = "every API"
-	}
+	api := cmp.Or(s.API, "every API")
 	switch {
 	case s.Key == nil:
 		return api

@@ -22,8 +22,8 @@ func books(fields string) string {
 	return "apis: {books: {url: https://api.invalid/v2, " + fields + "}}"
 }
 
-// A desk is an operator on a simulated stack, in virtual time.
-type desk struct {
+// A deployment is an operator on a simulated stack, in virtual time.
+type deployment struct {
 	*Direct
 	stack *sim.Stack
 	t     *testing.T
@@ -32,10 +32,10 @@ type desk struct {
 	answer atomic.Int64
 }
 
-func simulate(t *testing.T, fields string, story func(*desk)) {
+func simulate(t *testing.T, fields string, story func(*deployment)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		d := &desk{t: t, ctx: t.Context()}
+		d := &deployment{t: t, ctx: t.Context()}
 		d.stack = must(sim.Start(sim.Setup{YAML: books(fields)}))
 		defer d.stack.Stop()
 		d.stack.API.Answer(func(*sim.Call) sim.Answer {
@@ -51,7 +51,7 @@ func simulate(t *testing.T, fields string, story func(*desk)) {
 }
 
 // liveEngine borrows the producer's, which the simulator ends after a while.
-func (d *desk) liveEngine() (live *engine.Engine) {
+func (d *deployment) liveEngine() (live *engine.Engine) {
 	must(0, d.stack.Do(func(_ context.Context, e *engine.Engine) error {
 		live = e
 		return nil
@@ -59,7 +59,7 @@ func (d *desk) liveEngine() (live *engine.Engine) {
 	return live
 }
 
-func (d *desk) wait(span time.Duration) {
+func (d *deployment) wait(span time.Duration) {
 	time.Sleep(span)
 	d.engine = d.liveEngine()
 }
@@ -71,15 +71,17 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func (d *desk) submit(key string, n int) { must(0, d.stack.Submit(sim.Jobs(key, "job"+key, n)...)) }
+func (d *deployment) submit(key string, n int) {
+	must(0, d.stack.Submit(sim.Jobs(key, "job"+key, n)...))
+}
 
-func (d *desk) status() Status { return must(d.Status(d.ctx, Scope{})) }
+func (d *deployment) status() Status { return must(d.Status(d.ctx, Scope{})) }
 
-func (d *desk) key(key string) KeyStatus {
+func (d *deployment) key(key string) KeyStatus {
 	return must(d.Status(d.ctx, Scope{Key: &key})).APIs[0].Keys[0]
 }
 
-func (d *desk) called(want int) {
+func (d *deployment) called(want int) {
 	d.t.Helper()
 	if got := len(d.stack.API.Calls()); got != want {
 		d.t.Fatalf("%d calls, want %d", got, want)
@@ -87,7 +89,7 @@ func (d *desk) called(want int) {
 }
 
 // lastCall waits for the backlog to be done.
-func (d *desk) lastCall() time.Time {
+func (d *deployment) lastCall() time.Time {
 	if !d.stack.Drain(72 * time.Hour) {
 		d.t.Fatal("the backlog did not drain")
 	}
@@ -104,7 +106,7 @@ func near[N int | float64 | time.Duration](t *testing.T, what string, got, want,
 }
 
 func TestTheExpectedFinishComesTrueAndWindowsFreeUp(t *testing.T) {
-	simulate(t, "limits: [60/minute, 400/hour], concurrency: 3", func(d *desk) {
+	simulate(t, "limits: [60/minute, 400/hour], concurrency: 3", func(d *deployment) {
 		d.submit("a", 600)
 		d.wait(90 * time.Second)
 		k := d.key("a")
@@ -119,13 +121,13 @@ func TestTheExpectedFinishComesTrueAndWindowsFreeUp(t *testing.T) {
 			t.Errorf("an hour after the last call: %+v", k)
 		}
 		if samples := must(d.History(d.ctx, Scope{Key: new("a")})); len(samples) != 1 || samples[0].Used["400/hour"] != 0 {
-			t.Errorf("the history should hold only the last look: %+v", samples)
+			t.Errorf("the history should hold only the last status: %+v", samples)
 		}
 	})
 }
 
 func TestKeysShareAnAPIsLimitInTheirFinish(t *testing.T) {
-	simulate(t, "limits: [60/minute, {rate: 20/minute, scope: api}]", func(d *desk) {
+	simulate(t, "limits: [60/minute, {rate: 20/minute, scope: api}]", func(d *deployment) {
 		d.submit("small", 100)
 		d.submit("large", 300)
 		d.wait(4 * time.Minute)
@@ -140,7 +142,7 @@ func TestKeysShareAnAPIsLimitInTheirFinish(t *testing.T) {
 }
 
 func TestStatusIsBoundedAndKeepsTheLargestBacklog(t *testing.T) {
-	simulate(t, reference, func(d *desk) {
+	simulate(t, reference, func(d *deployment) {
 		must(d.Pause(d.ctx, Scope{}))
 		var jobs []job.Job
 		for i := range maxShown + 20 {
@@ -157,7 +159,7 @@ func TestStatusIsBoundedAndKeepsTheLargestBacklog(t *testing.T) {
 }
 
 func TestAnOverrideIsInForceInTimeAndWakesParkedJobs(t *testing.T) {
-	simulate(t, "limits: [60/minute, 100/day]", func(d *desk) {
+	simulate(t, "limits: [60/minute, 100/day]", func(d *deployment) {
 		d.submit("a", 400)
 		d.wait(10 * time.Minute)
 		d.called(100)
@@ -179,7 +181,7 @@ func TestAnOverrideIsInForceInTimeAndWakesParkedJobs(t *testing.T) {
 }
 
 func TestAResumeJustBeforeThePumpRunsIsNotLost(t *testing.T) {
-	simulate(t, "limits: [2/hour]", func(d *desk) {
+	simulate(t, "limits: [2/hour]", func(d *deployment) {
 		must(d.Pause(d.ctx, Scope{}))
 		must(0, d.stack.Pump()) // a process's first run looks at every line
 		d.submit("", 4)
@@ -192,8 +194,8 @@ func TestAResumeJustBeforeThePumpRunsIsNotLost(t *testing.T) {
 	})
 }
 
-func TestResumeClosesTheBreakerButHeedsTheAPIUnlessForced(t *testing.T) {
-	simulate(t, "limits: [60/minute], concurrency: 1, breaker: {failures: 3, open: 10h}", func(d *desk) {
+func TestResumeClosesTheBreakerButKeepsTheAPIsPauseUnlessForced(t *testing.T) {
+	simulate(t, "limits: [60/minute], concurrency: 1, breaker: {failures: 3, open: 10h}", func(d *deployment) {
 		d.answer.Store(http.StatusServiceUnavailable)
 		d.submit("", 10)
 		d.wait(5 * time.Minute)
@@ -208,8 +210,8 @@ func TestResumeClosesTheBreakerButHeedsTheAPIUnlessForced(t *testing.T) {
 		d.called(4)
 
 		d.answer.Store(http.StatusOK)
-		if notes := must(d.Resume(d.ctx, Resumption{})).Notes; len(notes) != 1 || !strings.Contains(notes[0], "--force") {
-			t.Errorf("got the notes %q", notes)
+		if caveats := must(d.Resume(d.ctx, Resumption{})).Notes; len(caveats) != 1 || !strings.Contains(caveats[0], "--force") {
+			t.Errorf("got the notes %q", caveats)
 		}
 		d.wait(5 * time.Minute)
 		if k := d.key(""); k.Breaker != nil || k.ThrottledUntil.IsZero() {
@@ -224,7 +226,7 @@ func TestResumeClosesTheBreakerButHeedsTheAPIUnlessForced(t *testing.T) {
 }
 
 func TestCancellingAKeyLeavesTheOthers(t *testing.T) {
-	simulate(t, reference, func(d *desk) {
+	simulate(t, reference, func(d *deployment) {
 		must(d.Pause(d.ctx, Scope{}))
 		d.submit("a", cancelBatch+30)
 		d.submit("ab", 5)
@@ -239,7 +241,7 @@ func TestCancellingAKeyLeavesTheOthers(t *testing.T) {
 }
 
 // kill makes n jobs dead.
-func (d *desk) kill(n int) {
+func (d *deployment) kill(n int) {
 	d.answer.Store(http.StatusNotFound)
 	d.submit("", n)
 	d.lastCall()
@@ -247,7 +249,7 @@ func (d *desk) kill(n int) {
 }
 
 func TestListingLeavesTheDLQAsItWas(t *testing.T) {
-	simulate(t, "limits: [600/minute]", func(d *desk) {
+	simulate(t, "limits: [600/minute]", func(d *deployment) {
 		d.kill(35)
 		for _, c := range []struct {
 			Selection
@@ -259,14 +261,14 @@ func TestListingLeavesTheDLQAsItWas(t *testing.T) {
 			{Selection{DiedBy: time.Now().Add(-time.Hour)}, 0, false}, {Selection{}, 35, false},
 		} {
 			if list := must(d.DeadLetters(d.ctx, c.Selection)); len(list.DeadLetters) != c.want || list.Partial != c.partial {
-				t.Errorf("%+v: got %d letters, partial %t", c.Selection, len(list.DeadLetters), list.Partial)
+				t.Errorf("%+v: got %d dead letters, partial %t", c.Selection, len(list.DeadLetters), list.Partial)
 			}
 		}
 	})
 }
 
 func TestARedriveCanBeInterruptedAtAnyMoment(t *testing.T) {
-	simulate(t, "limits: [600/minute]", func(d *desk) {
+	simulate(t, "limits: [600/minute]", func(d *deployment) {
 		d.kill(60)
 		d.answer.Store(http.StatusOK)
 		interruptions := 0
@@ -291,7 +293,7 @@ func TestARedriveCanBeInterruptedAtAnyMoment(t *testing.T) {
 }
 
 func TestARedriveEndsEvenIfItsJobsDieAgain(t *testing.T) {
-	simulate(t, "limits: [600/minute]", func(d *desk) {
+	simulate(t, "limits: [600/minute]", func(d *deployment) {
 		d.kill(20)
 		must(0, d.stack.Do(func(ctx context.Context, e *engine.Engine) error {
 			return e.Producer.Reject(ctx, []byte("not a job"), "unreadable", errors.New("no JSON"))
@@ -311,8 +313,8 @@ func TestARedriveEndsEvenIfItsJobsDieAgain(t *testing.T) {
 	})
 }
 
-func TestALetterWhoseJobHasMovedOnStartsNothing(t *testing.T) {
-	simulate(t, "limits: [600/minute]", func(d *desk) {
+func TestADeadLetterWhoseJobHasMovedOnStartsNothing(t *testing.T) {
+	simulate(t, "limits: [600/minute]", func(d *deployment) {
 		d.kill(1)
 		d.answer.Store(http.StatusOK)
 		must(d.engine.Producer.Submit(d.ctx, sim.Jobs("", "job", 1), engine.Submission{RetryDead: true}))

@@ -34,8 +34,8 @@ type Utilization struct {
 	BreakerOpen bool
 }
 
-// Worst combines two utilizations.
-func (u Utilization) Worst(other Utilization) Utilization {
+// worst combines two utilizations.
+func (u Utilization) worst(other Utilization) Utilization {
 	return Utilization{
 		Short:       max(u.Short, other.Short),
 		Long:        max(u.Long, other.Long),
@@ -120,7 +120,7 @@ func statsOfAPI(ctx context.Context, e *engine.Engine, api string, lines []sched
 		stats, err := statsOfLine(ctx, e, lines[i*len(lines)/sampled])
 		mu.Lock()
 		defer mu.Unlock()
-		total.Utilization = total.Worst(stats.Utilization)
+		total.Utilization = total.worst(stats.Utilization)
 		total.Parked += stats.Parked
 		total.Oldest = max(total.Oldest, stats.Oldest)
 		return err
@@ -158,5 +158,5 @@ func utilizationOfKey(ctx context.Context, e *engine.Engine, api, key string) (U
 	}
 	own, shared := forecast.Usage()
 	now := gate.At(e.Store.Now())
-	return utilizationOf(own, now).Worst(utilizationOf(shared, now)), nil
+	return utilizationOf(own, now).worst(utilizationOf(shared, now)), nil
 }

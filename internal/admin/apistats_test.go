@@ -22,13 +22,14 @@ type listCounter struct {
 	lists atomic.Int64
 }
 
-func (s *listCounter) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
+func (s *listCounter) List(ctx context.Context, partition, after string, limit int) ([]kv.Item, error) {
 	s.lists.Add(1)
-	return s.Store.List(ctx, part, after, limit)
+	return s.Store.List(ctx, partition, after, limit)
 }
 
-func TestASurveySamplesALargeBacklog(t *testing.T) {
-	const keys, each = 450, 2
+func TestAPIStatsSampleALargeBacklog(t *testing.T) {
+	const keys = 450
+	const each = 2
 	ctx := t.Context()
 	check := func(err error) {
 		t.Helper()
@@ -69,13 +70,13 @@ func TestASurveySamplesALargeBacklog(t *testing.T) {
 
 	now = now.Add(time.Hour)
 	lines.lists.Store(0)
-	surveys, err := admin.ReadAPIStats(ctx, e)
+	stats, err := admin.ReadAPIStats(ctx, e)
 	check(err)
-	if s := surveys["books"]; s.Parked != len(jobs) || s.Oldest.Round(time.Second) != time.Hour {
-		t.Errorf("the survey is %+v, want %d jobs parked for an hour", s, len(jobs))
+	if s := stats["books"]; s.Parked != len(jobs) || s.Oldest.Round(time.Second) != time.Hour {
+		t.Errorf("the statistics are %+v, want %d jobs parked for an hour", s, len(jobs))
 	}
-	if s, ok := surveys["idle"]; !ok || s != (admin.APIStats{}) {
-		t.Errorf("the idle API's survey is %+v, %v", s, ok)
+	if s, ok := stats["idle"]; !ok || s != (admin.APIStats{}) {
+		t.Errorf("the idle API's statistics are %+v, %v", s, ok)
 	}
 	if n := lines.lists.Load(); n != 200 {
 		t.Errorf("%d lines were read, want 200", n)

@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// maxAnswer has room for the largest result, or listing.
-	maxAnswer = 128 << 20
-	// lookTimeout bounds a request whose work is bounded. The others go on for as
-	// long as there are jobs.
-	lookTimeout = time.Minute
+	// maxResponse has room for the largest result or listing.
+	maxResponse = 128 << 20
+	// requestTimeout applies to the actions whose work is bounded. The others take
+	// longer the more jobs there are, so they have no timeout.
+	requestTimeout = time.Minute
 )
 
 // A Client is an [Operator] on a "sluice serve".
@@ -30,73 +30,74 @@ type Client struct {
 
 // Status implements [Operator].
 func (c *Client) Status(ctx context.Context, s Scope) (Status, error) {
-	return brief[Status](ctx, c, "status", s)
+	return postWithTimeout[Status](ctx, c, "status", s)
 }
 
 // History implements [Operator].
 func (c *Client) History(ctx context.Context, s Scope) ([]Sample, error) {
-	return brief[[]Sample](ctx, c, "history", s)
+	return postWithTimeout[[]Sample](ctx, c, "history", s)
 }
 
 // Plan implements [Operator].
 func (c *Client) Plan(ctx context.Context, w Workload) (Plan, error) {
-	return brief[Plan](ctx, c, "plan", w)
+	return postWithTimeout[Plan](ctx, c, "plan", w)
 }
 
 // Get implements [Operator].
 func (c *Client) Get(ctx context.Context, ref Ref) (job.Result, error) {
-	return brief[job.Result](ctx, c, "get", ref)
+	return postWithTimeout[job.Result](ctx, c, "get", ref)
 }
 
 // Cancel implements [Operator].
 func (c *Client) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
-	return brief[job.Result](ctx, c, "cancel", ref)
+	return postWithTimeout[job.Result](ctx, c, "cancel", ref)
 }
 
 // CancelAll implements [Operator].
 func (c *Client) CancelAll(ctx context.Context, s Sweep) (Swept, error) {
-	return call[Swept](ctx, c, "cancel-all", s)
+	return post[Swept](ctx, c, "cancel-all", s)
 }
 
 // Pause implements [Operator].
 func (c *Client) Pause(ctx context.Context, s Scope) (Changed, error) {
-	return brief[Changed](ctx, c, "pause", s)
+	return postWithTimeout[Changed](ctx, c, "pause", s)
 }
 
 // Resume implements [Operator].
 func (c *Client) Resume(ctx context.Context, r Resumption) (Changed, error) {
-	return call[Changed](ctx, c, "resume", r)
+	return post[Changed](ctx, c, "resume", r)
 }
 
 // Limits implements [Operator].
 func (c *Client) Limits(ctx context.Context, change LimitChange) (Limits, error) {
-	return call[Limits](ctx, c, "limits", change)
+	return post[Limits](ctx, c, "limits", change)
 }
 
 // DeadLetters implements [Operator].
 func (c *Client) DeadLetters(ctx context.Context, s Selection) (DeadLetters, error) {
-	return call[DeadLetters](ctx, c, "letters", s)
+	return post[DeadLetters](ctx, c, "letters", s)
 }
 
 // Redrive implements [Operator].
 func (c *Client) Redrive(ctx context.Context, s Selection) (Removed, error) {
-	return call[Removed](ctx, c, "redrive", s)
+	return post[Removed](ctx, c, "redrive", s)
 }
 
 // Purge implements [Operator].
 func (c *Client) Purge(ctx context.Context, s Selection) (Removed, error) {
-	return call[Removed](ctx, c, "purge", s)
+	return post[Removed](ctx, c, "purge", s)
 }
 
-func brief[Out any](ctx context.Context, c *Client, name string, in any) (Out, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+func postWithTimeout[Out any](ctx context.Context, c *Client, action string, in any) (Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return call[Out](ctx, c, name, in)
+	return post[Out](ctx, c, action, in)
 }
 
-func call[Out any](ctx context.Context, c *Client, name string, in any) (out Out, err error) {
+func post[Out any](ctx context.Context, c *Client, action string, in any) (out Out, err error) {
 	body, _ := json.Marshal(in) // plain data
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimRight(c.URL, "/")+prefix+name, bytes.NewReader(body))
+	url := strings.TrimRight(c.URL, "/") + pathPrefix + action
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
 	if err != nil {
 		return out, err
 	}
@@ -104,14 +105,16 @@ func call[Out any](ctx context.Context, c *Client, name string, in any) (out Out
 	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
+
 	response, err := c.HTTP.Do(request)
 	if err != nil {
 		return out, fmt.Errorf("%w\nis 'sluice serve' running at that address?", err)
 	}
 	defer response.Body.Close()
-	decoder := json.NewDecoder(io.LimitReader(response.Body, maxAnswer))
+
+	decoder := json.NewDecoder(io.LimitReader(response.Body, maxResponse))
 	if response.StatusCode != http.StatusOK {
-		return out, problemOf(response, decoder)
+		return out, errorOf(response, decoder)
 	}
 	if err := decoder.Decode(&out); err != nil {
 		return out, fmt.Errorf("the answer from %s is not Sluice's: %w", request.URL.Host, err)
@@ -119,7 +122,8 @@ func call[Out any](ctx context.Context, c *Client, name string, in any) (out Out
 	return out, nil
 }
 
-func problemOf(response *http.Response, body *json.Decoder) error {
+// errorOf turns a response that is not a 200 back into an error.
+func errorOf(response *http.Response, body *json.Decoder) error {
 	var problem struct{ Detail string }
 	host := response.Request.URL.Host
 	switch {
@@ -127,8 +131,8 @@ func problemOf(response *http.Response, body *json.Decoder) error {
 		return fmt.Errorf("%s wants its token: give that with --token or SLUICE_TOKEN", host)
 	case body.Decode(&problem) != nil || problem.Detail == "":
 		return fmt.Errorf("%s answered %s: --server takes the address that 'sluice serve' prints", host, response.Status)
-	case statuses[response.StatusCode] != nil:
-		return refuse(statuses[response.StatusCode], "%s", problem.Detail)
+	case refusalKinds[response.StatusCode] != nil:
+		return refuse(refusalKinds[response.StatusCode], "%s", problem.Detail)
 	default:
 		return fmt.Errorf("%s answered %s: %s", host, response.Status, problem.Detail)
 	}

@@ -13,15 +13,16 @@ import (
 	"github.com/sluice/sluice/internal/schedule"
 )
 
-// maxLooks bounds the statuses at once, since each holds all of an API's keys in memory.
-const maxLooks = 4
+// maxStatusReads bounds the calls of [Direct.Status] that run at once, since each
+// holds all of an API's keys in memory.
+const maxStatusReads = 4
 
 // Options are all optional.
 type Options struct {
-	// Active finds keys that may have been used lately, for an engine that makes
-	// no calls itself. partial says that there may be more.
+	// Active finds the keys that may have been used lately. It is for an engine that
+	// makes no calls itself, and so cannot know. partial says that there may be more.
 	Active func(context.Context) (keys []schedule.Tenant, partial bool, err error)
-	// Caveat is a note for every status.
+	// Caveat, if set, is added to the Notes of every status.
 	Caveat string
 }
 
@@ -47,24 +48,27 @@ type Direct struct {
 	config          *config.Config
 	options         Options
 	bounds          bounds
-	history         history
-	keyEstimates    estimates[engine.Finish]
-	sharedEstimates estimates[[]schedule.SharedFinish]
-	// walking is held while the DLQ is read, since two readers would each see a part.
-	walking chan struct{}
-	// looking has a place for each status that is being worked out.
-	looking chan struct{}
+	history         *history
+	keyEstimates    *estimateCache[engine.Finish]
+	sharedEstimates *estimateCache[[]schedule.SharedFinish]
+	// dlqLock is full while the DLQ is read, since two readers would each see a part.
+	dlqLock chan struct{}
+	// statusReads has a place for each status that is being worked out.
+	statusReads chan struct{}
 }
 
-// New returns an operator on e, which it never asks for a permit.
+// New returns an operator on e. It never acquires a permit, so it spends no quota.
 func New(e *engine.Engine, o Options) *Direct {
 	d := &Direct{
-		engine:  e,
-		config:  e.Config,
-		options: o,
-		bounds:  awsBounds,
-		walking: make(chan struct{}, 1),
-		looking: make(chan struct{}, maxLooks),
+		engine:          e,
+		config:          e.Config,
+		options:         o,
+		bounds:          awsBounds,
+		history:         newHistory(),
+		keyEstimates:    newEstimateCache[engine.Finish](),
+		sharedEstimates: newEstimateCache[[]schedule.SharedFinish](),
+		dlqLock:         make(chan struct{}, 1),
+		statusReads:     make(chan struct{}, maxStatusReads),
 	}
 	if e.Host.LocalStores {
 		d.bounds = localBounds
@@ -74,8 +78,8 @@ func New(e *engine.Engine, o Options) *Direct {
 
 func now() gate.Instant { return gate.At(time.Now()) }
 
-// one returns the API that s names, or the only one that there is.
-func one(c *config.Config, s Scope) (*config.API, error) {
+// findAPI returns the API that s names, or the only one that there is.
+func findAPI(c *config.Config, s Scope) (*config.API, error) {
 	api, err := c.Find(s.API)
 	if err != nil {
 		return nil, refuse(ErrInvalid, "%v", err)
@@ -83,10 +87,10 @@ func one(c *config.Config, s Scope) (*config.API, error) {
 	return api, nil
 }
 
-// all returns the APIs that s covers, by name.
-func (d *Direct) all(s Scope) ([]*config.API, error) {
+// apisIn returns the APIs that s covers, in the order of their names.
+func (d *Direct) apisIn(s Scope) ([]*config.API, error) {
 	if s.API != "" {
-		api, err := one(d.config, s)
+		api, err := findAPI(d.config, s)
 		return []*config.API{api}, err
 	}
 	var apis []*config.API

@@ -17,17 +17,17 @@ const (
 	// maxListed bounds a listing, and maxContent the bytes of content in it.
 	maxListed  = 10_000
 	maxContent = 16 << 20
-	// letterSize is about what a letter takes without its content.
-	letterSize = 1 << 10
+	// deadLetterSize is about the memory that one takes without its content.
+	deadLetterSize = 1 << 10
 	// maxPath is enough of a path to know a job by.
 	maxPath = 200
 )
 
-// A Selection picks letters from the DLQ. What it leaves out matches all.
+// A Selection picks dead letters from the DLQ. A field that is not set matches all.
 type Selection struct {
 	Scope
 	IDs []string `json:"ids,omitempty"`
-	// Reason is a letter's code, or any part of its reason.
+	// Reason is a dead letter's code, or any part of its reason.
 	Reason string `json:"reason,omitempty"`
 	// DiedBy leaves out the jobs that died later.
 	DiedBy time.Time `json:"died_by,omitzero"`
@@ -57,66 +57,102 @@ type DeadLetter struct {
 // DeadLetters is a listing, the latest first.
 type DeadLetters struct {
 	DeadLetters []DeadLetter `json:"letters"`
-	// Partial says that the listing ended before the DLQ did, so that later letters
-	// may be missing.
+	// Partial says that the listing ended before the DLQ did, so that later dead
+	// letters may be missing.
 	Partial bool `json:"partial"`
 }
 
-// Removed counts the letters that left the DLQ.
+// Removed counts the dead letters that left the DLQ.
 type Removed struct {
 	Count int `json:"count"`
-	// Stale are not in Count: their jobs had been started again already.
+	// Stale counts those whose jobs had been started again already. They are not in Count.
 	Stale int `json:"stale"`
-	// Partial says that some letters could not be read: too many others were in the
-	// way, or another reader had them.
+	// Partial says that some dead letters could not be read: too many others were in
+	// the way, or another reader had them.
 	Partial bool `json:"partial"`
 }
 
-func idOf(d *delivery) string { return cmp.Or(d.ID, "message-"+d.message.ID) }
-
-func (s *Selection) matches(d *delivery) bool {
-	return s.covers(d.API, d.Key) && (len(s.IDs) == 0 || slices.Contains(s.IDs, idOf(d))) &&
-		(strings.EqualFold(s.Reason, d.Code) || strings.Contains(strings.ToLower(d.Message), strings.ToLower(s.Reason))) &&
-		(s.DiedBy.IsZero() || !d.Died.After(s.DiedBy))
+// listedID is the id by which an operator names a dead letter.
+func (d *delivery) listedID() string {
+	return cmp.Or(d.ID, "message-"+d.message.ID)
 }
 
-func letterOf(d *delivery, content bool) DeadLetter {
-	l := DeadLetter{ID: idOf(d), API: d.API, Key: d.Key, Code: d.Code, Reason: d.Message, Died: d.Died}
-	env, err := jobstore.OpenEnvelope(d.Body)
-	j := &env.Job
-	isJob := err == nil
-	if isJob {
-		l.Call = j.Method + " " + strings.ToValidUTF8(j.Path[:min(len(j.Path), maxPath)], "")
+// listing returns d as a listing shows it.
+func (d *delivery) listing(withContent bool) DeadLetter {
+	dead := DeadLetter{
+		ID:     d.listedID(),
+		API:    d.API,
+		Key:    d.Key,
+		Code:   d.Code,
+		Reason: d.Message,
+		Died:   d.Died,
 	}
-	if content && isJob {
-		l.Job = j.AppendJSON(nil)
-	} else if content {
-		l.Message = string(d.Body)
+	envelope, err := jobstore.OpenEnvelope(d.Body)
+	if err != nil {
+		// The message never became a job.
+		if withContent {
+			dead.Message = string(d.Body)
+		}
+		return dead
 	}
-	return l
+	j := &envelope.Job
+	pathStart := j.Path[:min(len(j.Path), maxPath)]
+	dead.Call = j.Method + " " + strings.ToValidUTF8(pathStart, "")
+	if withContent {
+		dead.Job = j.AppendJSON(nil)
+	}
+	return dead
 }
 
-// walk shows visit the letters that match. An API that is not configured may
-// still have letters; if it has none, its name is a mistake.
-func (d *Direct) walk(ctx context.Context, s Selection, visit visitor) (partial bool, err error) {
+// fingerprint is the same for each death of one job, or of one message.
+func (d *delivery) fingerprint() [sha256.Size]byte {
+	if d.ID == "" {
+		return sha256.Sum256(d.Body)
+	}
+	return sha256.Sum256([]byte(d.API + "\x00" + d.Key + "\x00" + d.ID))
+}
+
+func (s *Selection) matches(dead *delivery) bool {
+	switch {
+	case !s.covers(dead.API, dead.Key):
+		return false
+	case len(s.IDs) > 0 && !slices.Contains(s.IDs, dead.listedID()):
+		return false
+	case !s.DiedBy.IsZero() && dead.Died.After(s.DiedBy):
+		return false
+	}
+	return strings.EqualFold(s.Reason, dead.Code) ||
+		strings.Contains(strings.ToLower(dead.Message), strings.ToLower(s.Reason))
+}
+
+// walkSelection shows visit the dead letters that match s. An API that is no longer
+// configured may still have some, so its name is an error only if it has none.
+func (d *Direct) walkSelection(ctx context.Context, s Selection, visit visitor) (partial bool, err error) {
 	select {
-	case d.walking <- struct{}{}:
-		defer func() { <-d.walking }()
+	case d.dlqLock <- struct{}{}:
+		defer func() { <-d.dlqLock }()
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
-	_, unknown := d.all(s.Scope)
-	whole, err := d.walkDLQ(ctx, func(batch []*delivery) ([]*delivery, bool, error) {
+
+	_, unknownAPI := d.apisIn(s.Scope)
+	whole, err := d.walkDLQ(ctx, func(batch []*delivery) (remove []*delivery, more bool, err error) {
 		if ctx.Err() != nil {
 			return nil, false, ctx.Err()
 		}
-		if slices.ContainsFunc(batch, func(l *delivery) bool { return l.API == s.API }) {
-			unknown = nil
+		var selected []*delivery
+		for _, dead := range batch {
+			if dead.API == s.API {
+				unknownAPI = nil
+			}
+			if s.matches(dead) {
+				selected = append(selected, dead)
+			}
 		}
-		return visit(slices.DeleteFunc(batch, func(l *delivery) bool { return !s.matches(l) }))
+		return visit(selected)
 	})
 	if whole && err == nil {
-		err = unknown
+		err = unknownAPI
 	}
 	return !whole, err
 }
@@ -126,68 +162,66 @@ func (d *Direct) DeadLetters(ctx context.Context, s Selection) (DeadLetters, err
 	if s.Limit < 0 || s.Limit > maxListed {
 		return DeadLetters{}, refuse(ErrInvalid, "a listing holds from 1 to %d letters, not %d", maxListed, s.Limit)
 	}
-	letters := []DeadLetter{}
 	limit := cmp.Or(s.Limit, maxListed)
-	size := 0
-	largest := int64(limit) * letterSize
+	memory := int64(limit) * deadLetterSize
 	if s.Content {
-		largest += maxContent
+		memory += maxContent
 	}
-	if err := membudget.Reserve(ctx, largest); err != nil {
+	if err := membudget.Reserve(ctx, memory); err != nil {
 		return DeadLetters{}, err
 	}
-	partial, err := d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
+
+	list := []DeadLetter{}
+	contentSize := 0
+	partial, err := d.walkSelection(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
 		for _, dead := range batch {
-			l := letterOf(dead, s.Content)
-			letters = append(letters, l)
-			size = size + len(l.Job) + len(l.Message)
+			listed := dead.listing(s.Content)
+			list = append(list, listed)
+			contentSize += len(listed.Job) + len(listed.Message)
 		}
-		return nil, len(letters) <= limit && size < maxContent, nil
+		more = len(list) <= limit && contentSize < maxContent
+		return nil, more, nil
 	})
-	slices.SortFunc(letters, func(a, b DeadLetter) int { return cmp.Or(b.Died.Compare(a.Died), cmp.Compare(a.ID, b.ID)) })
-	return DeadLetters{letters[:min(len(letters), limit)], partial}, err
+	slices.SortFunc(list, func(a, b DeadLetter) int {
+		return cmp.Or(b.Died.Compare(a.Died), cmp.Compare(a.ID, b.ID))
+	})
+	list = list[:min(len(list), limit)]
+	return DeadLetters{DeadLetters: list, Partial: partial}, err
 }
 
 // Redrive implements [Operator]. A job that dies again meanwhile stays dead.
 func (d *Direct) Redrive(ctx context.Context, s Selection) (Removed, error) {
 	defer d.forgetEstimates()
-	var r Removed
-	var err error
+	var removed Removed
 	began := time.Now()
-	sent := map[[sha256.Size]byte]bool{}
-	r.Partial, err = d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
-		batch = slices.DeleteFunc(batch, func(l *delivery) bool {
-			name := fingerprint(l)
-			again := sent[name] && l.Died.After(began)
-			sent[name] = true
-			return again
-		})
-		n, err := d.sendBack(ctx, batch)
+	seen := map[[sha256.Size]byte]bool{}
+	partial, err := d.walkSelection(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
+		for _, dead := range batch {
+			fingerprint := dead.fingerprint()
+			diedAgain := seen[fingerprint] && dead.Died.After(began)
+			seen[fingerprint] = true
+			if !diedAgain {
+				remove = append(remove, dead)
+			}
+		}
+		sent, err := d.sendBack(ctx, remove)
 		if err != nil {
 			return nil, false, err
 		}
-		r.Count = r.Count + n
-		r.Stale = r.Stale + len(batch) - n
-		return batch, true, nil
+		removed.Count += sent
+		removed.Stale += len(remove) - sent
+		return remove, true, nil
 	})
-	return r, err
-}
-
-// fingerprint is the same for each death of one job, or of one message.
-func fingerprint(l *delivery) [sha256.Size]byte {
-	if l.ID == "" {
-		return sha256.Sum256(l.Body)
-	}
-	return sha256.Sum256([]byte(l.API + "\x00" + l.Key + "\x00" + l.ID))
+	removed.Partial = partial
+	return removed, err
 }
 
 // Purge implements [Operator]. The jobs' records still say that they are dead.
 func (d *Direct) Purge(ctx context.Context, s Selection) (Removed, error) {
-	var r Removed
-	var err error
-	r.Partial, err = d.walk(ctx, s, func(batch []*delivery) ([]*delivery, bool, error) {
-		r.Count += len(batch)
+	count := 0
+	partial, err := d.walkSelection(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
+		count += len(batch)
 		return batch, true, nil
 	})
-	return r, err
+	return Removed{Count: count, Partial: partial}, err
 }

@@ -9,13 +9,14 @@ import (
 	"github.com/sluice/sluice/internal/schedule"
 )
 
-// finishOfKey is when a key's last job would start if no other key had any.
-func (d *Direct) finishOfKey(ctx context.Context, e *entry) (time.Time, error) {
-	if e.backlog == 0 {
+// finishOfKey returns when a key's last job would start if no other key had jobs.
+// It is zero if that is not known.
+func (d *Direct) finishOfKey(ctx context.Context, k *activeKey) (time.Time, error) {
+	if k.backlog == 0 {
 		return time.Time{}, nil
 	}
-	finish, err := d.keyEstimates.get(e.workloads[0].Tenant, e.workloads, func() (engine.Finish, error) {
-		return d.engine.Estimator.ExpectedFinish(ctx, e.workloads)
+	finish, err := d.keyEstimates.get(k.workloads[0].Tenant, k.workloads, func() (engine.Finish, error) {
+		return d.engine.Estimator.ExpectedFinish(ctx, k.workloads)
 	})
 	if finish.Partial {
 		return time.Time{}, err
@@ -23,22 +24,25 @@ func (d *Direct) finishOfKey(ctx context.Context, e *entry) (time.Time, error) {
 	return finish.At, err
 }
 
-// moving lists the workloads that take the API's limits in rotation.
-func moving(entries []*entry, overrides *jobstore.Overrides) []schedule.Workload {
+// unpausedWorkloads lists the workloads that take turns under the API's shared limits.
+func unpausedWorkloads(keys []*activeKey, overrides *jobstore.Overrides) []schedule.Workload {
 	var all []schedule.Workload
-	for _, e := range entries {
-		if !overrides.For(e.key).Paused {
-			all = append(all, e.workloads...)
+	for _, k := range keys {
+		if !overrides.For(k.key).Paused {
+			all = append(all, k.workloads...)
 		}
 	}
 	return all
 }
 
-// shareLimits puts each key's finish off by the turns that other keys take under
-// the API's limits. entries are those of a.Keys.
-func (d *Direct) shareLimits(ctx context.Context, a *APIStatus, entries []*entry, workloads []schedule.Workload) error {
+// applySharedLimits puts each key's finish off by the turns that other keys take
+// under the API's shared limits. keys are in the same order as status.Keys.
+func (d *Direct) applySharedLimits(
+	ctx context.Context, status *APIStatus, keys []*activeKey, workloads []schedule.Workload,
+) error {
 	at := now().Time()
-	finishes, err := d.sharedEstimates.get(schedule.Tenant{API: a.Name}, workloads, func() ([]schedule.SharedFinish, error) {
+	allKeys := schedule.Tenant{API: status.Name}
+	finishes, err := d.sharedEstimates.get(allKeys, workloads, func() ([]schedule.SharedFinish, error) {
 		return d.engine.Estimator.SharedFinishes(ctx, workloads)
 	})
 	if err != nil {
@@ -46,20 +50,21 @@ func (d *Direct) shareLimits(ctx context.Context, a *APIStatus, entries []*entry
 	}
 	for _, finish := range finishes {
 		rotation := schedule.NewRotation(finish, workloads, at)
-		for i, e := range entries {
-			key := &a.Keys[i]
+		for i, k := range keys {
+			key := &status.Keys[i]
 			if key.Finish.IsZero() {
 				continue
 			}
-			for _, w := range e.workloads {
-				key.Finish = later(key.Finish, rotation.Finish(w))
+			for _, workload := range k.workloads {
+				key.Finish = later(key.Finish, rotation.Finish(workload))
 			}
 		}
 	}
 	return nil
 }
 
-// lastFinish is zero if a key with a backlog has no finish, as when it is paused.
+// lastFinish returns the latest of the keys' finishes. It is zero if a key with a
+// backlog has none, as when that key is paused.
 func lastFinish(keys []KeyStatus) (last time.Time) {
 	for _, k := range keys {
 		if k.Backlog > 0 && k.Finish.IsZero() {

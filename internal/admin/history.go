@@ -2,10 +2,11 @@ package admin
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate"
@@ -14,8 +15,8 @@ import (
 )
 
 const (
-	// Samples are kept for historySpan, no closer than sampleGap. Between looks,
-	// one is taken each sampleEvery of the maxFollowed keys that were called last.
+	// Samples are kept for historySpan, no closer than sampleGap. Every
+	// sampleEvery, one is taken of each of the maxFollowed keys that were called last.
 	historySpan = 15 * time.Minute
 	sampleGap   = 1500 * time.Millisecond
 	sampleEvery = 5 * time.Second
@@ -25,7 +26,7 @@ const (
 	maxRemembered = 2 * maxShown
 )
 
-// A Sample is what was spent of a key's limits at one moment, by each one's name.
+// A Sample is what was spent of a key's limits at one moment, by each limit's name.
 type Sample struct {
 	At     time.Time        `json:"at"`
 	Used   map[string]int64 `json:"used"`
@@ -33,32 +34,37 @@ type Sample struct {
 }
 
 func sampleOf(own, shared permit.Usage, at gate.Instant) Sample {
-	used := func(s permit.Usage) map[string]int64 {
+	used := func(usage permit.Usage) map[string]int64 {
 		byName := map[string]int64{}
-		for _, l := range gateOf(s, at).Limits {
-			byName[l.Limit] = l.Used
+		for _, limit := range gateOf(usage, at).Limits {
+			byName[limit.Limit] = limit.Used
 		}
 		return byName
 	}
 	return Sample{At: at.Time(), Used: used(own), Shared: used(shared)}
 }
 
+// history remembers which keys this process has called, and samples of their limits.
 type history struct {
-	mu      sync.Mutex
-	called  map[schedule.Tenant]time.Time
-	samples map[schedule.Tenant][]Sample
-	// forgot says that keys have been dropped from called.
+	mu       sync.Mutex
+	lastCall *simplelru.LRU[schedule.Tenant, time.Time]
+	samples  *simplelru.LRU[schedule.Tenant, []Sample]
+	// forgot says that a key has been evicted from lastCall.
 	forgot bool
 }
 
-// Called notes that the engine made a call, so that its key is shown.
-func (d *Direct) Called(c engine.Call) {
-	h := &d.history
+func newHistory() *history {
+	// NewLRU fails only for a size below 1.
+	lastCall, _ := simplelru.NewLRU[schedule.Tenant, time.Time](maxRemembered, nil)
+	samples, _ := simplelru.NewLRU[schedule.Tenant, []Sample](maxRemembered, nil)
+	return &history{lastCall: lastCall, samples: samples}
+}
+
+func (h *history) addCall(tenant schedule.Tenant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.forgot = h.forgot || len(h.called) > maxRemembered
-	h.called = withRoom(h.called, func(at time.Time) time.Time { return at })
-	h.called[schedule.Tenant{API: c.API, Key: c.Key}] = time.Now()
+	evicted := h.lastCall.Add(tenant, time.Now())
+	h.forgot = h.forgot || evicted
 }
 
 func (h *history) hasForgotten() bool {
@@ -67,51 +73,52 @@ func (h *history) hasForgotten() bool {
 	return h.forgot
 }
 
-// withRoom drops the older half of a map that is full.
-func withRoom[V any](m map[schedule.Tenant]V, date func(V) time.Time) map[schedule.Tenant]V {
-	if m == nil {
-		return map[schedule.Tenant]V{}
-	}
-	if len(m) > maxRemembered {
-		for _, t := range newestFirst(m, date)[maxRemembered/2:] {
-			delete(m, t)
-		}
-	}
-	return m
-}
-
-func newestFirst[V any](m map[schedule.Tenant]V, date func(V) time.Time) []schedule.Tenant {
-	return slices.SortedFunc(maps.Keys(m), func(a, b schedule.Tenant) int { return date(m[b]).Compare(date(m[a])) })
-}
-
-// calledSince lists the keys that were called after an instant, the latest first.
+// calledSince lists the keys that were called at or after an instant, the latest first.
 func (h *history) calledSince(since time.Time) []schedule.Tenant {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	all := newestFirst(h.called, func(at time.Time) time.Time { return at })
-	return slices.DeleteFunc(all, func(t schedule.Tenant) bool { return h.called[t].Before(since) })
+	var tenants []schedule.Tenant
+	for _, tenant := range slices.Backward(h.lastCall.Keys()) {
+		calledAt, _ := h.lastCall.Peek(tenant)
+		if !calledAt.Before(since) {
+			tenants = append(tenants, tenant)
+		}
+	}
+	return tenants
 }
 
-func (h *history) record(t schedule.Tenant, s Sample) {
+func (h *history) addSample(tenant schedule.Tenant, sample Sample) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.samples = withRoom(h.samples, func(all []Sample) time.Time { return all[len(all)-1].At })
-	kept := slices.DeleteFunc(h.samples[t], func(old Sample) bool { return s.At.Sub(old.At) > historySpan })
-	if len(kept) == 0 || s.At.Sub(kept[len(kept)-1].At) >= sampleGap {
-		kept = append(kept, s)
+	samples, _ := h.samples.Peek(tenant)
+	samples = slices.DeleteFunc(samples, func(old Sample) bool { return sample.At.Sub(old.At) > historySpan })
+	if len(samples) == 0 || sample.At.Sub(samples[len(samples)-1].At) >= sampleGap {
+		samples = append(samples, sample)
 	}
-	h.samples[t] = kept
+	h.samples.Add(tenant, samples)
+}
+
+// samplesOf returns a copy that is never nil, so that its JSON is always a list.
+func (h *history) samplesOf(tenant schedule.Tenant) []Sample {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	samples, _ := h.samples.Peek(tenant)
+	return append([]Sample{}, samples...)
+}
+
+// Called records that the engine made a call, so that a status shows its key. It is
+// for [engine.Events].
+func (d *Direct) Called(call engine.Call) {
+	d.history.addCall(schedule.Tenant{API: call.API, Key: call.Key})
 }
 
 // History implements [Operator]. Each status adds a sample, and so does [Direct.Follow].
-func (d *Direct) History(_ context.Context, s Scope) ([]Sample, error) {
-	api, err := one(d.config, s)
+func (d *Direct) History(_ context.Context, scope Scope) ([]Sample, error) {
+	api, err := findAPI(d.config, scope)
 	if err != nil {
 		return nil, err
 	}
-	d.history.mu.Lock()
-	defer d.history.mu.Unlock()
-	return append([]Sample{}, d.history.samples[schedule.Tenant{API: api.Name, Key: s.key()}]...), nil
+	return d.history.samplesOf(schedule.Tenant{API: api.Name, Key: scope.key()}), nil
 }
 
 // Follow samples the keys that are in use until ctx ends, so that there is a
@@ -126,11 +133,11 @@ func (d *Direct) Follow(ctx context.Context) {
 			return
 		}
 		busy := d.history.calledSince(time.Now().Add(-historySpan))
-		for _, t := range busy[:min(len(busy), maxFollowed)] {
-			// The engine reports a failing store, and here it leaves a gap.
-			own, shared, err := d.standing(ctx, d.config.APIs[t.API], t.Key)
+		for _, tenant := range busy[:min(len(busy), maxFollowed)] {
+			// An error only leaves a gap in the history. The engine reports a failing store.
+			own, shared, err := d.usageOfKey(ctx, d.config.APIs[tenant.API], tenant.Key)
 			if err == nil {
-				d.history.record(t, sampleOf(own, shared, now()))
+				d.history.addSample(tenant, sampleOf(own, shared, now()))
 			}
 		}
 	}

@@ -3,6 +3,8 @@ package admin
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
@@ -12,7 +14,7 @@ import (
 // cancelBatch is how many jobs are cancelled side by side.
 const cancelBatch = 200
 
-// A Sweep cancels the queued jobs of one API or key.
+// A Sweep is a request to cancel the queued jobs of one API or key.
 type Sweep struct {
 	Scope
 	// DryRun only counts them.
@@ -27,62 +29,66 @@ type Swept struct {
 	Running   int `json:"running"`
 }
 
-func (d *Direct) find(ctx context.Context, ref Ref) (*jobstore.Record, error) {
-	names := []string{ref.API} // a named one need not be configured any more
+// findJob returns the one record that ref names, or a refusal that says how to name it.
+func (d *Direct) findJob(ctx context.Context, ref Ref) (*jobstore.Record, error) {
+	names := []string{ref.API} // an API that is named need not be configured any more
 	if ref.API == "" {
-		names = names[:0]
-		for name := range d.config.APIs {
-			names = append(names, name)
-		}
+		names = slices.Collect(maps.Keys(d.config.APIs))
 	}
 	var found *jobstore.Record
 	for _, name := range names {
-		r, err := d.engine.Jobs.Find(ctx, job.Ref{API: name, Key: ref.key(), ID: ref.ID})
+		record, err := d.engine.Jobs.Find(ctx, job.Ref{API: name, Key: ref.key(), ID: ref.ID})
 		_, rejected := errors.AsType[*engine.Rejection](err)
 		switch {
 		case errors.Is(err, engine.ErrNotFound):
+			continue
 		case rejected:
 			return nil, refuse(ErrInvalid, "%v", err)
 		case err != nil:
 			return nil, err
 		case found != nil:
-			return nil, refuse(ErrInvalid, "both %s and %s have a job %q: name one with --api", min(found.API, name), max(found.API, name), ref.ID)
+			return nil, refuse(ErrInvalid, "both %s and %s have a job %q: name one with --api",
+				min(found.API, name), max(found.API, name), ref.ID)
 		default:
-			found = r
+			found = record
 		}
 	}
 	if found != nil {
 		return found, nil
 	}
-	if _, err := d.all(ref.Scope); err != nil {
+
+	if _, err := d.apisIn(ref.Scope); err != nil {
 		return nil, err
 	}
 	hint := "if it has a key, give that with --key"
 	if ref.key() != "" {
 		hint = "check its --key"
 	}
-	return nil, refuse(ErrNotFound, "there is no job %q: %s; a finished job is forgotten after its retention", ref.ID, hint)
+	return nil, refuse(ErrNotFound, "there is no job %q: %s; a finished job is forgotten after its retention",
+		ref.ID, hint)
 }
 
 // Get implements [Operator].
 func (d *Direct) Get(ctx context.Context, ref Ref) (job.Result, error) {
-	r, err := d.find(ctx, ref)
+	record, err := d.findJob(ctx, ref)
 	if err != nil {
 		return job.Result{}, err
 	}
-	return d.engine.Jobs.Result(ctx, r)
+	return d.engine.Jobs.Result(ctx, record)
 }
 
 // Cancel implements [Operator].
 func (d *Direct) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
-	r, err := d.find(ctx, ref)
+	record, err := d.findJob(ctx, ref)
 	if err != nil {
 		return job.Result{}, err
 	}
-	after, err := d.engine.Jobs.CancelMany(ctx, []*jobstore.Record{r})
+	after, err := d.engine.Jobs.CancelMany(ctx, []*jobstore.Record{record})
 	if errors.Is(err, jobstore.ErrConflict) {
-		return job.Result{}, refuse(ErrConflict, "job %q is %s, and only a queued job can be cancelled", r.ID, after[0].State)
-	} else if err != nil {
+		return job.Result{}, refuse(ErrConflict, "job %q is %s, and only a queued job can be cancelled",
+			record.ID, after[0].State)
+	}
+	if err != nil {
 		return job.Result{}, err
 	}
 	return after[0].Result(), nil
@@ -90,43 +96,45 @@ func (d *Direct) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
 
 // CancelAll implements [Operator]. It reads every record that there is.
 func (d *Direct) CancelAll(ctx context.Context, sweep Sweep) (Swept, error) {
-	api, err := one(d.config, sweep.Scope)
+	api, err := findAPI(d.config, sweep.Scope)
 	if err != nil {
 		return Swept{}, err
 	}
 	defer d.forgetEstimates()
+
 	swept := Swept{Scope: Scope{API: api.Name, Key: sweep.Key}}
 	var batch []*jobstore.Record
-	for r, err := range d.engine.Store.AllRecords(ctx, api.Name) {
+	for record, err := range d.engine.Store.AllRecords(ctx, api.Name) {
 		switch {
 		case err != nil || ctx.Err() != nil:
 			return swept, errors.Join(err, ctx.Err())
-		case !sweep.covers(r.API, r.Key):
-		case r.State == job.Running:
+		case !sweep.covers(record.API, record.Key):
+			continue
+		case record.State == job.Running:
 			swept.Running++
-		case r.State == job.Queued && sweep.DryRun:
+		case record.State == job.Queued && sweep.DryRun:
 			swept.Cancelled++
-		case r.State == job.Queued:
-			batch = append(batch, r)
+		case record.State == job.Queued:
+			batch = append(batch, record)
 		}
 		if len(batch) == cancelBatch {
-			if err := d.withdraw(ctx, batch, &swept); err != nil {
+			if err := d.cancelAndCount(ctx, batch, &swept); err != nil {
 				return swept, err
 			}
 			batch = batch[:0]
 		}
 	}
-	err = d.withdraw(ctx, batch, &swept)
+	err = d.cancelAndCount(ctx, batch, &swept)
 	return swept, err
 }
 
-func (d *Direct) withdraw(ctx context.Context, batch []*jobstore.Record, swept *Swept) error {
+func (d *Direct) cancelAndCount(ctx context.Context, batch []*jobstore.Record, swept *Swept) error {
 	after, err := d.engine.Jobs.CancelMany(ctx, batch)
-	for _, r := range after {
+	for _, record := range after {
 		switch {
-		case r == nil:
+		case record == nil:
 			return err
-		case r.State == job.Cancelled:
+		case record.State == job.Cancelled:
 			swept.Cancelled++
 		default:
 			swept.Running++ // it started just now

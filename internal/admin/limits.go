@@ -18,7 +18,7 @@ type LimitChange struct {
 	// with the same period that counts the same; the rest stay, unless Only is set.
 	Set  []string `json:"set,omitempty"`
 	Only bool     `json:"only,omitempty"`
-	// Concurrency of zero allows any number of calls at once.
+	// A Concurrency of zero allows any number of calls at once.
 	Concurrency *int `json:"concurrency,omitempty"`
 	// Shared means the limits of all keys together, as "scope: api" does.
 	Shared bool `json:"shared,omitempty"`
@@ -41,15 +41,19 @@ type Quota struct {
 	Overridden bool   `json:"overridden"`
 }
 
+func (c *LimitChange) setsLimits() bool {
+	return len(c.Set) > 0 || c.Concurrency != nil
+}
+
 // Limits implements [Operator].
-func (d *Direct) Limits(ctx context.Context, c LimitChange) (list Limits, err error) {
-	setting := len(c.Set) > 0 || c.Concurrency != nil
-	if setting || c.Clear {
-		if err := d.override(ctx, c, setting); err != nil {
+func (d *Direct) Limits(ctx context.Context, change LimitChange) (list Limits, err error) {
+	if change.setsLimits() || change.Clear {
+		if err := d.changeLimits(ctx, change); err != nil {
 			return list, err
 		}
 	}
-	apis, err := d.all(c.Scope)
+
+	apis, err := d.apisIn(change.Scope)
 	if err != nil {
 		return list, err
 	}
@@ -58,57 +62,24 @@ func (d *Direct) Limits(ctx context.Context, c LimitChange) (list Limits, err er
 		if err != nil {
 			return list, err
 		}
-		list.Quotas = append(list.Quotas, quotasOf(api, overrides, c.Scope)...)
+		list.Quotas = append(list.Quotas, quotasOf(api, overrides, change.Scope)...)
 	}
-	if d.engine.LimitsVersion == 0 {
-		list.Notes = append(list.Notes, "This server is a guest in its --store, whose limits hold as well, so an override can only slow this server down. Start it with --replace-limits to raise them.")
+	isFollower := d.engine.LimitsVersion == 0
+	if isFollower {
+		list.Notes = append(list.Notes, "This server is a guest in its --store, whose limits hold as well, "+
+			"so an override can only slow this server down. Start it with --replace-limits to raise them.")
 	}
 	return list, nil
 }
 
-func (d *Direct) override(ctx context.Context, c LimitChange, setting bool) error {
-	api, err := one(d.config, c.Scope)
-	if err != nil {
-		return err
-	}
-	e, err := readEdit(api, c)
-	if err != nil {
-		return err
-	}
-	if setting && c.Clear {
-		return refuse(ErrInvalid, "limits cannot be set and cleared at once")
-	}
-	var refused error
-	err = d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
-		next := *o
-		next.Keys = maps.Clone(o.Keys)
-		next.Changed = max(now(), o.Changed+1)
-		refused = nil
-		if c.Clear {
-			refused = clearOverrides(&next, api, c)
-		} else {
-			refused = e.applyTo(&next, api, d.engine.Gates)
-		}
-		if refused == nil {
-			*o = next
-		}
-	})
-	if refused != nil {
-		return refuse(ErrInvalid, "%v", refused)
-	} else if err != nil {
-		return err
-	}
-	d.forgetEstimates()
-	return d.engine.Lines.WakeLines(ctx, api.Name)
-}
-
-// ownKeys returns the key in scope or else, in order, those with limits of their own.
-func ownKeys(api *config.API, o *jobstore.Overrides, s Scope) []string {
-	if s.Key != nil {
-		return []string{*s.Key}
+// keysWithOwnLimits returns the key that scope names. If it names none, the result is
+// every key that sluice.yaml or an override gives limits of its own, in order.
+func keysWithOwnLimits(api *config.API, overrides *jobstore.Overrides, scope Scope) []string {
+	if scope.Key != nil {
+		return []string{*scope.Key}
 	}
 	keys := slices.Collect(maps.Keys(api.Keys))
-	for key, override := range o.Keys {
+	for key, override := range overrides.Keys {
 		if override.Terms != nil {
 			keys = append(keys, key)
 		}
@@ -117,30 +88,39 @@ func ownKeys(api *config.API, o *jobstore.Overrides, s Scope) []string {
 	return slices.Compact(keys)
 }
 
-func termsOf(q config.Quota, override jobstore.Override) control.Terms {
+// termsOf returns the limits in force: the override's if it has any, and else the
+// configured ones.
+func termsOf(configured config.Quota, override jobstore.Override) control.Terms {
 	if override.Terms != nil {
 		return *override.Terms
 	}
-	return control.Terms{Limits: q.Limits, Concurrency: q.Concurrency}
+	return control.Terms{Limits: configured.Limits, Concurrency: configured.Concurrency}
 }
 
-func sharedTerms(api *config.API, o *jobstore.Overrides) control.Terms {
-	return termsOf(config.Quota{Limits: api.Shared}, jobstore.Override{Terms: o.Shared})
+// sharedTerms returns the limits in force on all of an API's keys together.
+func sharedTerms(api *config.API, overrides *jobstore.Overrides) control.Terms {
+	return termsOf(config.Quota{Limits: api.Shared}, jobstore.Override{Terms: overrides.Shared})
 }
 
-func quotasOf(api *config.API, o *jobstore.Overrides, s Scope) (quotas []Quota) {
-	add := func(key *string, shared bool, q config.Quota, override jobstore.Override) {
-		inForce := termsOf(q, override).String()
-		if inForce != "" || override.Terms != nil {
-			quotas = append(quotas, Quota{Scope{api.Name, key}, shared, inForce, termsOf(q, jobstore.Override{}).String(), override.Terms != nil})
+func quotasOf(api *config.API, overrides *jobstore.Overrides, scope Scope) (quotas []Quota) {
+	add := func(key *string, shared bool, configured config.Quota, override jobstore.Override) {
+		quota := Quota{
+			Scope:      Scope{API: api.Name, Key: key},
+			Shared:     shared,
+			InForce:    termsOf(configured, override).String(),
+			Configured: termsOf(configured, jobstore.Override{}).String(),
+			Overridden: override.Terms != nil,
+		}
+		if quota.InForce != "" || quota.Overridden {
+			quotas = append(quotas, quota)
 		}
 	}
-	if s.Key == nil {
-		add(nil, false, api.PerKey, o.Override)
+	if scope.Key == nil {
+		add(nil, false, api.PerKey, overrides.Override)
 	}
-	for _, key := range ownKeys(api, o, s) {
-		add(&key, false, api.Quota(key), o.For(key))
+	for _, key := range keysWithOwnLimits(api, overrides, scope) {
+		add(&key, false, api.Quota(key), overrides.For(key))
 	}
-	add(nil, true, config.Quota{Limits: api.Shared}, jobstore.Override{Terms: o.Shared})
+	add(nil, true, config.Quota{Limits: api.Shared}, jobstore.Override{Terms: overrides.Shared})
 	return quotas
 }

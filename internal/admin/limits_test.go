@@ -9,7 +9,7 @@ import (
 )
 
 // inForce gives each key's limits, then those of "small", then the shared ones.
-func (d *desk) inForce() string {
+func (d *deployment) inForce() string {
 	var all []string
 	for _, q := range must(d.Limits(d.ctx, LimitChange{})).Quotas {
 		all = append(all, q.InForce)
@@ -19,7 +19,7 @@ func (d *desk) inForce() string {
 
 func TestOverridesChangeOnlyWhatTheyName(t *testing.T) {
 	small := Scope{Key: new("small")}
-	simulate(t, "limits: [60/minute, 5000/day], keys: {small: {limits: [10/minute, 100/day]}}", func(d *desk) {
+	simulate(t, "limits: [60/minute, 5000/day], keys: {small: {limits: [10/minute, 100/day]}}", func(d *deployment) {
 		for _, step := range []struct {
 			LimitChange
 			want string
@@ -41,7 +41,7 @@ func TestOverridesChangeOnlyWhatTheyName(t *testing.T) {
 }
 
 func TestARefusedOverrideChangesNothing(t *testing.T) {
-	simulate(t, "concurrency: 3", func(d *desk) {
+	simulate(t, "concurrency: 3", func(d *deployment) {
 		for why, change := range map[string]LimitChange{
 			"rate":      {Set: []string{"5/minute", "fast"}},
 			"log":       {Set: []string{"{rate: 1000000/day, algorithm: sliding-log}"}},

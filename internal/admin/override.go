@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -10,7 +12,47 @@ import (
 	"github.com/sluice/sluice/internal/permit/control"
 )
 
-// An edit is a LimitChange whose limits have been read.
+// changeLimits stores a change to an API's overrides, and wakes its lines, since new
+// limits may bring their turns forward.
+func (d *Direct) changeLimits(ctx context.Context, change LimitChange) error {
+	api, err := findAPI(d.config, change.Scope)
+	if err != nil {
+		return err
+	}
+	edit, err := parseEdit(api, change)
+	if err != nil {
+		return err
+	}
+	if change.setsLimits() && change.Clear {
+		return refuse(ErrInvalid, "limits cannot be set and cleared at once")
+	}
+
+	var invalid error
+	err = d.engine.Limits.ChangeOverrides(ctx, api.Name, func(stored *jobstore.Overrides) {
+		// Working on a copy lets a change that is refused halfway leave no trace.
+		next := *stored
+		next.Keys = maps.Clone(stored.Keys)
+		next.Changed = max(now(), stored.Changed+1)
+		if change.Clear {
+			invalid = clearOverrides(&next, api, change)
+		} else {
+			invalid = edit.applyTo(&next, api, d.engine.Gates)
+		}
+		if invalid == nil {
+			*stored = next
+		}
+	})
+	if invalid != nil {
+		return refuse(ErrInvalid, "%v", invalid)
+	}
+	if err != nil {
+		return err
+	}
+	d.forgetEstimates()
+	return d.engine.Lines.WakeLines(ctx, api.Name)
+}
+
+// An edit is a [LimitChange] whose limits have been parsed.
 type edit struct {
 	LimitChange
 	own, shared []givenLimit
@@ -18,91 +60,126 @@ type edit struct {
 
 type givenLimit struct {
 	gate.Limit
-	// bare says that only a rate was given, so the limit keeps its algorithm.
-	bare bool
+	// rateOnly says that only a rate was given, so the limit keeps its algorithm.
+	rateOnly bool
 }
 
-func readEdit(api *config.API, c LimitChange) (*edit, error) {
-	e := &edit{LimitChange: c}
-	for _, text := range c.Set {
-		l, shared, err := config.ParseLimit(text)
+func parseEdit(api *config.API, change LimitChange) (*edit, error) {
+	e := &edit{LimitChange: change}
+	configured := slices.Concat(api.Quota(change.key()).Limits, api.Shared)
+	for _, text := range change.Set {
+		limit, shared, err := config.ParseLimit(text)
 		if err != nil {
 			return nil, refuse(ErrInvalid, "%v", err)
 		}
-		shared = shared || c.Shared
-		if l.Counts != "" && !slices.ContainsFunc(slices.Concat(api.Quota(c.key()).Limits, api.Shared), func(old gate.Limit) bool { return old.Counts == l.Counts }) {
-			return nil, refuse(ErrInvalid, "no configured limit of %s counts %s, so its jobs have no such cost: add one to sluice.yaml first", api.Name, l.Counts)
+		if limit.Counts != "" && !anyCounts(configured, limit.Counts) {
+			return nil, refuse(ErrInvalid,
+				"no configured limit of %s counts %s, so its jobs have no such cost: add one to sluice.yaml first",
+				api.Name, limit.Counts)
 		}
-		given := (givenLimit{l, !strings.Contains(text, ":")})
-		if shared {
+		given := givenLimit{Limit: limit, rateOnly: !strings.Contains(text, ":")}
+		if shared || change.Shared {
 			e.shared = append(e.shared, given)
 		} else {
 			e.own = append(e.own, given)
 		}
 	}
+
 	switch {
-	case c.Key != nil && (c.Shared || len(e.shared) > 0):
+	case change.Key != nil && (change.Shared || len(e.shared) > 0):
 		return nil, refuse(ErrInvalid, "a limit on all keys together belongs to no key: leave out --key")
-	case c.Concurrency != nil && c.Shared:
+	case change.Concurrency != nil && change.Shared:
 		return nil, refuse(ErrInvalid, "concurrency is for each key: leave out --shared")
-	case c.Concurrency != nil && *c.Concurrency < 0:
+	case change.Concurrency != nil && *change.Concurrency < 0:
 		return nil, refuse(ErrInvalid, "concurrency is at least 1, or 0 for any number")
-	case c.Only && len(c.Set) == 0:
+	case change.Only && len(change.Set) == 0:
 		return nil, refuse(ErrInvalid, "--only needs the limits that are to be the only ones")
 	}
 	return e, nil
 }
 
-// applyTo changes the orders. A change for an API goes to each key that has
-// limits of its own as well, and leaves the rest of those as they are.
-func (e *edit) applyTo(o *jobstore.Overrides, api *config.API, store gate.Store) (err error) {
-	change := func(t control.Terms, given []givenLimit, concurrency *int) *control.Terms {
-		if concurrency != nil {
-			t.Concurrency = *concurrency
-		}
-		if err == nil {
-			t.Limits, err = merge(t.Limits, given, e.Only)
-		}
-		if err == nil && len(t.Limits) == 0 && t.Concurrency == 0 && len(sharedTerms(api, o).Limits) == 0 {
-			err = refuse(ErrInvalid, "that would leave %s without any limit", api.Name)
-		}
-		if err == nil {
-			err = store.Check(t.Limits, t.Concurrency)
-		}
-		return &t
-	}
-	if len(e.shared) > 0 {
-		o.Shared = change(sharedTerms(api, o), e.shared, nil)
-	}
-	if len(e.own) == 0 && e.Concurrency == nil {
-		return err
-	}
-	for _, key := range ownKeys(api, o, e.Scope) {
-		amend(o, key, func(override *jobstore.Override) {
-			override.Terms = change(termsOf(api.Quota(key), o.For(key)), e.own, e.Concurrency)
-		})
-	}
-	if e.Key == nil {
-		o.Terms = change(termsOf(api.PerKey, o.Override), e.own, e.Concurrency)
-	}
-	return err
+// anyCounts reports whether one of the limits counts the named cost.
+func anyCounts(limits []gate.Limit, cost string) bool {
+	return slices.ContainsFunc(limits, func(limit gate.Limit) bool { return limit.Counts == cost })
 }
 
-// merge puts the given limits in place of their counterparts.
-func merge(old []gate.Limit, given []givenLimit, only bool) ([]gate.Limit, error) {
+// applyTo makes the edit in overrides, which must be thrown away after an error. An
+// edit for a whole API also goes to each key that has limits of its own, and leaves
+// that key's other limits as they are.
+func (e *edit) applyTo(overrides *jobstore.Overrides, api *config.API, store gate.Store) error {
+	edited := func(terms control.Terms, given []givenLimit, concurrency *int) (*control.Terms, error) {
+		if concurrency != nil {
+			terms.Concurrency = *concurrency
+		}
+		limits, err := mergeLimits(terms.Limits, given, e.Only)
+		if err != nil {
+			return nil, err
+		}
+		terms.Limits = limits
+		if len(limits) == 0 && terms.Concurrency == 0 && len(sharedTerms(api, overrides).Limits) == 0 {
+			return nil, refuse(ErrInvalid, "that would leave %s without any limit", api.Name)
+		}
+		return &terms, store.Check(limits, terms.Concurrency)
+	}
+
+	if len(e.shared) > 0 {
+		terms, err := edited(sharedTerms(api, overrides), e.shared, nil)
+		if err != nil {
+			return err
+		}
+		overrides.Shared = terms
+	}
+	if len(e.own) == 0 && e.Concurrency == nil {
+		return nil
+	}
+	for _, key := range keysWithOwnLimits(api, overrides, e.Scope) {
+		terms, err := edited(termsOf(api.Quota(key), overrides.For(key)), e.own, e.Concurrency)
+		if err != nil {
+			return err
+		}
+		changeKey(overrides, key, func(override *jobstore.Override) { override.Terms = terms })
+	}
+	if e.Key == nil {
+		terms, err := edited(termsOf(api.PerKey, overrides.Override), e.own, e.Concurrency)
+		if err != nil {
+			return err
+		}
+		overrides.Terms = terms
+	}
+	return nil
+}
+
+// changeKey changes one key's override, and drops it if that leaves it empty.
+func changeKey(overrides *jobstore.Overrides, key string, change func(*jobstore.Override)) {
+	override := overrides.Keys[key]
+	change(&override)
+	if override == (jobstore.Override{}) {
+		delete(overrides.Keys, key)
+	} else {
+		overrides.Keys[key] = override
+	}
+}
+
+// mergeLimits puts each given limit in the place of the old one that has the same
+// period and counts the same calls, or else adds it. With only, the other old limits
+// are dropped.
+func mergeLimits(old []gate.Limit, given []givenLimit, only bool) ([]gate.Limit, error) {
 	limits := slices.Clone(old)
 	if only && len(given) > 0 {
 		limits = nil
 	}
 	for _, g := range given {
-		like := func(l gate.Limit) bool { return l.Period == g.Period && l.Counts == g.Counts && l.Match == g.Match }
-		next := g.Limit
-		i := slices.IndexFunc(old, like)
-		if i >= 0 && g.bare {
-			next = resized(old[i], g.Amount)
+		isCounterpart := func(limit gate.Limit) bool {
+			return limit.Period == g.Period && limit.Counts == g.Counts && limit.Match == g.Match
 		}
-		if i := slices.IndexFunc(limits, like); i >= 0 {
-			limits[i] = next
+		next := g.Limit
+		oldIndex := slices.IndexFunc(old, isCounterpart)
+		if oldIndex >= 0 && g.rateOnly {
+			next = resized(old[oldIndex], g.Amount)
+		}
+		index := slices.IndexFunc(limits, isCounterpart)
+		if index >= 0 {
+			limits[index] = next
 		} else {
 			limits = append(limits, next)
 		}
@@ -110,51 +187,59 @@ func merge(old []gate.Limit, given []givenLimit, only bool) ([]gate.Limit, error
 	return gate.Prepare(limits...)
 }
 
-// resized scales a limit's reserve with its amount, and its burst down but never
-// up, unless the burst was the whole amount.
-func resized(l gate.Limit, amount int64) gate.Limit {
-	scale := float64(amount) / float64(l.Amount)
-	if l.Burst != 0 && (l.Burst == l.Amount || scale < 1) {
-		l.Burst = max(1, int64(float64(l.Burst)*scale+0.5))
+// resized returns limit with a new amount. Its reserve is scaled to match. Its burst
+// is scaled down but never up, unless the burst was the whole amount.
+func resized(limit gate.Limit, amount int64) gate.Limit {
+	scale := float64(amount) / float64(limit.Amount)
+	if limit.Burst != 0 && (limit.Burst == limit.Amount || scale < 1) {
+		limit.Burst = max(1, int64(float64(limit.Burst)*scale+0.5))
 	}
-	l.Amount = amount
-	l.Reserve = min(int64(float64(l.Reserve)*scale), l.Capacity()-1)
-	return l
+	limit.Amount = amount
+	limit.Reserve = min(int64(float64(limit.Reserve)*scale), limit.Capacity()-1)
+	return limit
 }
 
-func clearOverrides(o *jobstore.Overrides, api *config.API, c LimitChange) (err error) {
-	switch {
-	case c.Shared:
-		o.Shared = nil
+// clearOverrides drops the overridden limits in change's scope, and leaves pauses alone.
+func clearOverrides(overrides *jobstore.Overrides, api *config.API, change LimitChange) error {
+	if change.Shared {
+		overrides.Shared = nil
 		return nil
-	case c.Key == nil:
-		o.Terms = nil
-		o.Shared = nil
 	}
-	for _, key := range ownKeys(api, o, c.Scope) {
-		amend(o, key, func(override *jobstore.Override) {
-			override.Terms = nil
-			own, named := api.Keys[key]
-			if named && o.Terms != nil {
-				override.Terms, err = inherit(own, api.PerKey, *o.Terms)
+	if change.Key == nil {
+		overrides.Terms = nil
+		overrides.Shared = nil
+	}
+	for _, key := range keysWithOwnLimits(api, overrides, change.Scope) {
+		var terms *control.Terms
+		own, configured := api.Keys[key]
+		if configured && overrides.Terms != nil {
+			var err error
+			terms, err = inheritedTerms(own, api.PerKey, *overrides.Terms)
+			if err != nil {
+				return err
 			}
-		})
+		}
+		changeKey(overrides, key, func(override *jobstore.Override) { override.Terms = terms })
 	}
-	return err
+	return nil
 }
 
-// inherit gives a key that has limits of its own only what an override changed
-// of the usual ones. With no order it would get them all, and lose its own.
-func inherit(own, usual config.Quota, override control.Terms) (*control.Terms, error) {
+// inheritedTerms is for a key that sluice.yaml gives limits of its own, while the
+// API's usual limits are overridden. The key gets only what that override changed.
+// With no override of its own it would get all of the API's, and lose its own limits.
+func inheritedTerms(own, usual config.Quota, override control.Terms) (*control.Terms, error) {
 	var changed []givenLimit
-	for _, l := range override.Limits {
-		if !slices.ContainsFunc(usual.Limits, func(u gate.Limit) bool { return u.Meter == l.Meter && u.Amount == l.Amount }) {
-			changed = append(changed, givenLimit{Limit: l})
+	for _, limit := range override.Limits {
+		unchanged := slices.ContainsFunc(usual.Limits, func(u gate.Limit) bool {
+			return u.Meter == limit.Meter && u.Amount == limit.Amount
+		})
+		if !unchanged {
+			changed = append(changed, givenLimit{Limit: limit})
 		}
 	}
 	if override.Concurrency != usual.Concurrency {
 		own.Concurrency = override.Concurrency
 	}
-	limits, err := merge(own.Limits, changed, false)
+	limits, err := mergeLimits(own.Limits, changed, false)
 	return &control.Terms{Limits: limits, Concurrency: own.Concurrency}, err
 }

@@ -8,40 +8,50 @@ import (
 	"github.com/sluice/sluice/internal/config"
 )
 
-// whyPartial says why the counted keys do not hold an API's whole backlog; it is
-// empty if they do.
-func (s *survey) whyPartial(api *config.API, counted, skipped []*entry) string {
-	// A key whose jobs all have their turns is in no index, but its messages are hidden in the queue.
-	mayWait := func(e *entry) bool { return e.waiting || (e.used && s.Queue.Hidden > 0) }
+// maxUnread is how many messages may be on their way to a line, on top of a tenth
+// of the backlog, before the backlog is reported as partial.
+const maxUnread = 100
+
+// whyPartial says why the counted keys do not hold an API's whole backlog. It
+// returns "" if they do.
+func (a *activity) whyPartial(api *config.API, counted, skipped []*activeKey) string {
+	mayHaveBacklog := func(k *activeKey) bool {
+		// A key whose jobs all have their turns is in no index, but its messages
+		// are hidden in the queue.
+		return k.waiting || (k.used && a.Queue.Hidden > 0)
+	}
 	switch {
-	case slices.ContainsFunc(skipped, mayWait):
-		return fmt.Sprintf("Only the backlogs of %d keys of %s were counted, so no finish is given for all keys.", len(counted), api.Name)
-	case s.unread(counted):
-		return fmt.Sprintf("%d messages have yet to reach a line, and may be jobs of %s, so no finish is given.", s.Queue.Ready, api.Name)
+	case slices.ContainsFunc(skipped, mayHaveBacklog):
+		return fmt.Sprintf("Only the backlogs of %d keys of %s were counted, so no finish is given for all keys.",
+			len(counted), api.Name)
+	case a.hasUnreadMessages(counted):
+		return fmt.Sprintf("%d messages have yet to reach a line, and may be jobs of %s, so no finish is given.",
+			a.Queue.Ready, api.Name)
 	}
 	return ""
 }
 
-// unread reports whether enough messages wait in the queue to put a backlog out.
-// They may be any key's.
-func (s *survey) unread(counted []*entry) bool {
+// hasUnreadMessages reports whether so many messages wait in the queue that the
+// backlog may be far out. They could be jobs of any key.
+func (a *activity) hasUnreadMessages(counted []*activeKey) bool {
 	backlog := 0
-	for _, e := range counted {
-		backlog += e.backlog
+	for _, k := range counted {
+		backlog += k.backlog
 	}
-	return s.Queue.Ready > settledQueue+backlog/10
+	return a.Queue.Ready > maxUnread+backlog/10
 }
 
-// markPartial withdraws each finish that jobs which were not counted would change.
-// They are other keys' unless they are still unread.
+// markPartial clears each finish that the jobs which were not counted would change.
+// If unread, those jobs may be any key's. Otherwise they belong to keys that were
+// skipped, and matter to the rest only through a shared limit.
 func (a *APIStatus) markPartial(scope Scope, unread bool) {
 	a.Partial = unread || scope.Key == nil
 	a.Finish = time.Time{}
 	for i := range a.Keys {
-		k := &a.Keys[i]
-		k.Partial = unread
+		key := &a.Keys[i]
+		key.Partial = unread
 		if unread || len(a.Shared.Limits) > 0 {
-			k.Finish = time.Time{}
+			key.Finish = time.Time{}
 		}
 	}
 }

@@ -88,7 +88,7 @@ func TestJobsThatHaveReachedNoLineLeaveNoFinish(t *testing.T) {
 }
 
 func TestAStackWithTooManyKeysToCountGivesNoFinish(t *testing.T) {
-	simulate(t, "limits: [{rate: 1/hour, scope: api}]", func(d *desk) {
+	simulate(t, "limits: [{rate: 1/hour, scope: api}]", func(d *deployment) {
 		must(0, d.stack.Submit(oneJobEach(awsBounds.countedKeys+50)...))
 		d.wait(3 * time.Minute)
 		api := d.status().APIs[0]
@@ -124,7 +124,7 @@ func TestADeadJobIsFoundBehindAnyNumberOfOthers(t *testing.T) {
 }
 
 func TestAStacksDLQIsReadPastManyOthers(t *testing.T) {
-	simulate(t, reference, func(d *desk) {
+	simulate(t, reference, func(d *deployment) {
 		for i := range 21_000 {
 			if i%1000 == 0 {
 				d.wait(0)
@@ -139,7 +139,7 @@ func TestAStacksDLQIsReadPastManyOthers(t *testing.T) {
 	})
 }
 
-func TestLettersThatAnotherReaderHoldsMakeAWalkPartial(t *testing.T) {
+func TestDeadLettersThatAnotherReaderHoldsMakeAWalkPartial(t *testing.T) {
 	d, o := resident(t, reference)
 	must(0, d.engine.Producer.Reject(t.Context(), []byte("junk"), "unreadable", errors.New("no JSON")))
 	must(o.DLQ.Receive(t.Context(), 1, time.Hour, 0))

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/parallel"
 )
 
-// A Resumption lifts operators' pauses and closes breakers.
+// A Resumption is a request to lift operators' pauses and close breakers.
 type Resumption struct {
 	Scope
 	// Force also ends the pauses that the API asked for.
@@ -27,13 +27,13 @@ type Changed struct {
 }
 
 // Pause implements [Operator].
-func (d *Direct) Pause(ctx context.Context, s Scope) (Changed, error) {
-	return d.steer(s, func(api *config.API) (string, error) {
-		return "", d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
-			if s.Key == nil {
-				o.Paused = true
+func (d *Direct) Pause(ctx context.Context, scope Scope) (Changed, error) {
+	return d.changeEachAPI(scope, func(api *config.API) (caveat string, err error) {
+		return "", d.engine.Limits.ChangeOverrides(ctx, api.Name, func(overrides *jobstore.Overrides) {
+			if scope.Key == nil {
+				overrides.Paused = true
 			} else {
-				amend(o, *s.Key, func(override *jobstore.Override) { override.Paused = true })
+				changeKey(overrides, *scope.Key, func(override *jobstore.Override) { override.Paused = true })
 			}
 		})
 	})
@@ -41,94 +41,101 @@ func (d *Direct) Pause(ctx context.Context, s Scope) (Changed, error) {
 
 // Resume implements [Operator]. Resuming an API resumes each of its keys.
 func (d *Direct) Resume(ctx context.Context, r Resumption) (Changed, error) {
-	return d.steer(r.Scope, func(api *config.API) (string, error) {
-		var overrides *jobstore.Overrides
-		if err := d.engine.Limits.ChangeOverrides(ctx, api.Name, func(o *jobstore.Overrides) {
-			overrides = o
-			if o.Paused && r.Key != nil {
-				return
-			}
-			o.Paused = false
-			for key := range o.Keys {
-				if r.covers(api.Name, key) {
-					amend(o, key, func(override *jobstore.Override) { override.Paused = false })
-				}
-			}
-		}); err != nil {
-			return "", err
-		}
-		if overrides.Paused {
-			return "", refuse(ErrConflict, "all of %s is paused, so one key cannot be resumed: resume it without --key", api.Name)
-		}
-		note, err := d.reopen(ctx, api, overrides, r)
-		return note, errors.Join(err, d.engine.Lines.WakeLines(ctx, api.Name))
+	return d.changeEachAPI(r.Scope, func(api *config.API) (caveat string, err error) {
+		return d.resumeAPI(ctx, api, r)
 	})
 }
 
-// steer acts on each API in scope. A key belongs to one API.
-func (d *Direct) steer(s Scope, act func(*config.API) (note string, err error)) (Changed, error) {
-	apis, err := d.all(s)
-	if s.Key != nil {
-		_, err = one(d.config, s)
+// changeEachAPI calls change for each API in scope, and gathers its caveats.
+func (d *Direct) changeEachAPI(scope Scope, change func(*config.API) (caveat string, err error)) (Changed, error) {
+	apis, err := d.apisIn(scope)
+	if scope.Key != nil {
+		// A key belongs to one API, so the scope must leave no doubt which.
+		_, err = findAPI(d.config, scope)
 	}
 	if err != nil {
 		return Changed{}, err
 	}
+
 	defer d.forgetEstimates()
-	var done Changed
+	var changed Changed
 	for _, api := range apis {
-		note, err := act(api)
+		caveat, err := change(api)
 		if err != nil {
-			return done, err
+			return changed, err
 		}
-		done.Scopes = append(done.Scopes, Scope{API: api.Name, Key: s.Key})
-		if note != "" {
-			done.Notes = append(done.Notes, note)
+		changed.Scopes = append(changed.Scopes, Scope{API: api.Name, Key: scope.Key})
+		if caveat != "" {
+			changed.Notes = append(changed.Notes, caveat)
 		}
 	}
-	return done, nil
+	return changed, nil
 }
 
-// amend changes one key's order, and drops an order that says nothing.
-func amend(o *jobstore.Overrides, key string, change func(*jobstore.Override)) {
-	override := o.Keys[key]
-	change(&override)
-	if override == (jobstore.Override{}) {
-		delete(o.Keys, key)
-	} else {
-		o.Keys[key] = override
-	}
-}
-
-// reopen closes the breakers of the keys that are known, and says if the API's
-// own pause still stops any.
-func (d *Direct) reopen(ctx context.Context, api *config.API, overrides *jobstore.Overrides, r Resumption) (note string, err error) {
-	s, err := d.survey(ctx)
+func (d *Direct) resumeAPI(ctx context.Context, api *config.API, r Resumption) (caveat string, err error) {
+	var after *jobstore.Overrides
+	err = d.engine.Limits.ChangeOverrides(ctx, api.Name, func(overrides *jobstore.Overrides) {
+		after = overrides
+		if overrides.Paused && r.Key != nil {
+			return // this is refused below
+		}
+		overrides.Paused = false
+		for key := range overrides.Keys {
+			if r.covers(api.Name, key) {
+				changeKey(overrides, key, func(override *jobstore.Override) { override.Paused = false })
+			}
+		}
+	})
 	if err != nil {
 		return "", err
 	}
-	roster := s.roster(api, overrides, r.Scope)
-	var throttled atomic.Pointer[time.Time]
-	err = parallel.Each(len(roster), func(i int) error {
-		if err := d.engine.Limits.Reopen(ctx, api, roster[i].key, r.Force); err != nil {
+	if after.Paused {
+		return "", refuse(ErrConflict,
+			"all of %s is paused, so one key cannot be resumed: resume it without --key", api.Name)
+	}
+
+	caveat, breakerErr := d.closeBreakers(ctx, api, after, r)
+	wakeErr := d.engine.Lines.WakeLines(ctx, api.Name)
+	return caveat, errors.Join(breakerErr, wakeErr)
+}
+
+// closeBreakers closes the breakers of the keys that are known. The caveat says if a
+// pause that the API asked for still stops any of them, or if keys may have been missed.
+func (d *Direct) closeBreakers(
+	ctx context.Context, api *config.API, overrides *jobstore.Overrides, r Resumption,
+) (caveat string, err error) {
+	activity, err := d.readActivity(ctx)
+	if err != nil {
+		return "", err
+	}
+	keys := activity.activeKeys(api, overrides, r.Scope)
+	var throttledUntil atomic.Pointer[time.Time]
+	err = parallel.Each(len(keys), func(i int) error {
+		key := keys[i].key
+		if err := d.engine.Limits.Reopen(ctx, api, key, r.Force); err != nil {
 			return err
 		}
-		own, shared, err := d.standing(ctx, api, roster[i].key)
+		own, shared, err := d.usageOfKey(ctx, api, key)
 		if err != nil {
 			return err
 		}
 		until := later(gateOf(own, now()).ThrottledUntil, gateOf(shared, now()).ThrottledUntil)
 		if !until.IsZero() {
-			throttled.Store(&until)
+			throttledUntil.Store(&until)
 		}
 		return nil
 	})
-	until := throttled.Load()
+
+	var caveats []string
+	until := throttledUntil.Load()
 	if until != nil {
-		note = fmt.Sprintf("%s itself asked for a pause, which lasts another %s; resume --force ends that too.", api.Name, time.Until(*until).Round(time.Second))
+		caveats = append(caveats, fmt.Sprintf(
+			"%s itself asked for a pause, which lasts another %s; resume --force ends that too.",
+			api.Name, time.Until(*until).Round(time.Second)))
 	}
-	if s.activePartial && r.Key == nil {
-		note = strings.TrimSpace(note + " Keys of " + api.Name + " that have no jobs waiting may have been missed; resume one with --key.")
+	if activity.recentPartial && r.Key == nil {
+		caveats = append(caveats, fmt.Sprintf(
+			"Keys of %s that have no jobs waiting may have been missed; resume one with --key.", api.Name))
 	}
-	return note, err
+	return strings.Join(caveats, " "), err
 }

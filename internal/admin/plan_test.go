@@ -13,7 +13,7 @@ import (
 
 func TestAPlanAgreesWithTheSimulator(t *testing.T) {
 	for _, fields := range []string{reference, "limits: [60/minute]"} {
-		simulate(t, fields, func(d *desk) {
+		simulate(t, fields, func(d *deployment) {
 			plan := must(d.Plan(d.ctx, Workload{Jobs: 1200}))
 			d.submit("", plan.Jobs)
 			near(t, "the error of the finish", plan.Finish.Sub(d.lastCall()), 0, 45*time.Second)
@@ -58,8 +58,8 @@ func TestPlans(t *testing.T) {
 	}
 
 	c := must(config.Parse("", []byte(books(tokens))))
-	if notes := must(PlanAfresh(t.Context(), c, Workload{Jobs: 1})).Notes; !strings.Contains(notes[0], "--cost tokens=N") {
-		t.Errorf("a limit was left out without a word: %q", notes)
+	if caveats := must(PlanAfresh(t.Context(), c, Workload{Jobs: 1})).Notes; !strings.Contains(caveats[0], "--cost tokens=N") {
+		t.Errorf("a limit was left out without a word: %q", caveats)
 	}
 	for _, w := range []Workload{
 		{}, {Jobs: 1, Keys: 2}, {Jobs: 1, Latency: -1}, {Jobs: 1, Scope: Scope{API: "boks"}},

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"math"
 
-	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/schedule"
 )
@@ -61,38 +59,4 @@ func (d *Direct) readQueueStats(ctx context.Context) (*queueStats, error) {
 	stats.Queue, queueErr = d.engine.Queue.Depth(ctx)
 	stats.DLQ, dlqErr = d.engine.DLQ.Depth(ctx)
 	return stats, errors.Join(queueErr, dlqErr)
-}
-
-// preview returns a call like the first that is parked in a line, and a fresh copy
-// of its gates on which to try it out.
-func (d *Direct) preview(ctx context.Context, api *config.API, id schedule.ID) (*permit.Request, *permit.Forecast, error) {
-	request, err := d.firstCall(ctx, api, id)
-	if err != nil {
-		return nil, nil, err
-	}
-	forecast, err := d.engine.Limits.Forecast(ctx, request, 0)
-	return request, forecast, err
-}
-
-// firstCall returns a call like the first that is parked in a line.
-func (d *Direct) firstCall(ctx context.Context, api *config.API, id schedule.ID) (*permit.Request, error) {
-	request, _, err := d.engine.Limits.Request(ctx, api, id.Key)
-	if err != nil {
-		return nil, err
-	}
-	request.Urgent = id.Urgent
-	request.Endpoint = id.Endpoint
-	if !request.CostVaries() {
-		return request, nil
-	}
-	first, err := d.engine.Store.FirstParked(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	if first != nil {
-		request.Method = first.Job.Method
-		request.Path = first.Job.Path
-		request.Costs = first.Costs(api)
-	}
-	return request, nil
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/permit"
 )
 
-// A Status is everything at one moment.
+// A Status describes the queue and the APIs at one moment.
 type Status struct {
 	At   time.Time   `json:"at"`
 	APIs []APIStatus `json:"apis"`
@@ -20,7 +20,7 @@ type Status struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// An APIStatus is one API, and its keys that have a backlog, recent use or an order.
+// An APIStatus is one API, and its keys that have a backlog, recent use or an override.
 type APIStatus struct {
 	Name   string `json:"name"`
 	Paused bool   `json:"paused"`
@@ -43,19 +43,19 @@ type KeyStatus struct {
 	InFlight    int `json:"in_flight"`
 	Concurrency int `json:"concurrency,omitempty"`
 	Outlook
-	// Waiting completes "waiting for" if the next call cannot go now.
+	// Waiting is set if the next call cannot go now. It reads on from "waiting for".
 	Waiting      string    `json:"waiting_for,omitempty"`
 	WaitingUntil time.Time `json:"waiting_until,omitzero"`
 }
 
-// An Outlook is a backlog and when it should be done.
+// An Outlook is a backlog, and the time by which it should be done.
 type Outlook struct {
 	// Backlog counts, roughly, the jobs in line. Scheduled are those that wait for
 	// their not_before or a distant attempt.
 	Backlog   int `json:"backlog"`
 	Scheduled int `json:"scheduled"`
-	// Finish is when the last job in line should start; zero while paused, or
-	// if it depends on jobs that were not counted.
+	// Finish is when the last job in line should start. It is zero during a pause,
+	// and if it depends on jobs that were not counted.
 	Finish time.Time `json:"finish,omitzero"`
 	// Partial says that Backlog is only a part, and ScheduledPartial that Scheduled may be.
 	Partial          bool `json:"partial,omitempty"`
@@ -67,12 +67,13 @@ type Gate struct {
 	Limits []LimitUse `json:"limits"`
 	// Overridden says that an operator set the limits.
 	Overridden bool `json:"overridden"`
-	// ThrottledUntil ends the last of the pauses that the API asked for.
+	// ThrottledUntil is the end of the last of the pauses that the API asked for.
 	ThrottledUntil time.Time `json:"throttled_until,omitzero"`
 	Breaker        *Breaker  `json:"breaker,omitempty"`
 }
 
-// A Breaker is open. Once Until has passed, the next call tests it.
+// A Breaker describes a circuit breaker that is open. Once Until has passed, the
+// next call tests whether the API has recovered.
 type Breaker struct {
 	Cause string    `json:"cause"`
 	Until time.Time `json:"until"`
@@ -88,39 +89,47 @@ type LimitUse struct {
 	ProviderLeft *int64 `json:"provider_left,omitempty"`
 }
 
-func gateOf(s permit.Usage, now gate.Instant) Gate {
-	g := Gate{Limits: make([]LimitUse, len(s.Terms.Limits))}
-	for i := range s.Terms.Limits {
-		l := &s.Terms.Limits[i]
-		meter := s.State.Meter(l.Meter)
-		g.Limits[i] = LimitUse{Limit: l.String(), Period: l.Period.Seconds(), Used: meter.Used(l, now), Capacity: l.Capacity()}
-		if allowance, ok := s.Control.ReportedQuota(l.Meter, now); ok {
-			g.Limits[i].ProviderLeft = new(max(0, allowance.Ceiling-meter.Spent))
+func gateOf(usage permit.Usage, now gate.Instant) Gate {
+	g := Gate{Limits: make([]LimitUse, len(usage.Terms.Limits))}
+	for i := range usage.Terms.Limits {
+		limit := &usage.Terms.Limits[i]
+		meter := usage.State.Meter(limit.Meter)
+		g.Limits[i] = LimitUse{
+			Limit:    limit.String(),
+			Period:   limit.Period.Seconds(),
+			Used:     meter.Used(limit, now),
+			Capacity: limit.Capacity(),
+		}
+		if reported, ok := usage.Control.ReportedQuota(limit.Meter, now); ok {
+			g.Limits[i].ProviderLeft = new(max(0, reported.Ceiling-meter.Spent))
 		}
 	}
-	for _, p := range s.Control.Pauses {
-		if p.Until > now && p.Until.Time().After(g.ThrottledUntil) {
-			g.ThrottledUntil = p.Until.Time()
+	for _, pause := range usage.Control.Pauses {
+		if pause.Until > now {
+			g.ThrottledUntil = later(g.ThrottledUntil, pause.Until.Time())
 		}
 	}
-	b := &s.Control.Breaker
-	if b.Open() {
-		g.Breaker = &Breaker{Cause: b.Cause, Until: b.Until.Time()}
+	breaker := &usage.Control.Breaker
+	if breaker.Open() {
+		g.Breaker = &Breaker{Cause: breaker.Cause, Until: breaker.Until.Time()}
 	}
 	return g
 }
 
-// fullest is the part in use, from 0 to 1, of the limit with least left.
-func (g *Gate) fullest() (part float64) {
-	for _, l := range g.Limits {
-		part = max(part, float64(l.Used)/float64(l.Capacity))
+// fullest returns the fraction in use, from 0 to 1, of the limit that has least left.
+func (g *Gate) fullest() (fraction float64) {
+	for _, limit := range g.Limits {
+		fraction = max(fraction, float64(limit.Used)/float64(limit.Capacity))
 	}
-	return part
+	return fraction
 }
 
 // stopped reports whether something other than a limit stops the key's calls.
-func (k *KeyStatus) stopped() bool { return k.Paused || k.Breaker != nil || !k.ThrottledUntil.IsZero() }
+func (k *KeyStatus) stopped() bool {
+	return k.Paused || k.Breaker != nil || !k.ThrottledUntil.IsZero()
+}
 
 func (k *KeyStatus) idle() bool {
-	return k.Backlog+k.Scheduled+k.InFlight == 0 && k.fullest() == 0 && k.Breaker == nil && k.ThrottledUntil.IsZero()
+	jobs := k.Backlog + k.Scheduled + k.InFlight
+	return jobs == 0 && k.fullest() == 0 && k.Breaker == nil && k.ThrottledUntil.IsZero()
 }

@@ -1,5 +1,5 @@
-// Package statuspage is the status page's files. They hold no data: the page
-// gets that from an operator's handler on the same origin.
+// Package statuspage serves the files of the status page. They hold no data: the
+// page fetches that from package admin's handler, on the same origin.
 package statuspage
 
 import (
@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"path"
 
-	"github.com/sluice/sluice/internal/inbound"
+	"github.com/sluice/sluice/internal/httpreply"
 )
 
 //go:embed page
@@ -18,9 +18,13 @@ var files embed.FS
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// types does not depend on the machine's own table, which on Windows may call a script text.
-var types = map[string]string{
-	".html": "text/html; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml",
+// contentTypes is used in place of package mime, which reads the machine's own
+// table. On Windows that may say that a script is plain text.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".svg":  "image/svg+xml",
 }
 
 // Handler serves the page at /.
@@ -31,20 +35,20 @@ func Handler() http.Handler {
 			name = "/index.html"
 		}
 		content, err := files.ReadFile("page" + name)
-		h := w.Header()
+		header := w.Header()
 		switch {
 		case err != nil:
-			inbound.Problem(w, http.StatusNotFound, "no such route; the status page is at /, and the API under /v1/")
+			httpreply.Error(w, http.StatusNotFound, "no such route; the status page is at /, and the API under /v1/")
 		case r.Method != http.MethodGet && r.Method != http.MethodHead:
-			h.Set("Allow", "GET, HEAD")
-			inbound.Problem(w, http.StatusMethodNotAllowed, "this is the status page; send jobs to /v1/jobs")
+			header.Set("Allow", "GET, HEAD")
+			httpreply.Error(w, http.StatusMethodNotAllowed, "this is the status page; send jobs to /v1/jobs")
 		default:
-			h.Set("Content-Type", types[path.Ext(name)])
-			h.Set("Content-Security-Policy", policy)
-			h.Set("X-Content-Type-Options", "nosniff")
-			h.Set("Referrer-Policy", "same-origin")
-			h.Set("Cache-Control", "no-cache")
-			_, _ = w.Write(content) // the browser has gone, and there is no one to tell
+			header.Set("Content-Type", contentTypes[path.Ext(name)])
+			header.Set("Content-Security-Policy", policy)
+			header.Set("X-Content-Type-Options", "nosniff")
+			header.Set("Referrer-Policy", "same-origin")
+			header.Set("Cache-Control", "no-cache")
+			_, _ = w.Write(content) // this fails only if the browser has gone
 		}
 	})
 }

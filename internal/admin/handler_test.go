@@ -7,7 +7,7 @@ import (
 )
 
 func TestAMalformedRequestPurgesNothing(t *testing.T) {
-	simulate(t, reference, func(d *desk) {
+	simulate(t, reference, func(d *deployment) {
 		d.kill(1)
 		for _, c := range []struct {
 			method, action, body string
@@ -19,7 +19,7 @@ func TestAMalformedRequestPurgesNothing(t *testing.T) {
 			{"POST", "purge", `{"ids": ["other"]}`, 200},
 		} {
 			w := httptest.NewRecorder()
-			Handler(d).ServeHTTP(w, httptest.NewRequest(c.method, prefix+c.action, strings.NewReader(c.body)))
+			Handler(d).ServeHTTP(w, httptest.NewRequest(c.method, pathPrefix+c.action, strings.NewReader(c.body)))
 			if w.Code != c.status || d.status().Dead != 1 {
 				t.Errorf("%s %s %.30q: got %d %s, and %d are dead", c.method, c.action, c.body, w.Code, w.Body, d.status().Dead)
 			}
