@@ -1,12 +1,12 @@
 // Package httpapi is Sluice's HTTP API, for "sluice serve" and the producer's
 // Function URL alike. docs/openapi.yaml describes it.
+//
+// Start with the routes in httpapi.go. Each names the method that answers it.
 package httpapi
 
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -15,14 +15,15 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httpreply"
 )
 
-// Options are all optional.
+// Options configure the API. All are optional.
 type Options struct {
 	// Token, if set, must come with each request as a bearer token. Without one,
 	// a browser's requests on behalf of another site are refused.
 	Token string
-	// Links, if set, carries what is too large for a Lambda's payload.
+	// Links, if set, carries the bodies that are too large for a Lambda's payload.
 	Links Links
 	// Log gets the causes that a 503 leaves out.
 	Log *slog.Logger
@@ -38,53 +39,67 @@ type Links interface {
 	Get(ctx context.Context, name string) ([]byte, error)
 }
 
-type server struct {
+type handler struct {
 	Options
-	engine  *engine.Engine
-	origins http.CrossOriginProtection
+	engine *engine.Engine
 }
 
 // An action answers a request, or returns the error to answer with. The id is
 // empty for a route without one.
-type action func(s *server, w http.ResponseWriter, r *http.Request, id string) error
+type action func(h *handler, w http.ResponseWriter, r *http.Request, id string) error
 
-// routes is not a [http.ServeMux], which would tidy the slashes and dots in an id.
+// routes has the actions by pattern and method. It is not a [http.ServeMux], which
+// would tidy the slashes and dots in an id.
 var routes = map[string]map[string]action{
-	"/v1/jobs":      {http.MethodPost: taking((*server).submit, "api", "key", "upload", "dry_run", "retry_dead")},
-	"/v1/jobs/{id}": {http.MethodGet: (*server).get, http.MethodDelete: taking((*server).cancel, "api", "key", "id")},
-	"/v1/calls":     {http.MethodPost: taking((*server).call, "api", "key", "upload")},
-	"/v1/uploads":   {http.MethodPost: (*server).upload},
-	"/v1/permits":   {http.MethodPost: taking((*server).permit, "api", "key")},
-	// POST is for clients and gateways that drop the body of a DELETE.
-	"/v1/permits/{id}": {
-		http.MethodDelete: taking((*server).handBack, "api", "key", "id"),
-		http.MethodPost:   taking((*server).handBack, "api", "key", "id"),
+	"/v1/jobs": {
+		http.MethodPost: withQuery((*handler).submitJobs, "api", "key", "upload", "dry_run", "retry_dead"),
 	},
-	"/v1/content-types": {http.MethodGet: (*server).contentTypes},
+	"/v1/jobs/{id}": {
+		http.MethodGet:    (*handler).getJob,
+		http.MethodDelete: withQuery((*handler).cancelJob, "api", "key", "id"),
+	},
+	"/v1/calls": {
+		http.MethodPost: withQuery((*handler).call, "api", "key", "upload"),
+	},
+	"/v1/uploads": {
+		http.MethodPost: (*handler).createUpload,
+	},
+	"/v1/permits": {
+		http.MethodPost: withQuery((*handler).issuePermit, "api", "key"),
+	},
+	"/v1/permits/{id}": {
+		http.MethodDelete: withQuery((*handler).handBackPermit, "api", "key", "id"),
+		// POST is for clients and gateways that drop the body of a DELETE.
+		http.MethodPost: withQuery((*handler).handBackPermit, "api", "key", "id"),
+	},
+	"/v1/content-types": {
+		http.MethodGet: (*handler).contentTypes,
+	},
 }
 
 // New returns the API's handler.
 func New(e *engine.Engine, o Options) http.Handler {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	return &server{Options: o, engine: e}
+	return &handler{Options: o, engine: e}
 }
 
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	if err := s.serve(w, r); err != nil {
-		s.fail(w, r, err)
+	if !h.authorize(w, r) {
+		return
+	}
+	if err := h.serve(w, r); err != nil {
+		h.writeError(w, r, err)
 	}
 }
 
-func (s *server) serve(w http.ResponseWriter, r *http.Request) error {
-	if err := s.authorize(w, r); err != nil {
-		return err
-	}
+func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 	pattern, id := routeOf(r.URL)
 	actions, ok := routes[pattern]
 	if !ok {
-		return problemf(http.StatusNotFound, "no such route; the routes are %s", strings.Join(slices.Sorted(maps.Keys(routes)), ", "))
+		patterns := strings.Join(slices.Sorted(maps.Keys(routes)), ", ")
+		return httpreply.Problemf(http.StatusNotFound, "no such route; the routes are %s", patterns)
 	}
 	method := r.Method
 	if method == http.MethodHead {
@@ -94,12 +109,13 @@ func (s *server) serve(w http.ResponseWriter, r *http.Request) error {
 	if !ok {
 		allowed := strings.Join(slices.Sorted(maps.Keys(actions)), ", ")
 		w.Header().Set("Allow", allowed)
-		return problemf(http.StatusMethodNotAllowed, "%s takes %s", pattern, allowed)
+		return httpreply.Problemf(http.StatusMethodNotAllowed, "%s takes %s", pattern, allowed)
 	}
-	return act(s, w, r, id)
+	return act(h, w, r, id)
 }
 
-// routeOf splits off the id, which is all the rest of the path unless the query gives it.
+// routeOf returns the pattern that u matches, and the id in it. The id is all the rest
+// of the path, unless the query gives one.
 func routeOf(u *url.URL) (pattern, id string) {
 	rest, versioned := strings.CutPrefix(u.Path, "/v1/")
 	if !versioned {
@@ -112,19 +128,10 @@ func routeOf(u *url.URL) (pattern, id string) {
 	return "/v1/" + collection + "/{id}", cmp.Or(u.Query().Get("id"), id)
 }
 
-func (s *server) authorize(w http.ResponseWriter, r *http.Request) error {
-	if s.Token == "" {
-		if s.origins.Check(r) != nil {
-			return problemf(http.StatusForbidden, "a web page from another origin cannot use a server that has no token")
-		}
-		return nil
+// authorize reports whether r may go on. If it may not, it has been answered.
+func (h *handler) authorize(w http.ResponseWriter, r *http.Request) (allowed bool) {
+	if h.Token == "" {
+		return httpreply.RequireSameOrigin(w, r)
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	wanted := sha256.Sum256([]byte(s.Token))
-	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(given[:], wanted[:]) != 1 {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		return problemf(http.StatusUnauthorized, `send the server's token as "Authorization: Bearer TOKEN"`)
-	}
-	return nil
+	return httpreply.RequireBearer(w, r, h.Token)
 }

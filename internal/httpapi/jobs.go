@@ -1,21 +1,21 @@
 package httpapi
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httpreply"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/jobstore"
-	"github.com/sluice/sluice/internal/membudget"
 )
 
 // maxInline is the largest result that fits a Lambda's 6 MB once it is base64.
 const maxInline = 4 << 20
 
+// A receipt is the answer for one job that has been accepted.
 type receipt struct {
 	ID    string    `json:"id"`
 	State job.State `json:"state"`
@@ -23,182 +23,134 @@ type receipt struct {
 	Key   string    `json:"key,omitempty"`
 }
 
-func (s *server) submit(w http.ResponseWriter, r *http.Request, _ string) error {
-	jobs, isArray, err := s.readJobs(w, r)
+// A linkedResult is a result whose body is too large to send, and is linked to instead.
+type linkedResult struct {
+	job.Result
+	Omitted  bool   `json:"body_omitted"`
+	Location string `json:"body_location"`
+}
+
+func (h *handler) submitJobs(w http.ResponseWriter, r *http.Request, _ string) error {
+	jobs, isArray, err := h.readJobs(w, r)
 	if err != nil {
 		return err
 	}
-	how := submission(r)
-	var dryRun bool
-	if err := cmp.Or(flag(r, "dry_run", &dryRun), flag(r, "retry_dead", &how.RetryDead)); err != nil {
+	submission := submissionOf(r)
+	dryRun, err := queryFlag(r.URL.Query(), "dry_run")
+	if err != nil {
 		return err
 	}
+	submission.RetryDead, err = queryFlag(r.URL.Query(), "retry_dead")
+	if err != nil {
+		return err
+	}
+
 	var accepted []engine.Receipt
 	if dryRun {
-		err = s.engine.Producer.Validate(r.Context(), jobs, how)
+		err = h.engine.Producer.Validate(r.Context(), jobs, submission)
 	} else {
-		accepted, err = s.engine.Producer.Submit(r.Context(), jobs, how)
+		accepted, err = h.engine.Producer.Submit(r.Context(), jobs, submission)
 	}
 	switch {
 	case err != nil && isArray:
-		return inArray(err)
+		return withJobIndex(err)
 	case err != nil:
 		return err
 	case dryRun:
 		w.WriteHeader(http.StatusNoContent)
 		return nil
 	}
+
 	receipts := make([]receipt, len(accepted))
 	for i, a := range accepted {
 		receipts[i] = receipt{ID: a.ID, State: a.State, API: a.API, Key: a.Key}
 	}
 	if isArray {
-		answer(w, http.StatusAccepted, receipts)
+		httpreply.JSON(w, http.StatusAccepted, receipts)
 		return nil
 	}
-	w.Header().Set("Location", s.location(accepted[0].Ref))
-	answer(w, http.StatusAccepted, receipts[0])
+	w.Header().Set("Location", h.jobURL(accepted[0].Ref))
+	httpreply.JSON(w, http.StatusAccepted, receipts[0])
 	return nil
 }
 
 var traceparent = regexp.MustCompile(`^00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}$`)
 
-// submission ignores a traceparent that is not valid, as W3C Trace Context asks.
-func submission(r *http.Request) engine.Submission {
-	m := traceparent.FindStringSubmatch(r.Header.Get("Traceparent"))
-	if m == nil || strings.Trim(m[1], "0") == "" || strings.Trim(m[2], "0") == "" {
+// submissionOf carries the request's traceparent on to its jobs. One that is not valid,
+// such as one with an id of all zeros, is ignored, as W3C Trace Context requires.
+func submissionOf(r *http.Request) engine.Submission {
+	match := traceparent.FindStringSubmatch(r.Header.Get("Traceparent"))
+	if match == nil || strings.Trim(match[1], "0") == "" || strings.Trim(match[2], "0") == "" {
 		return engine.Submission{}
 	}
-	return engine.Submission{Trace: m[0]}
+	return engine.Submission{Trace: match[0]}
 }
 
-func (s *server) location(ref job.Ref) string {
+// jobURL returns the path and query at which a job is found.
+func (h *handler) jobURL(ref job.Ref) string {
 	segment := url.PathEscape(ref.ID)
 	query := url.Values{}
 	if ref.ID == "." || ref.ID == ".." { // clients resolve these, however they are escaped
 		segment = "-"
 		query.Set("id", ref.ID)
 	}
-	if len(s.engine.Config.APIs) > 1 {
+	if len(h.engine.Config.APIs) > 1 {
 		query.Set("api", ref.API)
 	}
 	if ref.Key != "" {
 		query.Set("key", ref.Key)
 	}
-	return strings.TrimSuffix("/v1/jobs/"+segment+"?"+strings.ReplaceAll(query.Encode(), "+", "%20"), "?")
+	path := "/v1/jobs/" + segment
+	if len(query) == 0 {
+		return path
+	}
+	return path + "?" + strings.ReplaceAll(query.Encode(), "+", "%20")
 }
 
-func (s *server) find(r *http.Request, id string) (*jobstore.Record, error) {
-	query, err := queryOf(r)
+func (h *handler) findJob(r *http.Request, id string) (*jobstore.Record, error) {
+	query, err := parseQuery(r)
 	if err != nil {
 		return nil, err
 	}
-	return s.engine.Jobs.Find(r.Context(), job.Ref{API: query.Get("api"), Key: query.Get("key"), ID: id})
+	return h.engine.Jobs.Find(r.Context(), job.Ref{API: query.Get("api"), Key: query.Get("key"), ID: id})
 }
 
-func (s *server) get(w http.ResponseWriter, r *http.Request, id string) error {
-	record, err := s.find(r, id)
+func (h *handler) getJob(w http.ResponseWriter, r *http.Request, id string) error {
+	record, err := h.findJob(r, id)
 	if err != nil {
 		return err
 	}
-	return s.result(w, r, record)
+	return h.writeResult(w, r, record)
 }
 
-func (s *server) cancel(w http.ResponseWriter, r *http.Request, id string) error {
-	record, err := s.find(r, id)
-	if err == nil {
-		record, err = s.engine.Jobs.Cancel(r.Context(), record)
-	}
+func (h *handler) cancelJob(w http.ResponseWriter, r *http.Request, id string) error {
+	record, err := h.findJob(r, id)
 	if err != nil {
 		return err
 	}
-	return s.result(w, r, record)
+	record, err = h.engine.Jobs.Cancel(r.Context(), record)
+	if err != nil {
+		return err
+	}
+	return h.writeResult(w, r, record)
 }
 
-// result answers with all that is known of a job, or with where to read it.
-func (s *server) result(w http.ResponseWriter, r *http.Request, record *jobstore.Record) error {
-	result, err := s.engine.Jobs.Result(r.Context(), record)
+// writeResult answers with all that is known of a job, or with where to read it.
+func (h *handler) writeResult(w http.ResponseWriter, r *http.Request, record *jobstore.Record) error {
+	result, err := h.engine.Jobs.Result(r.Context(), record)
 	if err != nil {
 		return err
 	}
 	text := result.JSON()
-	if len(text) <= maxInline || s.Links == nil || record.Reply.Blob == "" {
-		write(w, http.StatusOK, "application/json", append(text, '\n'))
+	if len(text) <= maxInline || h.Links == nil || record.Reply.Blob == "" {
+		httpreply.RawJSON(w, http.StatusOK, append(text, '\n'))
 		return nil
 	}
-	link, err := s.Links.DownloadURL(r.Context(), record.Reply.Blob)
+	link, err := h.Links.DownloadURL(r.Context(), record.Reply.Blob)
 	if err != nil {
 		return err
 	}
 	w.Header().Set("Location", link)
-	answer(w, http.StatusSeeOther, struct {
-		job.Result
-		Omitted  bool   `json:"body_omitted"`
-		Location string `json:"body_location"`
-	}{record.Result(), true, link})
+	httpreply.JSON(w, http.StatusSeeOther, linkedResult{Result: record.Result(), Omitted: true, Location: link})
 	return nil
-}
-
-func (s *server) call(w http.ResponseWriter, r *http.Request, _ string) error {
-	jobs, isArray, err := s.readJobs(w, r)
-	if err != nil {
-		return err
-	}
-	if isArray {
-		return problemf(http.StatusBadRequest, "a call is one job; send an array to /v1/jobs")
-	}
-	record, err := s.callOrQueue(r, jobs)
-	if err != nil {
-		return err
-	}
-	// From here on the job stands. An error would have the caller make it again.
-	if record.State.Finished() && s.result(w, r, record) == nil {
-		return nil
-	}
-	result := record.Result()
-	if record.State == job.Queued {
-		result.Waiting = s.turnOf(r, record)
-	}
-	w.Header().Set("Location", s.location(record.Ref))
-	write(w, http.StatusAccepted, "application/json", append(result.JSON(), '\n'))
-	return nil
-}
-
-// callOrQueue makes the one job's call at once, unless calls in flight hold all
-// the memory that they may.
-func (s *server) callOrQueue(r *http.Request, jobs []job.Job) (*jobstore.Record, error) {
-	ctx := r.Context()
-	if membudget.TryHoldForCall(ctx) {
-		return s.engine.Consumer.CallNow(ctx, &jobs[0], submission(r))
-	}
-	receipts, err := s.engine.Producer.Submit(ctx, jobs, submission(r))
-	if err != nil {
-		return nil, err
-	}
-	record, err := s.engine.Jobs.Find(ctx, receipts[0].Ref)
-	if err != nil {
-		// The job stands, and its Location will tell the rest.
-		record = &jobstore.Record{Ref: receipts[0].Ref, State: job.Queued}
-	}
-	return record, nil
-}
-
-// turnOf estimates when a job that has just been queued will start. It returns
-// nil if the stores cannot say.
-func (s *server) turnOf(r *http.Request, record *jobstore.Record) *job.Waiting {
-	ctx := r.Context()
-	own, err := s.engine.Jobs.Result(ctx, record)
-	if err != nil {
-		return nil
-	}
-	ahead, err := s.engine.Lines.Backlog(ctx, record.Line())
-	if err != nil {
-		return own.Waiting
-	}
-	// The job may have reached its line by now. If not, this is one turn early.
-	turn, err := s.engine.Estimator.Estimate(ctx, record.Line(), max(1, ahead))
-	if err != nil || (own.Waiting != nil && own.Waiting.Until.After(turn.Until)) {
-		return own.Waiting
-	}
-	return &turn
 }

@@ -39,7 +39,8 @@ func expect(t *testing.T, w *httptest.ResponseRecorder, status int) gjson.Result
 
 func TestAJobFromSubmitToResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const trace, reply = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", `{"z":1.50,"a":"<b>&"}`
+		const trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+		const reply = `{"z":1.50,"a":"<b>&"}`
 		site := apitest.New(t, apitest.Options{Provider: strictapi.Options{
 			Answer: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, reply) }),
 		}}).Run()
@@ -90,7 +91,7 @@ func TestRefusals(t *testing.T) {
 	site := apitest.New(t, apitest.Options{Config: twoAPIs})
 	const good = `{"api": "crm", "id": "a", "path": "/x"}`
 	expect(t, site.Do("POST", "/v1/jobs", good), 202)
-	site.Acquire(site.Parts.Queue)
+	site.Acquire(site.Engine.Queue)
 	for _, c := range []struct {
 		request, body string
 		status        int
@@ -131,7 +132,7 @@ func TestRefusals(t *testing.T) {
 		})
 	}
 	expect(t, site.Do("POST", "/v1/jobs?dry_run=true", `{"api": "crm", "path": "/"}`), 204)
-	if queued := site.Acquire(site.Parts.Queue); len(queued) != 0 {
+	if queued := site.Acquire(site.Engine.Queue); len(queued) != 0 {
 		t.Errorf("%d jobs were queued", len(queued))
 	}
 }
@@ -171,7 +172,7 @@ func TestAFailingStoreShowsNothingOfItself(t *testing.T) {
 	}
 }
 
-func TestWhoMayAsk(t *testing.T) {
+func TestWhoIsAuthorized(t *testing.T) {
 	guarded := apitest.New(t, apitest.Options{Token: "sesame"})
 	open := apitest.New(t, apitest.Options{})
 	for credentials, status := range map[string]int{"": 401, "Bearer sesam": 401, "Basic sesame": 401, "bearer sesame": 202} {
@@ -218,6 +219,6 @@ func TestACallThatDiesAtOnceLeavesItsJobInTheDLQ(t *testing.T) {
 		bodies = append(bodies, string(env.Job.Body))
 	}
 	if err != nil || got.Get("state").Str != "dead" || len(bodies) != 1 || bodies[0] != `{"total":7}` {
-		t.Errorf("got %s, the letters %q and %v", got, bodies, err)
+		t.Errorf("got %s, the dead letters %q and %v", got, bodies, err)
 	}
 }

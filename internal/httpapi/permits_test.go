@@ -18,31 +18,31 @@ import (
 	"github.com/sluice/sluice/internal/testkit/apitest"
 )
 
-// A desk asks one site for permits.
-type desk struct {
+// A driver asks one site for permits.
+type driver struct {
 	*apitest.Site
 	t *testing.T
 }
 
-func atDesk(t *testing.T, settings string, provider strictapi.Options, test func(desk)) {
+func withDriver(t *testing.T, settings string, provider strictapi.Options, test func(driver)) {
 	synctest.Test(t, func(t *testing.T) {
 		config := "apis:\n  books: {url: 'https://books.test', " + settings + "}\n"
-		test(desk{apitest.New(t, apitest.Options{Config: config, Provider: provider}), t})
+		test(driver{apitest.New(t, apitest.Options{Config: config, Provider: provider}), t})
 	})
 }
 
-// take returns the permit's location.
-func (d desk) take(ask string) string {
+// acquire returns the permit's location.
+func (d driver) acquire(request string) string {
 	d.t.Helper()
-	w := d.Do("POST", "/v1/permits", ask)
+	w := d.Do("POST", "/v1/permits", request)
 	expect(d.t, w, 201)
 	return w.Header().Get("Location")
 }
 
 // denied returns the wait in seconds.
-func (d desk) denied(ask, reason string) float64 {
+func (d driver) denied(request, reason string) float64 {
 	d.t.Helper()
-	w := d.Do("POST", "/v1/permits", ask)
+	w := d.Do("POST", "/v1/permits", request)
 	problem := expect(d.t, w, 429)
 	header, _ := strconv.ParseFloat(w.Header().Get("Retry-After"), 64)
 	wait := problem.Get("wait_s").Num
@@ -52,13 +52,13 @@ func (d desk) denied(ask, reason string) float64 {
 	return wait
 }
 
-func (d desk) handBack(permit, report string) (outcome string) {
+func (d driver) handBack(permit, report string) (outcome string) {
 	d.t.Helper()
 	return expect(d.t, d.Do("DELETE", permit, report), 200).Get("outcome").Str
 }
 
 func TestPermitsShareTheQuotaWithJobs(t *testing.T) {
-	atDesk(t, "limits: [2/10s]", strictapi.Options{}, func(d desk) {
+	withDriver(t, "limits: [2/10s]", strictapi.Options{}, func(d driver) {
 		expect(d.t, d.Do("POST", "/v1/calls", `{"path": "/"}`), 200)
 		permit := expect(d.t, d.Do("POST", "/v1/permits", `{"start_within_s": 3}`), 201)
 		if left := time.Until(permit.Get("start_by").Time()); left < 3*time.Second || left.Seconds() != permit.Get("start_within_s").Num {
@@ -68,48 +68,48 @@ func TestPermitsShareTheQuotaWithJobs(t *testing.T) {
 			d.t.Errorf("the wait is %v", wait)
 		}
 		start := time.Now()
-		d.take(`{"wait_s": 20}`)
-		d.take(`{"wait_s": 20}`)
+		d.acquire(`{"wait_s": 20}`)
+		d.acquire(`{"wait_s": 20}`)
 		if time.Since(start) < 13*time.Second {
 			d.t.Errorf("after %s the slot was given again, though its call may have started 3s late", time.Since(start))
 		}
 	})
 }
 
-func TestAnyWorkerTakesAPermitBackOnce(t *testing.T) {
-	atDesk(t, "limits: [2/minute], concurrency: 1", strictapi.Options{}, func(d desk) {
-		e, err := engine.New(d.Parts)
+func TestAnyWorkerAcceptsAPermitBackOnce(t *testing.T) {
+	withDriver(t, "limits: [2/minute], concurrency: 1", strictapi.Options{}, func(d driver) {
+		e, err := engine.New(d.Engine.Options)
 		if err != nil {
 			d.t.Fatal(err)
 		}
-		other := desk{&apitest.Site{Handler: httpapi.New(e, httpapi.Options{})}, d.t}
-		unused := d.take("")
+		other := driver{&apitest.Site{Handler: httpapi.New(e, httpapi.Options{})}, d.t}
+		unused := d.acquire("")
 		d.denied("", "1 at once")
 		other.handBack(unused, `{"unused": true}`)
 		d.handBack(unused, `{"unused": true}`)
 
-		used := d.take("")
+		used := d.acquire("")
 		other.handBack(used, `{"status": 200}`)
 		other.handBack(used, `{"unused": true}`)
 		other.handBack(used, `{"status": 429, "headers": {"Retry-After": "3600"}}`)
-		other.handBack(other.take(""), "")
+		other.handBack(other.acquire(""), "")
 		other.denied("", "2/minute")
 	})
 }
 
 func TestALostPermitFreesItsLease(t *testing.T) {
-	atDesk(t, "limits: [100/minute], concurrency: 1", strictapi.Options{}, func(d desk) {
+	withDriver(t, "limits: [100/minute], concurrency: 1", strictapi.Options{}, func(d driver) {
 		permit := expect(d.t, d.Do("POST", "/v1/permits", `{"timeout_s": 40}`), 201)
 		time.Sleep(40 * time.Second)
 		d.denied("", "at once")
 		time.Sleep(time.Until(permit.Get("expires_at").Time()) + time.Second)
-		d.take("")
+		d.acquire("")
 	})
 }
 
 func TestRepliesPauseAndOpenTheBreaker(t *testing.T) {
-	atDesk(t, "limits: [100/minute], breaker: {failures: 2, open: 5m}", strictapi.Options{}, func(d desk) {
-		if outcome := d.handBack(d.take(""), `{"status": "429", "headers": {"retry-after": [30]}}`); outcome != "throttled" {
+	withDriver(t, "limits: [100/minute], breaker: {failures: 2, open: 5m}", strictapi.Options{}, func(d driver) {
+		if outcome := d.handBack(d.acquire(""), `{"status": "429", "headers": {"retry-after": [30]}}`); outcome != "throttled" {
 			d.t.Errorf("outcome %q", outcome)
 		}
 		if wait := d.denied("", "pause"); wait < 30 {
@@ -118,21 +118,21 @@ func TestRepliesPauseAndOpenTheBreaker(t *testing.T) {
 		expect(d.t, d.Do("POST", "/v1/calls", `{"path": "/"}`), 202)
 		time.Sleep(time.Minute)
 
-		d.handBack(d.take(""), `{"status": 503}`)
-		d.handBack(d.take(""), `{"no_reply": true}`)
+		d.handBack(d.acquire(""), `{"status": 503}`)
+		d.handBack(d.acquire(""), `{"no_reply": true}`)
 		time.Sleep(time.Duration(d.denied("", "breaker")+1) * time.Second)
-		probe := d.take("")
+		probe := d.acquire("")
 		d.denied("", "probe")
 		d.handBack(probe, `{"status": 200}`)
-		d.take("")
+		d.acquire("")
 	})
 }
 
 func TestOnlyTheAPIsOwnFailuresOpenTheBreaker(t *testing.T) {
 	for _, c := range []struct {
-		ask, report string
-		after       time.Duration
-		opens       bool
+		request, report string
+		after           time.Duration
+		opens           bool
 	}{
 		{"", `{"failure": "unreachable"}`, 0, true},
 		{"", `{"failure": "dropped"}`, 0, true},
@@ -145,16 +145,16 @@ func TestOnlyTheAPIsOwnFailuresOpenTheBreaker(t *testing.T) {
 		{"", `{"unused": true}`, time.Minute, false},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			atDesk(t, "limits: [100/minute], breaker: {failures: 3}", strictapi.Options{}, func(d desk) {
+			withDriver(t, "limits: [100/minute], breaker: {failures: 3}", strictapi.Options{}, func(d driver) {
 				for range 3 {
-					permit := d.take(c.ask)
+					permit := d.acquire(c.request)
 					time.Sleep(c.after)
 					d.handBack(permit, c.report)
 				}
 				if c.opens {
 					d.denied("", "breaker")
 				} else {
-					d.take("")
+					d.acquire("")
 				}
 			})
 		})
@@ -164,14 +164,14 @@ func TestOnlyTheAPIsOwnFailuresOpenTheBreaker(t *testing.T) {
 func TestWhatAFailedCallSpendsAndHolds(t *testing.T) {
 	for failure, open := range map[string]time.Duration{"unreachable": 0, "dropped": 0, "gave_up": 2 * time.Second} {
 		t.Run(failure, func(t *testing.T) {
-			atDesk(t, "limits: [2/hour], concurrency: 1", strictapi.Options{}, func(d desk) {
-				d.handBack(d.take(`{"timeout_s": 600}`), `{"failure": "`+failure+`"}`)
+			withDriver(t, "limits: [2/hour], concurrency: 1", strictapi.Options{}, func(d driver) {
+				d.handBack(d.acquire(`{"timeout_s": 600}`), `{"failure": "`+failure+`"}`)
 				if open > 0 {
 					time.Sleep(open - time.Millisecond)
 					d.denied("", "at once")
 					time.Sleep(time.Millisecond)
 				}
-				d.handBack(d.take(""), "")
+				d.handBack(d.acquire(""), "")
 				d.denied("", "2/hour")
 			})
 		})
@@ -179,21 +179,21 @@ func TestWhatAFailedCallSpendsAndHolds(t *testing.T) {
 }
 
 func TestAProbeThatIsGivenUpLetsAnotherGo(t *testing.T) {
-	atDesk(t, "limits: [100/minute], breaker: {failures: 1, open: 5m}", strictapi.Options{}, func(d desk) {
-		d.handBack(d.take(""), `{"no_reply": true}`)
+	withDriver(t, "limits: [100/minute], breaker: {failures: 1, open: 5m}", strictapi.Options{}, func(d driver) {
+		d.handBack(d.acquire(""), `{"no_reply": true}`)
 		time.Sleep(time.Duration(d.denied("", "breaker")+1) * time.Second)
-		d.handBack(d.take(""), `{"failure": "gave_up"}`)
-		d.handBack(d.take(""), `{"no_reply": true}`)
+		d.handBack(d.acquire(""), `{"failure": "gave_up"}`)
+		d.handBack(d.acquire(""), `{"no_reply": true}`)
 		d.denied("", "opened by")
 	})
 }
 
 func TestFailuresOpenTheBreakerOfABusyKey(t *testing.T) {
-	for name, wait := range map[string]func(desk) string{
-		"at the server": func(d desk) string { return d.take(`{"wait_s": 20}`) },
-		"by itself": func(d desk) string {
+	for name, wait := range map[string]func(driver) string{
+		"at the server": func(d driver) string { return d.acquire(`{"wait_s": 20}`) },
+		"by itself": func(d driver) string {
 			time.Sleep(time.Duration(d.denied("", "1/15s")+1) * time.Second)
-			return d.take("")
+			return d.acquire("")
 		},
 	} {
 		for _, c := range []struct {
@@ -208,8 +208,8 @@ func TestFailuresOpenTheBreakerOfABusyKey(t *testing.T) {
 			{`{"failure": "unreachable"}`, 0, true},
 		} {
 			t.Run(fmt.Sprint(name, c), func(t *testing.T) {
-				atDesk(t, "limits: [1/15s], breaker: {failures: 1}", strictapi.Options{}, func(d desk) {
-					d.handBack(d.take(""), `{"status": 200}`)
+				withDriver(t, "limits: [1/15s], breaker: {failures: 1}", strictapi.Options{}, func(d driver) {
+					d.handBack(d.acquire(""), `{"status": 200}`)
 					permit := wait(d)
 					time.Sleep(c.after)
 					d.handBack(permit, c.report)
@@ -225,8 +225,8 @@ func TestFailuresOpenTheBreakerOfABusyKey(t *testing.T) {
 }
 
 func TestAMistakenHandBackIsRefusedAndCanBeRepeated(t *testing.T) {
-	atDesk(t, "limits: [1/hour]", strictapi.Options{}, func(d desk) {
-		permit := d.take("")
+	withDriver(t, "limits: [1/hour]", strictapi.Options{}, func(d driver) {
+		permit := d.acquire("")
 		for report, want := range map[string]string{
 			`{"failure": "timeout"}`:                   "gave_up",
 			`{"failure": true}`:                        "gave_up",
@@ -239,32 +239,33 @@ func TestAMistakenHandBackIsRefusedAndCanBeRepeated(t *testing.T) {
 			}
 		}
 		d.handBack(permit, `{"unused": true}`)
-		d.take("")
+		d.acquire("")
 	})
 }
 
 func TestPermitCostsAndPaths(t *testing.T) {
 	const limits = "limits: [{rate: 1000/minute, counts: tokens, actual: usage.total}, {rate: 1/minute, match: {path: /images/*}}]"
-	atDesk(t, limits, strictapi.Options{}, func(d desk) {
-		for ask, field := range map[string]string{`{"path": "/a"}`: "cost", `{"cost": {"tokens": 1}}`: "path", `{"path": "/a", "cost": {"tokens": 1001}}`: "cost"} {
-			if got := expect(d.t, d.Do("POST", "/v1/permits", ask), 400); got.Get("field").Str != field {
-				d.t.Errorf("%s: %s", ask, got)
+	withDriver(t, limits, strictapi.Options{}, func(d driver) {
+		for request, field := range map[string]string{`{"path": "/a"}`: "cost", `{"cost": {"tokens": 1}}`: "path", `{"path": "/a", "cost": {"tokens": 1001}}`: "cost"} {
+			if got := expect(d.t, d.Do("POST", "/v1/permits", request), 400); got.Get("field").Str != field {
+				d.t.Errorf("%s: %s", request, got)
 			}
 		}
-		const large, image = `{"path": "/a", "cost": {"tokens": 800}}`, `{"path": "/images/1", "cost": {"tokens": 1}}`
-		first := d.take(large)
+		const large = `{"path": "/a", "cost": {"tokens": 800}}`
+		const image = `{"path": "/images/1", "cost": {"tokens": 1}}`
+		first := d.acquire(large)
 		d.denied(large, "1000")
 		d.handBack(first, `{"status": 200, "body": "{\"usage\": {\"total\": 50}}"}`)
-		d.handBack(d.take(large), `{"status": 200, "cost": {"tokens": 50}}`)
-		d.take(large)
-		d.take(image)
+		d.handBack(d.acquire(large), `{"status": 200, "cost": {"tokens": 50}}`)
+		d.acquire(large)
+		d.acquire(image)
 		d.denied(image, "/images/")
 	})
 }
 
 func TestAnOperatorsPauseHoldsPermits(t *testing.T) {
-	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
-		if err := d.Parts.Store.ChangeOverrides(d.t.Context(), "books", func(o *jobstore.Overrides) { o.Paused = true }); err != nil {
+	withDriver(t, "limits: [100/minute]", strictapi.Options{}, func(d driver) {
+		if err := d.Engine.Store.ChangeOverrides(d.t.Context(), "books", func(o *jobstore.Overrides) { o.Paused = true }); err != nil {
 			d.t.Fatal(err)
 		}
 		d.denied(`{"priority": "high"}`, "operator")
@@ -279,7 +280,7 @@ func TestPermitsAndABacklogBothGetOn(t *testing.T) {
 		"limits: [1000/second], concurrency: 1": {Concurrency: 1, Latency: time.Second},
 	} {
 		t.Run(settings, func(t *testing.T) {
-			atDesk(t, settings, provider, func(d desk) {
+			withDriver(t, settings, provider, func(d driver) {
 				d.Run()
 				expect(d.t, d.Do("POST", "/v1/jobs", "["+strings.Repeat(`{"path": "/job"},`, 299)+`{"path": "/job"}]`), 202)
 				synctest.Wait()
@@ -309,16 +310,16 @@ func TestPermitsAndABacklogBothGetOn(t *testing.T) {
 	}
 }
 
-func TestAPermitOfFormat1IsTakenBack(t *testing.T) {
-	note, err := os.ReadFile("testdata/permit-v1.json")
+func TestAPermitOfFormat1CanBeHandedBack(t *testing.T) {
+	value, err := os.ReadFile("testdata/permit-v1.json")
 	if err != nil {
 		t.Fatal(err)
 	}
-	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
-		if _, err := d.Parts.Store.CompareAndSwapValue(d.t.Context(), "permit/sample", nil, note, time.Time{}); err != nil {
+	withDriver(t, "limits: [100/minute]", strictapi.Options{}, func(d driver) {
+		if _, err := d.Engine.Store.CompareAndSwapValue(d.t.Context(), "permit/sample", nil, value, time.Time{}); err != nil {
 			d.t.Fatal(err)
 		}
-		d.take(`{"key": "tenant-7"}`)
+		d.acquire(`{"key": "tenant-7"}`)
 		d.handBack("/v1/permits/sample", `{"status": 429, "headers": {"Retry-After": "30"}}`)
 		d.denied(`{"key": "tenant-7"}`, "pause")
 	})

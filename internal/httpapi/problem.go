@@ -1,16 +1,13 @@
 package httpapi
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"math"
 	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httpreply"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/membudget"
@@ -19,39 +16,29 @@ import (
 // outageWait is how soon a caller should try again when a store has failed.
 const outageWait = 2 * time.Second
 
-// A problem is an error as RFC 9457 writes it.
-type problem struct {
-	Title  string `json:"title"`
-	Status int    `json:"status"`
-	Detail string `json:"detail"`
-	// Field names the part of the request that is at fault.
-	Field string `json:"field,omitempty"`
-	// Wait is Retry-After, in seconds and not rounded.
-	Wait float64 `json:"wait_s,omitempty"`
+// retryAfter returns a problem that tells the caller how long to wait before trying again.
+func retryAfter(wait time.Duration, status int, format string, args ...any) *httpreply.Problem {
+	problem := httpreply.Problemf(status, format, args...)
+	problem.Wait = seconds(wait)
+	return problem
 }
 
-func (p *problem) Error() string { return p.Detail }
-
-func problemf(status int, format string, args ...any) *problem {
-	return &problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
+// seconds keeps whole milliseconds, so that the number is short in JSON.
+func seconds(d time.Duration) float64 {
+	return float64(d.Milliseconds()) / 1000
 }
 
-func (p *problem) after(wait time.Duration) *problem {
-	p.Wait = seconds(wait)
-	return p
-}
-
-func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
-
-// problemOf returns nil for an error whose cause is not the caller's to know.
-func problemOf(err error) *problem {
-	if p, ok := errors.AsType[*problem](err); ok {
-		return p
+// problemOf returns what the caller is told of err. It returns nil for an error
+// whose cause the caller should not see, such as a store's.
+func problemOf(err error) *httpreply.Problem {
+	if problem, ok := errors.AsType[*httpreply.Problem](err); ok {
+		return problem
 	}
 	if errors.Is(err, membudget.ErrBusy) {
-		return problemf(http.StatusServiceUnavailable, "%v", err).after(outageWait)
+		return retryAfter(outageWait, http.StatusServiceUnavailable, "%v", err)
 	}
-	fault, faulty := errors.AsType[*job.Error](err)
+
+	jobErr, invalid := errors.AsType[*job.Error](err)
 	_, rejected := errors.AsType[*engine.Rejection](err)
 	var status int
 	switch {
@@ -59,68 +46,47 @@ func problemOf(err error) *problem {
 		status = http.StatusRequestEntityTooLarge
 	case errors.Is(err, jobstore.ErrConflict):
 		status = http.StatusConflict
-	case errors.Is(err, engine.ErrNotFound), errors.Is(err, engine.ErrNoSuchPermit):
+	case errors.Is(err, engine.ErrNotFound) || errors.Is(err, engine.ErrNoSuchPermit):
 		status = http.StatusNotFound
-	case faulty, rejected:
+	case invalid || rejected:
 		status = http.StatusBadRequest
 	default:
 		return nil
 	}
-	p := problemf(status, "%v", err)
-	if faulty {
-		p.Field = fault.Field
+	problem := httpreply.Problemf(status, "%v", err)
+	if invalid {
+		problem.Field = jobErr.Field
 	}
-	return p
+	return problem
 }
 
-// inArray makes a rejection name its job, as the errors of [job.ParseBatch] do.
-func inArray(err error) error {
+// withJobIndex makes a rejection say which job of an array it is about, as the errors
+// of [job.ParseBatch] do.
+func withJobIndex(err error) error {
 	rejection, ok := errors.AsType[*engine.Rejection](err)
 	if !ok {
 		return err
 	}
-	p := problemOf(err)
+	problem := problemOf(err)
 	index := "[" + strconv.Itoa(rejection.Index) + "]"
-	if p.Field == "" {
-		p.Field = index
-		p.Detail = index + ": " + p.Detail
+	if problem.Field == "" {
+		problem.Field = index
+		problem.Detail = index + ": " + problem.Detail
 	} else {
-		p.Field = index + "." + p.Field
-		p.Detail = index + "." + p.Detail
+		problem.Field = index + "." + problem.Field
+		problem.Detail = index + "." + problem.Detail
 	}
-	return p
+	return problem
 }
 
-func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
-	p := problemOf(err)
-	if p == nil {
+func (h *handler) writeError(w http.ResponseWriter, r *http.Request, err error) {
+	problem := problemOf(err)
+	if problem == nil {
 		if r.Context().Err() == nil {
-			s.Log.Error("could not answer a request", "method", r.Method, "path", r.URL.Path, "error", err)
+			h.Log.Error("could not answer a request", "method", r.Method, "path", r.URL.Path, "error", err)
 		}
-		p = problemf(http.StatusServiceUnavailable,
-			"a store is unavailable; send the request again, which makes no second job of one that has an id").after(outageWait)
+		problem = retryAfter(outageWait, http.StatusServiceUnavailable,
+			"a store is unavailable; send the request again, which makes no second job of one that has an id")
 	}
-	if p.Wait > 0 {
-		w.Header().Set("Retry-After", strconv.FormatFloat(math.Ceil(p.Wait), 'f', 0, 64))
-	}
-	write(w, p.Status, "application/problem+json", encode(p))
-}
-
-func encode(v any) []byte {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v) // plain data
-	return out.Bytes()
-}
-
-func answer(w http.ResponseWriter, status int, v any) {
-	write(w, status, "application/json", encode(v))
-}
-
-func write(w http.ResponseWriter, status int, contentType string, body []byte) {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // the caller has gone, and there is no one to tell
+	problem.Write(w)
 }

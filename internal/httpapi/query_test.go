@@ -7,8 +7,8 @@ import (
 )
 
 func TestAQueryParameterIsNeverPassedOver(t *testing.T) {
-	atDesk(t, "limits: [2/minute]", strictapi.Options{}, func(d desk) {
-		permit := d.take("")
+	withDriver(t, "limits: [2/minute]", strictapi.Options{}, func(d driver) {
+		permit := d.acquire("")
 		for _, c := range []struct{ method, target, body, field string }{
 			{"POST", "/v1/jobs?dryrun", `{"path": "/"}`, "dryrun"},
 			{"POST", "/v1/calls?dry_run", `{"path": "/"}`, "dry_run"},
@@ -26,7 +26,7 @@ func TestAQueryParameterIsNeverPassedOver(t *testing.T) {
 }
 
 func TestTheQueryNamesTheKeyWhereTheBodyDoesNot(t *testing.T) {
-	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
+	withDriver(t, "limits: [100/minute]", strictapi.Options{}, func(d driver) {
 		for route, status := range map[string]int{"/v1/jobs": 202, "/v1/calls": 200, "/v1/permits": 201} {
 			for body, want := range map[string]string{`{"path": "/"}`: route + "-q", `{"path": "/", "key": "` + route + `"}`: route} {
 				answer := expect(d.t, d.Do("POST", route+"?api=books&key="+route+"-q", body), status)
@@ -39,8 +39,8 @@ func TestTheQueryNamesTheKeyWhereTheBodyDoesNot(t *testing.T) {
 }
 
 func TestAHandBackMayRepeatThePermitAndListItsHeaders(t *testing.T) {
-	atDesk(t, "limits: [100/minute]", strictapi.Options{}, func(d desk) {
-		permit := d.take(`{"key": "a"}`)
+	withDriver(t, "limits: [100/minute]", strictapi.Options{}, func(d driver) {
+		permit := d.acquire(`{"key": "a"}`)
 		expect(d.t, d.Do("DELETE", permit, `{"status": 429, "headers": ["Retry-After", "300"]}`), 400)
 		d.handBack(permit+"?api=books&key=a", `{"api": "books", "key": "a", "status": 429, "headers": [["Retry-After", "300"]]}`)
 		if wait := d.denied(`{"key": "a"}`, "pause"); wait < 300 {

@@ -1,121 +1,115 @@
 package server
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
 
-	"github.com/sluice/sluice/internal/inbound"
+	"github.com/sluice/sluice/internal/httpreply"
 )
 
 // Routes sends each request to one of its handlers, any of which may be nil.
 type Routes struct {
 	// Token, if set, is needed for all but /healthz and the Page's own files.
 	Token string
-	// Check has /v1/check, Admin all under /v1/admin/, and API the rest of /v1/.
+	// Check serves /v1/check, Admin all under /v1/admin/, and API the rest of /v1/.
 	Check, Admin, API http.Handler
 	Metrics           http.Handler
-	// Page has every other path, and must hold no data.
+	// Page serves every other path, and must hold no data.
 	Page http.Handler
 }
 
+const noAPIs = "this server has no apis: start it with a sluice.yaml"
+
 // ServeHTTP does without a [http.ServeMux], which would tidy the dots and
-// slashes in a job's id.
-func (s *Routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// slashes in a job's id. Each check that refuses a request also answers it.
+func (rs *Routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := r.URL.Path
 	switch {
 	case path == "/healthz":
 		// A load balancer's check may have any Host.
-		if s.Token != "" || fromOwnSite(w, r) {
+		if rs.Token != "" || requireSameOrigin(w, r) {
 			w.Header().Set("Cache-Control", "no-store")
 			_, _ = io.WriteString(w, "ok\n")
 		}
 	case path == "/v1/check":
 		// A proxy passes on its visitors' Host and Origin, so those mean nothing here.
-		if s.Token == "" || s.hasToken(w, r) {
-			pass(s.Check, w, r, "this server has no rules: start it with --rules")
+		if rs.Token == "" || httpreply.RequireBearer(w, r, rs.Token) {
+			serveOr404(rs.Check, w, r, "this server has no rules: start it with --rules")
 		}
 	case path == "/metrics":
-		if s.admits(w, r) {
-			pass(s.Metrics, w, r, "this server has no metrics")
+		if rs.authorize(w, r) {
+			serveOr404(rs.Metrics, w, r, "this server has no metrics")
 		}
 	case strings.HasPrefix(path, "/v1/admin/"):
-		if s.admits(w, r) {
-			pass(s.Admin, w, r, noAPIs)
+		if rs.authorize(w, r) {
+			serveOr404(rs.Admin, w, r, noAPIs)
 		}
 	case strings.HasPrefix(path, "/v1/"):
-		if s.admits(w, r) {
-			pass(s.API, w, r, noAPIs)
+		if rs.authorize(w, r) {
+			serveOr404(rs.API, w, r, noAPIs)
 		}
 	default:
-		if s.Token != "" || (toLocalName(w, r) && (followsLink(r) || fromOwnSite(w, r))) {
-			pass(s.Page, w, r, noAPIs)
+		if rs.authorizePage(w, r) {
+			serveOr404(rs.Page, w, r, noAPIs)
 		}
 	}
 }
 
-const noAPIs = "this server has no apis: start it with a sluice.yaml"
-
-func pass(h http.Handler, w http.ResponseWriter, r *http.Request, without string) {
+func serveOr404(h http.Handler, w http.ResponseWriter, r *http.Request, whyMissing string) {
 	if h == nil {
-		inbound.Problem(w, http.StatusNotFound, without)
+		httpreply.Error(w, http.StatusNotFound, whyMissing)
 		return
 	}
 	h.ServeHTTP(w, r)
 }
 
-var sameOrigin http.CrossOriginProtection
-
-// admits answers a request that may not go on. A web site cannot know the token,
-// so only a server without one has to tell its requests from the user's own.
-func (s *Routes) admits(w http.ResponseWriter, r *http.Request) bool {
-	if s.Token != "" {
-		return s.hasToken(w, r)
+// authorize guards the routes that show or change data. A web site cannot know the
+// token, so only a server without one has to tell a site's requests from the user's own.
+func (rs *Routes) authorize(w http.ResponseWriter, r *http.Request) (allowed bool) {
+	if rs.Token != "" {
+		return httpreply.RequireBearer(w, r, rs.Token)
 	}
-	return toLocalName(w, r) && fromOwnSite(w, r)
+	return requireLocalName(w, r) && requireSameOrigin(w, r)
 }
 
-func toLocalName(w http.ResponseWriter, r *http.Request) bool {
+// authorizePage guards the page's files. They hold no data, so they need no token,
+// and another site may link to them.
+func (rs *Routes) authorizePage(w http.ResponseWriter, r *http.Request) (allowed bool) {
+	if rs.Token != "" {
+		return true
+	}
+	if !requireLocalName(w, r) {
+		return false
+	}
+	return followsLink(r) || requireSameOrigin(w, r)
+}
+
+func requireLocalName(w http.ResponseWriter, r *http.Request) (allowed bool) {
 	if isLocalName(r.Host) {
 		return true
 	}
-	inbound.Problem(w, http.StatusForbidden, "a server that has no token answers only to an address or a local name: use one as the Host, or start it with --token")
+	httpreply.Error(w, http.StatusForbidden, "a server that has no token answers only to an address or a local name: "+
+		"use one as the Host, or start it with --token")
 	return false
 }
 
-func fromOwnSite(w http.ResponseWriter, r *http.Request) bool {
-	// The check passes every GET, but even one whose answer cannot be read shows
-	// by its status and its time whether a job exists.
+// requireSameOrigin checks even a GET as if it were a write. Another site cannot read
+// the answer, but its status and its timing would show whether a job exists.
+func requireSameOrigin(w http.ResponseWriter, r *http.Request) (allowed bool) {
 	asWrite := *r
 	asWrite.Method = http.MethodPost
-	if sameOrigin.Check(&asWrite) == nil {
-		return true
-	}
-	inbound.Problem(w, http.StatusForbidden, "a web page from another origin cannot use a server that has no token")
-	return false
+	return httpreply.RequireSameOrigin(w, &asWrite)
 }
 
 // followsLink reports whether the browser is opening the address as a page of its
 // own, which the site that linked to it cannot look into.
 func followsLink(r *http.Request) bool {
+	navigates := r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Mode") == "navigate"
 	destination := r.Header.Get("Sec-Fetch-Dest")
-	return r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Mode") == "navigate" && (destination == "document" || destination == "")
-}
-
-func (s *Routes) hasToken(w http.ResponseWriter, r *http.Request) bool {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	wanted := sha256.Sum256([]byte(s.Token))
-	if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], wanted[:]) == 1 {
-		return true
-	}
-	w.Header().Set("WWW-Authenticate", "Bearer")
-	inbound.Problem(w, http.StatusUnauthorized, `send the server's token as "Authorization: Bearer TOKEN"`)
-	return false
+	return navigates && (destination == "document" || destination == "")
 }
 
 // isLocalName reports whether no one on the internet can own this host's name,

@@ -18,7 +18,8 @@ import (
 
 func TestWhoIsLetIn(t *testing.T) {
 	ok := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
-	const crossSite, bearer = "Sec-Fetch-Site: cross-site", "Authorization: bearer sesame"
+	const crossSite = "Sec-Fetch-Site: cross-site"
+	const bearer = "Authorization: bearer sesame"
 	const link = crossSite + "\nSec-Fetch-Mode: navigate\nSec-Fetch-Dest: "
 	for _, c := range []struct {
 		token, request, header string
@@ -112,11 +113,11 @@ func TestSlowOversizedAndMalformedRequestsAreRefusedQuickly(t *testing.T) {
 		status     int // zero if the server hangs up
 		after      time.Duration
 	}{
-		"silence":              {"", "", 0, patience},
-		"slow headers":         {"GET / HTTP/1.1\r\n", "A: b\r\n", 0, patience},
+		"silence":              {"", "", 0, baseTimeout},
+		"slow headers":         {"GET / HTTP/1.1\r\n", "A: b\r\n", 0, baseTimeout},
 		"large headers":        {"GET / HTTP/1.1\r\nA: " + strings.Repeat("b", 2*maxHeader), "", 431, 0},
 		"not HTTP":             {"hello\r\n\r\n", "", 400, 0},
-		"slow body":            {post(1 << 20), "x", 400, patience},
+		"slow body":            {post(1 << 20), "x", 400, baseTimeout},
 		"large, steady body":   {post(30 * slowestRate), strings.Repeat("x", slowestRate), 200, 29*time.Second + time.Minute},
 		"a slow API, and wait": {post(1) + "x", "", 200, time.Minute},
 	} {
