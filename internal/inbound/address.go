@@ -13,14 +13,15 @@ const defaultIPv6Prefix = 64
 
 // Addresses says how to find a request's client. The zero value trusts no proxy.
 type Addresses struct {
-	// Trusted are the proxies whose Header is believed; X-Forwarded-For if empty.
+	// Trusted are the proxies whose Header is believed. An empty Header means
+	// X-Forwarded-For.
 	Trusted []netip.Prefix
 	Header  string
 	// IPv6Prefix is how many leading bits tell IPv6 clients apart; 64 if zero.
 	IPv6Prefix int
 }
 
-// Client returns an IPv4 address or an IPv6 prefix.
+// Client returns the IPv4 address or the IPv6 prefix from which r came.
 func (a *Addresses) Client(r *http.Request) string {
 	client, ok := parseAddress(r.RemoteAddr)
 	if r.RemoteAddr == "@" { // a Unix socket, so a peer on this machine
@@ -44,7 +45,8 @@ func (a *Addresses) trusts(address netip.Addr) bool {
 // trusted. Whatever stands before that hop, the client may have written.
 func (a *Addresses) forwarded(header http.Header, client netip.Addr) netip.Addr {
 	name := cmp.Or(a.Header, "X-Forwarded-For")
-	for rest := strings.Join(header.Values(name), ","); rest != "" && a.trusts(client); {
+	rest := strings.Join(header.Values(name), ",")
+	for rest != "" && a.trusts(client) {
 		comma := strings.LastIndexByte(rest, ',')
 		hop := rest[comma+1:]
 		rest = rest[:max(0, comma)]
@@ -60,6 +62,7 @@ func (a *Addresses) forwarded(header http.Header, client netip.Addr) netip.Addr 
 	return client
 }
 
+// forParameter returns the "for" of one element of a Forwarded header (RFC 7239).
 func forParameter(element string) string {
 	for pair := range strings.SplitSeq(element, ";") {
 		name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
@@ -71,11 +74,12 @@ func forParameter(element string) string {
 }
 
 // parseAddress reads an address with or without a port.
-func parseAddress(text string) (netip.Addr, bool) {
+func parseAddress(text string) (address netip.Addr, ok bool) {
 	withPort, err := netip.ParseAddrPort(text)
-	address := withPort.Addr()
+	address = withPort.Addr()
 	if err != nil {
-		address, err = netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"))
+		unbracketed := strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")
+		address, err = netip.ParseAddr(unbracketed)
 	}
 	return address.Unmap().WithZone(""), err == nil
 }

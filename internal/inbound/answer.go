@@ -1,13 +1,14 @@
 package inbound
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/internal/gate/gateclient"
+	"github.com/sluice/sluice/internal/httpreply"
 )
 
 // An Answer says whether a request may go on, and where its client stands.
@@ -26,24 +27,64 @@ type Answer struct {
 	// StoreDown says that the store did not answer for at least one rule.
 	StoreDown bool
 
-	limit     *shownLimit
+	limit     *limitHeaders
 	tooCostly bool
 }
 
-// A shownLimit is a limit's fixed parts of the headers.
-type shownLimit struct{ amount, name, policy string }
-
-func show(limits []gate.Limit) []shownLimit {
-	shown := make([]shownLimit, len(limits))
-	for i, l := range limits {
-		name := strconv.Quote(l.String())
-		shown[i] = shownLimit{
-			amount: strconv.FormatInt(l.Capacity(), 10),
-			name:   name,
-			policy: fmt.Sprintf("%s;q=%d;w=%s", name, l.Amount, seconds(l.Period)),
+// answerOf describes the refusal or, if there is none, the rule with least left.
+// Clients are never told of a rule that cannot refuse them.
+func answerOf(checks []Check, refusal *Check) Answer {
+	answer := Answer{Allowed: refusal == nil}
+	shown := refusal
+	for i := range checks {
+		c := &checks[i]
+		if c.outcome == storeDown {
+			answer.StoreDown = true
+		}
+		if c.Rule.policy.DryRun || !c.spent() {
+			continue
+		}
+		if c.outcome == overSoftLimit {
+			answer.Soft = true
+		}
+		if shown == nil || c.decision.Remaining < shown.decision.Remaining {
+			shown = c
 		}
 	}
-	return shown
+	if shown == nil {
+		return answer
+	}
+
+	answer.Rule = shown.Rule.Name
+	if shown.outcome == storeDown {
+		answer.RetryAfter = gateclient.ProbeEvery
+		return answer
+	}
+	decision := &shown.decision
+	answer.Remaining = decision.Remaining
+	answer.Reset = decision.Reset
+	answer.RetryAfter = decision.Wait
+	answer.Penalized = shown.penalized
+	answer.limit = &shown.Rule.headers[decision.Limit]
+	answer.tooCostly = shown.tooCostly
+	return answer
+}
+
+// limitHeaders are the parts of the headers that depend only on the limit, and so are
+// formatted once.
+type limitHeaders struct{ amount, name, policy string }
+
+func headersFor(limits []gate.Limit) []limitHeaders {
+	headers := make([]limitHeaders, len(limits))
+	for i, limit := range limits {
+		name := strconv.Quote(limit.String())
+		headers[i] = limitHeaders{
+			amount: strconv.FormatInt(limit.Capacity(), 10),
+			name:   name,
+			policy: fmt.Sprintf("%s;q=%d;w=%s", name, limit.Amount, seconds(limit.Period)),
+		}
+	}
+	return headers
 }
 
 // seconds rounds up, so that a client that waits so long is never early.
@@ -86,23 +127,12 @@ func (a *Answer) Status() int {
 // Refuse writes the status and the body of a refusal.
 func (a *Answer) Refuse(w http.ResponseWriter) {
 	if a.tooCostly {
-		Problem(w, a.Status(), "The request counts for more than the rate limit allows at once.")
+		httpreply.Error(w, a.Status(), "The request counts for more than the rate limit allows at once.")
 		return
 	}
 	detail := "The rate limit cannot be checked just now."
 	if a.limit != nil {
 		detail = "Over the rate limit."
 	}
-	Problem(w, a.Status(), detail+" Try again in "+seconds(a.RetryAfter)+" s.")
-}
-
-// Problem answers with application/problem+json.
-func Problem(w http.ResponseWriter, status int, detail string) {
-	w.Header().Set("Content-Type", "application/problem+json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(struct {
-		Title  string `json:"title"`
-		Status int    `json:"status"`
-		Detail string `json:"detail"`
-	}{http.StatusText(status), status, detail})
+	httpreply.Error(w, a.Status(), detail+" Try again in "+seconds(a.RetryAfter)+" s.")
 }

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// defaultMaxKeys is about 100 MB at most with one limit a rule.
+	// defaultMaxKeys takes at most about 100 MB if each rule has one limit.
 	defaultMaxKeys = 500_000
-	// defaultTimeout is the most that a dead store adds to a request. Less would
-	// take a busy store, or a first handshake, for an outage, and fail open.
+	// defaultTimeout is the most that a dead store adds to a request. With less, a busy
+	// store or a first handshake would be mistaken for an outage, and fail open.
 	defaultTimeout = 250 * time.Millisecond
 	// maxWaiting bounds the requests that wait at once, each with its connection.
 	maxWaiting = 1024
@@ -41,7 +41,8 @@ type Guard struct {
 
 // NewGuard returns a guard. It needs no closing.
 func NewGuard(o Options) *Guard {
-	o.MaxKeys, o.Timeout = cmp.Or(o.MaxKeys, defaultMaxKeys), cmp.Or(o.Timeout, defaultTimeout)
+	o.MaxKeys = cmp.Or(o.MaxKeys, defaultMaxKeys)
+	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
 	return &Guard{client: gateclient.NewClient(o.Options), failClosed: o.FailClosed, maxWait: o.MaxWait}
 }
 
@@ -51,75 +52,100 @@ func (g *Guard) Adopt(r *Rule) error {
 	if len(r.strict.Limits) == 0 {
 		return nil
 	}
-	return errors.Join(g.client.Adopt(r.strict.Limits, 0), g.client.Adopt(r.strike.Limits, 0))
+	return errors.Join(g.client.Adopt(r.strict.Limits, 0), g.client.Adopt(r.refusal.Limits, 0))
 }
 
 // A Check is one rule applied to one client. Checks with the same Scope and
-// Client share their counts, whatever their rule, which is how counts outlive it.
+// Client share their counts, whatever their rule, so counts survive a reload.
 type Check struct {
 	Rule   *Rule
 	Scope  string
 	Client []string
-	// Cost is how many requests this one counts as. Zero is one.
+	// Cost is how many requests this one counts as. Zero means one.
 	Cost int64
 
-	key       string
-	decision  gate.Decision
-	outcome   outcome
+	// The guard fills in the rest as it decides.
+	key      string
+	decision gate.Decision
+	outcome  outcome
+	// control is the text that is stored with the key, which states any penalty.
 	control   string
 	penalized bool
 	// tooCostly says that one of the rule's own limits can never hold Cost.
 	tooCostly bool
 }
 
+// An outcome is what one rule made of a request.
 type outcome uint8
 
 const (
-	skipped outcome = iota // not asked, or given back, because another rule refused
-	free                   // the rule has no limit
-	within
-	soft
-	over
-	down
+	// skipped means that another rule refused, so this one was not tried or was refunded.
+	skipped outcome = iota
+	unlimited
+	withinLimit
+	// overSoftLimit allows the request, out of the excess that SoftPercent permits.
+	overSoftLimit
+	overLimit
+	storeDown
 )
+
+// spent reports whether c has used some of its rule's quota.
+func (c *Check) spent() bool {
+	return c.outcome == withinLimit || c.outcome == overSoftLimit
+}
 
 // storeKey gives each part's length, so that no two lists of parts make one key.
 func (c *Check) storeKey() string {
 	key := make([]byte, 0, 128)
-	key = append(append(strconv.AppendInt(key, int64(len(c.Scope)), 10), ':'), c.Scope...)
-	for _, part := range c.Client {
-		key = append(append(strconv.AppendInt(append(key, ','), int64(len(part)), 10), ':'), part...)
+	key = appendWithLength(key, c.Scope)
+	for _, value := range c.Client {
+		key = append(key, ',')
+		key = appendWithLength(key, value)
 	}
 	return string(key)
 }
 
-// Decide answers a request to which all of checks apply, and uses them up. A
-// refused request spends nothing. The end of ctx cuts short only a wait: if it
-// failed the store's call too, a client could fail open by hanging up early.
+func appendWithLength(key []byte, value string) []byte {
+	key = strconv.AppendInt(key, int64(len(value)), 10)
+	key = append(key, ':')
+	return append(key, value...)
+}
+
+// Decide answers a request to which all of checks apply. It keeps its working state
+// in checks, so they must not be used again. A refused request spends nothing.
+//
+// The end of ctx cuts short only a wait. If it failed the store's call too, a client
+// could make the guard fail open by hanging up early.
 func (g *Guard) Decide(ctx context.Context, checks []Check) Answer {
 	for i := range checks {
 		checks[i].key = checks[i].storeKey()
 	}
-	lasting := context.WithoutCancel(ctx)
-	refusal := g.try(lasting, checks)
-	for left := g.maxWait; refusal != nil && refusal.outcome == over && refusal.decision.Wait <= left; {
+	storeCtx := context.WithoutCancel(ctx)
+	refusal := g.acquireAll(storeCtx, checks)
+
+	waitLeft := g.maxWait
+	for refusal != nil && refusal.outcome == overLimit && refusal.decision.Wait <= waitLeft {
 		began := time.Now()
-		if !g.sleep(ctx, refusal.decision.Wait) {
+		slept := g.sleep(ctx, refusal.decision.Wait)
+		if !slept {
 			break
 		}
-		refusal = g.try(lasting, checks)
-		left -= time.Since(began)
+		refusal = g.acquireAll(storeCtx, checks)
+		waitLeft -= time.Since(began)
 	}
-	if refusal != nil && refusal.outcome == over {
-		g.strike(lasting, refusal)
+
+	if refusal != nil && refusal.outcome == overLimit {
+		g.countTowardsPenalty(storeCtx, refusal)
 	}
-	count(checks, refusal != nil)
-	return answer(checks, refusal)
+	addToTallies(checks, refusal != nil)
+	return answerOf(checks, refusal)
 }
 
-func (g *Guard) sleep(ctx context.Context, d time.Duration) bool {
+// sleep gives up if ctx ends, or if too many requests are waiting already.
+func (g *Guard) sleep(ctx context.Context, d time.Duration) (slept bool) {
+	waiting := g.waiting.Add(1)
 	defer g.waiting.Add(-1)
-	if g.waiting.Add(1) > maxWaiting {
+	if waiting > maxWaiting {
 		return false
 	}
 	select {
@@ -130,44 +156,55 @@ func (g *Guard) sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// try spends under every rule, or returns the check that refuses.
-func (g *Guard) try(ctx context.Context, checks []Check) (refusal *Check) {
+// acquireAll spends under every rule, or else spends nothing and returns the check
+// that refuses.
+func (g *Guard) acquireAll(ctx context.Context, checks []Check) (refusal *Check) {
 	for i := range checks {
 		checks[i].outcome = skipped
 	}
-	var spent *Check // the quota rule that has room again first
-	quotaLeft := false
+	// Quota rules refuse only if none of them has room. The refusal is then that of
+	// the one which has room again first.
+	var soonestQuota *Check
+	someQuotaLeft := false
+
 	first := g.likelyRefusal(checks)
 	for i := 0; i < len(checks) && refusal == nil; i++ {
 		c := &checks[(first+i)%len(checks)]
-		g.take(ctx, c)
+		g.acquire(ctx, c)
 		policy := &c.Rule.policy
+		if policy.DryRun || c.outcome == unlimited {
+			continue
+		}
 		switch {
-		case policy.DryRun || c.outcome == free:
-		case c.outcome == down && g.failClosed, c.outcome == over && !policy.Quota:
+		case c.outcome == storeDown && g.failClosed:
 			refusal = c
-		case policy.Quota && c.outcome != over:
-			quotaLeft = true
-		case policy.Quota && (spent == nil || c.decision.Wait < spent.decision.Wait):
-			spent = c
+		case !policy.Quota:
+			if c.outcome == overLimit {
+				refusal = c
+			}
+		case c.outcome != overLimit:
+			someQuotaLeft = true
+		case soonestQuota == nil || c.decision.Wait < soonestQuota.decision.Wait:
+			soonestQuota = c
 		}
 	}
-	if refusal == nil && !quotaLeft {
-		refusal = spent
+
+	if refusal == nil && !someQuotaLeft {
+		refusal = soonestQuota
 	}
 	if refusal != nil {
-		g.giveBack(ctx, checks)
+		g.refund(ctx, checks)
 	}
 	return refusal
 }
 
-// likelyRefusal indexes the check to ask first. If a flood spent under the other
-// rules and gave that back, it would reach the store twice with each request, and
-// drain their token buckets, which cannot give back all.
+// likelyRefusal returns the index of the check to try first. If a flood spent under
+// the other rules and was then refunded, it would reach the store twice with each
+// request. It would also drain their token buckets, which cannot refund everything.
 func (g *Guard) likelyRefusal(checks []Check) int {
 	if len(checks) > 1 {
 		for i := range checks {
-			if g.looksOver(&checks[i]) {
+			if g.looksOverLimit(&checks[i]) {
 				return i
 			}
 		}
@@ -175,7 +212,8 @@ func (g *Guard) likelyRefusal(checks []Check) int {
 	return 0
 }
 
-func (g *Guard) looksOver(c *Check) bool {
+// looksOverLimit predicts c's outcome from what this process knows, with no request.
+func (g *Guard) looksOverLimit(c *Check) bool {
 	policy := &c.Rule.policy
 	if policy.DryRun || policy.Quota {
 		return false // neither refuses by itself
@@ -183,80 +221,32 @@ func (g *Guard) looksOver(c *Check) bool {
 	if len(policy.Limits) == 0 {
 		return policy.Closed > 0
 	}
-	peek := func(control string) gate.Decision {
-		c.control = control
-		c.penalized = g.penaltyLeft(c) > 0
-		r := c.request()
-		r.Urgent = !c.penalized // a soft limit's excess
-		if _, found := tooSmall(&r); found {
-			return gate.Decision{Verdict: gate.Full}
-		}
-		return g.client.Peek(c.key, r)
+	decision := g.peek(c, "")
+	if decision.Verdict == gate.Stale {
+		decision = g.peek(c, decision.Control)
 	}
-	d := peek("")
-	if d.Verdict == gate.Stale {
-		d = peek(d.Control)
-	}
-	return d.Verdict == gate.Full
+	return decision.Verdict == gate.Full
 }
 
-func (g *Guard) giveBack(ctx context.Context, checks []Check) {
+// peek returns the decision that c would get if its key had that control.
+func (g *Guard) peek(c *Check, control string) gate.Decision {
+	c.control = control
+	c.penalized = g.penaltyLeft(c) > 0
+	request := c.request()
+	request.Urgent = !c.penalized // so that a soft limit's excess counts as room
+	if _, found := tooSmallLimit(&request); found {
+		return gate.Decision{Verdict: gate.Full}
+	}
+	return g.client.Peek(c.key, request)
+}
+
+func (g *Guard) refund(ctx context.Context, checks []Check) {
 	for i := range checks {
 		c := &checks[i]
-		if c.outcome == within || c.outcome == soft {
+		if c.spent() {
 			// If this fails, the client has lost one request's worth of quota.
 			_ = g.client.Settle(ctx, c.key, gate.Settlement{Grant: c.request(), At: c.decision.At, Unsent: true})
 			c.outcome = skipped
 		}
 	}
-}
-
-func count(checks []Check, refused bool) {
-	for i := range checks {
-		c := &checks[i]
-		switch {
-		case c.outcome == down:
-			c.Rule.Tally.unavailable.Add(1)
-		case c.outcome == over && refused && !c.Rule.policy.DryRun:
-			c.Rule.Tally.refused.Add(1)
-		case c.outcome == over:
-			c.Rule.Tally.shadowed.Add(1)
-		case c.outcome == soft:
-			c.Rule.Tally.soft.Add(1)
-		case !refused:
-			c.Rule.Tally.allowed.Add(1)
-		}
-	}
-}
-
-// answer describes the refusal or, if there is none, the rule with least left.
-// Clients are never told of a rule that cannot refuse them.
-func answer(checks []Check, refusal *Check) Answer {
-	a := Answer{Allowed: refusal == nil}
-	shown := refusal
-	for i := range checks {
-		c := &checks[i]
-		a.StoreDown = a.StoreDown || c.outcome == down
-		if c.Rule.policy.DryRun || (c.outcome != within && c.outcome != soft) {
-			continue
-		}
-		a.Soft = a.Soft || c.outcome == soft
-		if shown == nil || c.decision.Remaining < shown.decision.Remaining {
-			shown = c
-		}
-	}
-	switch {
-	case shown == nil:
-	case shown.outcome == down:
-		a.Rule = shown.Rule.Name
-		a.RetryAfter = gateclient.ProbeEvery
-	default:
-		d := &shown.decision
-		a.Rule, a.limit, a.Penalized = shown.Rule.Name, &shown.Rule.shown[d.Limit], shown.penalized
-		a.Remaining = d.Remaining
-		a.Reset = d.Reset
-		a.RetryAfter = d.Wait
-		a.tooCostly = shown.tooCostly
-	}
-	return a
 }

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// penaltyPrefix begins the control of a penalized key. The penalty's end
-	// follows, in Unix microseconds on the store's clock, and then a token by which
-	// its author knows it. It stays after its end, until the key expires or the next
-	// penalty replaces it.
+	// penaltyPrefix begins the control of a penalized key. The penalty's end follows,
+	// in Unix microseconds on the store's clock. Then comes a random token, by which
+	// a process knows that it was the one to impose the penalty. The text stays after
+	// the penalty's end, until the key expires or the next penalty replaces it.
 	penaltyPrefix = "v1 penalized-until "
-	// maxEventValue bounds what an event, which may wait in a queue, holds of a
-	// value that the client chose.
+	// maxEventValue bounds each value in an event's Client. The client chooses those
+	// values, and the event may wait in memory for its webhook.
 	maxEventValue = 1024
 )
 
@@ -48,34 +48,36 @@ func (g *Guard) penaltyLeft(c *Check) time.Duration {
 	return max(0, penaltyEnd(c.control).Sub(g.client.Now()))
 }
 
-// strike counts a refusal, and imposes the penalty after the last one allowed.
-// Refusals under a penalty are not counted, so a flood costs the store a bounded
-// number of writes, and does not lengthen the penalty.
-func (g *Guard) strike(ctx context.Context, c *Check) {
+// countTowardsPenalty counts a refusal, and imposes the penalty after the last one
+// allowed. Refusals under a penalty are not counted, so a flood costs the store a
+// bounded number of writes, and does not lengthen the penalty.
+func (g *Guard) countTowardsPenalty(ctx context.Context, c *Check) {
 	penalty := c.Rule.policy.Penalty
 	if penalty == nil || c.penalized {
 		return
 	}
-	r := c.Rule.strike
-	r.Control = c.control
-	var d gate.Decision
-	if err := g.client.Acquire(ctx, &d, c.key, &r); err != nil || d.Verdict == gate.Stale || d.Remaining > 0 {
+	request := c.Rule.refusal
+	request.Control = c.control
+	var decision gate.Decision
+	err := g.client.Acquire(ctx, &decision, c.key, &request)
+	if err != nil || decision.Verdict == gate.Stale || decision.Remaining > 0 {
 		return
 	}
-	until := d.StoreTime().Add(penalty.For)
-	mine := fmt.Sprintf("%s%d %.8s", penaltyPrefix, until, rand.Text())
-	control, err := g.client.Amend(ctx, c.key, gate.Amendment{From: c.control, To: mine, Until: until})
-	if err != nil || control != mine {
-		return
+
+	until := decision.StoreTime().Add(penalty.For)
+	proposed := fmt.Sprintf("%s%d %.8s", penaltyPrefix, until, rand.Text())
+	stored, err := g.client.Amend(ctx, c.key, gate.Amendment{From: c.control, To: proposed, Until: until})
+	if err != nil || stored != proposed {
+		return // the store failed, or another request imposed the penalty first
 	}
 	c.penalized = true
 	c.Rule.Tally.penalties.Add(1)
 	if penalty.Publish != nil {
-		penalty.Publish(Event{Rule: c.Rule.Name, Client: clipped(c.Client), Until: g.client.WallTime(until)})
+		penalty.Publish(Event{Rule: c.Rule.Name, Client: truncated(c.Client), Until: g.client.WallTime(until)})
 	}
 }
 
-func clipped(values []string) []string {
+func truncated(values []string) []string {
 	short := make([]string, len(values))
 	for i, v := range values {
 		short[i] = strings.Clone(v[:min(len(v), maxEventValue)])

@@ -1,24 +1,27 @@
-// Package inbound decides whether a server takes a request. The public middleware
-// and the rule files both come down to its rules, answers and headers.
+// Package inbound limits the requests that a server receives. The public middleware
+// (limiter/httplimit) and the rule files (package rules) are both built on it.
+//
+// Start with [Guard.Decide] in guard.go. It applies each [Rule] that a request has
+// matched, and returns an [Answer], which writes the headers and the refusal.
 package inbound
 
 import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// MaxSoftPercent is far beyond any sensible grace, and keeps amounts in range.
+// MaxSoftPercent is far more than anyone would allow, and keeps amounts in range.
 const MaxSoftPercent = 1000
 
 // A Policy is what a rule allows each of its clients.
 type Policy struct {
-	// Limits are not yet prepared. With none, the rule allows everything, unless
-	// Closed is set: then it allows nothing, and names that period in its refusals.
+	// Limits need not have been through [gate.Prepare]. With none, the rule allows
+	// everything, unless Closed is set: then it allows nothing, and names that period
+	// in its refusals.
 	Limits []gate.Limit
 	Closed time.Duration
 	// SoftPercent allows that much more than the limits, and reports it.
@@ -26,34 +29,40 @@ type Policy struct {
 	Penalty     *Penalty
 	// DryRun counts refusals but lets the requests through.
 	DryRun bool
-	// Quota rules refuse a request only if all of those that it matched do.
+	// Quota is Envoy's quota mode. Such rules refuse a request only if all of those
+	// that it matched do.
 	Quota bool
 }
 
-// A Penalty adds Limits For a time, once a client was refused After times Within
-// a span. Tell, if set, hears of it in the one process that imposed it.
+// A Penalty puts stricter limits on a client that keeps being refused.
 type Penalty struct {
-	After       int
-	Within, For time.Duration
-	Limits      []gate.Limit
-	Publish     func(Event)
+	// The penalty begins after this many refusals within this time.
+	After  int
+	Within time.Duration
+	// For is how long it lasts, and Limits are added to the rule's meanwhile.
+	For    time.Duration
+	Limits []gate.Limit
+	// Publish, if set, is called in the one process that imposed the penalty.
+	Publish func(Event)
 }
 
-// A Rule is a checked Policy.
+// A Rule is a [Policy] that has been validated, and is ready for a [Guard].
 type Rule struct {
 	Name string
 	// Tally may be replaced before the rule is first used.
 	Tally *Tally
 
 	policy Policy
-	// usual is what a request spends, strict what it spends under a penalty, and
-	// strike what a refusal spends. The limits of strict begin with the usual ones.
-	usual, strict, strike gate.Request
-	// shown describes each of strict's limits to clients.
-	shown []shownLimit
+	// usual is what a request spends, and strict what it spends under a penalty.
+	// The limits of strict begin with the usual ones.
+	usual, strict gate.Request
+	// refusal is what a refusal spends. Its one limit counts towards the penalty.
+	refusal gate.Request
+	// headers describes each of strict's limits to clients.
+	headers []limitHeaders
 }
 
-// NewRule checks p.
+// NewRule returns a rule, or says what is wrong with p.
 func NewRule(name string, p Policy) (*Rule, error) {
 	r := &Rule{Name: name, Tally: new(Tally), policy: p}
 	if p.SoftPercent < 0 || p.SoftPercent > MaxSoftPercent {
@@ -64,13 +73,14 @@ func NewRule(name string, p Policy) (*Rule, error) {
 			return nil, errors.New("a penalty or a soft percentage needs a limit above zero")
 		}
 		if p.Closed > 0 {
-			r.shown = show([]gate.Limit{{Period: p.Closed, Algorithm: gate.FixedWindow}})
+			r.headers = headersFor([]gate.Limit{{Period: p.Closed, Algorithm: gate.FixedWindow}})
 		}
 		return r, nil
 	}
+
 	stated := p.Limits
 	if p.Penalty != nil {
-		if err := r.prepareStrike(p.Penalty); err != nil {
+		if err := r.preparePenalty(p.Penalty); err != nil {
 			return nil, fmt.Errorf("penalty: %w", err)
 		}
 		stated = slices.Concat(p.Limits, p.Penalty.Limits)
@@ -79,7 +89,7 @@ func NewRule(name string, p Policy) (*Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.shown = show(limits)
+	r.headers = headersFor(limits)
 	limits, err = soften(limits, len(p.Limits), p.SoftPercent)
 	if err != nil {
 		return nil, err
@@ -89,60 +99,37 @@ func NewRule(name string, p Policy) (*Rule, error) {
 	return r, nil
 }
 
-func (r *Rule) prepareStrike(p *Penalty) error {
+func (r *Rule) preparePenalty(p *Penalty) error {
 	switch {
 	case p.After < 1:
 		return errors.New("it must come after at least 1 refusal")
 	case min(p.Within, p.For) < gate.MinPeriod || max(p.Within, p.For) > gate.MaxPeriod:
-		return errors.New("the time within which refusals count, and the time for which it lasts, must be from 1ms to 10 years")
+		return errors.New("the time within which refusals count, and the time for which it lasts, " +
+			"must be from 1ms to 10 years")
 	case len(p.Limits) == 0:
 		return errors.New("it needs a stricter limit")
 	}
 	limits, err := gate.Prepare(gate.Limit{Amount: int64(p.After), Period: p.Within, Counts: "refusals"})
-	r.strike = gate.Request{Limits: limits, Cost: 1}
+	r.refusal = gate.Request{Limits: limits, Cost: 1}
 	return err
 }
 
-// soften enlarges the first n limits, and keeps what it adds as their reserve. A
-// request that is refused and then granted as urgent is over the soft limit.
+// soften enlarges the first n limits by percent, and makes what it adds their reserve,
+// which only an urgent request may spend. So a request that is refused, and is then
+// granted as urgent, is one that has gone over the soft limit.
 func soften(limits []gate.Limit, n, percent int) ([]gate.Limit, error) {
 	if percent == 0 {
 		return limits, nil
 	}
 	for i := range limits[:n] {
-		l := &limits[i]
-		if l.Algorithm == gate.LeakyBucket {
-			return nil, fmt.Errorf("%s: a leaky-bucket allows no excess, so it cannot be soft", l)
+		limit := &limits[i]
+		if limit.Algorithm == gate.LeakyBucket {
+			return nil, fmt.Errorf("%s: a leaky-bucket allows no excess, so it cannot be soft", limit)
 		}
-		stated := l.Capacity()
-		l.Amount += l.Amount * int64(percent) / 100
-		l.Burst += l.Burst * int64(percent) / 100
-		l.Reserve = l.Capacity() - stated
+		stated := limit.Capacity()
+		limit.Amount += limit.Amount * int64(percent) / 100
+		limit.Burst += limit.Burst * int64(percent) / 100
+		limit.Reserve = limit.Capacity() - stated
 	}
 	return gate.Prepare(limits...)
-}
-
-// A Tally counts a rule's decisions in this process.
-type Tally struct {
-	allowed, soft, refused, shadowed, unavailable, penalties atomic.Uint64
-}
-
-// Counts are the totals of a [Tally]. Each request that a rule decides adds to
-// one of the first five.
-type Counts struct {
-	Allowed uint64
-	// Soft were allowed beyond the stated limit.
-	Soft    uint64
-	Refused uint64
-	// Shadowed were over the limit, and let through by shadow or quota mode.
-	Shadowed uint64
-	// StoreDown met a store that did not answer.
-	StoreDown uint64
-	// Penalties is how many this process imposed.
-	Penalties uint64
-}
-
-// Counts returns the totals so far.
-func (t *Tally) Counts() Counts {
-	return Counts{t.allowed.Load(), t.soft.Load(), t.refused.Load(), t.shadowed.Load(), t.unavailable.Load(), t.penalties.Load()}
 }

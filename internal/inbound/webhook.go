@@ -29,16 +29,26 @@ type Webhook struct {
 	pending atomic.Int64
 }
 
-// NewWebhook checks the address. No error or log quotes it: it may hold a token.
+type webhookBody struct {
+	Version int    `json:"version"`
+	Type    string `json:"type"`
+	Event
+}
+
+// NewWebhook checks the address. No error or log quotes it, since it may hold a token.
 func NewWebhook(address string) (*Webhook, error) {
 	u, err := url.Parse(address)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
 		return nil, errors.New("a webhook must be an http or https URL")
 	}
-	return &Webhook{url: address, posting: make(chan struct{}, maxPosting), client: http.Client{
-		Timeout:       webhookTimeout,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	return &Webhook{
+		url:     address,
+		posting: make(chan struct{}, maxPosting),
+		client: http.Client{
+			Timeout:       webhookTimeout,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}, nil
 }
 
 // Send posts e, and returns when that is done.
@@ -64,11 +74,7 @@ func (w *Webhook) Queue(e Event, log *slog.Logger) {
 }
 
 func (w *Webhook) post(e Event) error {
-	body, err := json.Marshal(struct {
-		Version int    `json:"version"`
-		Type    string `json:"type"`
-		Event
-	}{1, "penalty", e})
+	body, err := json.Marshal(webhookBody{Version: 1, Type: "penalty", Event: e})
 	if err != nil {
 		return err
 	}

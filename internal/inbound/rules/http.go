@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/httpreply"
 	"github.com/sluice/sluice/internal/inbound"
 )
 
@@ -30,17 +31,18 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
-		inbound.Problem(w, http.StatusMethodNotAllowed, "use GET")
+		httpreply.Error(w, http.StatusMethodNotAllowed, "use GET")
 		return
 	}
 	if len(r.URL.RawQuery) > maxQuery {
-		inbound.Problem(w, http.StatusRequestURITooLong, fmt.Sprintf("the query is longer than %d bytes", maxQuery))
+		httpreply.Error(w, http.StatusRequestURITooLong, fmt.Sprintf("the query is longer than %d bytes", maxQuery))
 		return
 	}
+
 	set := s.set.Load()
 	q, err := set.parseQuery(r.URL.RawQuery)
 	if err != nil {
-		inbound.Problem(w, http.StatusBadRequest, err.Error())
+		httpreply.Error(w, http.StatusBadRequest, err.Error())
 		return
 	}
 	s.reportUnmatched(w.Header(), set, q)
@@ -48,15 +50,16 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for i := range checks {
 		checks[i].Cost = q.hits
 	}
-	a := s.guard.Decide(r.Context(), checks)
-	a.SetHeaders(w.Header())
-	if !a.Allowed {
-		a.Refuse(w)
+	answer := s.guard.Decide(r.Context(), checks)
+	answer.SetHeaders(w.Header())
+	if !answer.Allowed {
+		answer.Refuse(w)
 	}
 }
 
-// reportUnmatched tells the caller and the log of descriptors whose keys no rule
-// has. As in Envoy they are allowed, or removing a rule would fail every request.
+// reportUnmatched tells the caller and the log about descriptors whose keys no rule
+// has. They are allowed, as in Envoy, since otherwise removing a rule would fail
+// every request.
 func (s *Service) reportUnmatched(h http.Header, set *Set, q query) {
 	var positions []string
 	for i, d := range q.descriptors {
@@ -72,14 +75,14 @@ func (s *Service) reportUnmatched(h http.Header, set *Set, q query) {
 
 func (s *Service) warnUnmatched(domain string, d Descriptor) {
 	now := time.Now()
-	last := s.warned.Load()
+	last := s.lastWarning.Load()
 	if last != nil && now.Sub(*last) < warnEvery {
 		return
 	}
-	if !s.warned.CompareAndSwap(last, &now) {
+	if !s.lastWarning.CompareAndSwap(last, &now) {
 		return
 	}
-	var keys []string // and no values, which may be credentials
+	var keys []string // the values are left out, since they may be credentials
 	for _, e := range d {
 		keys = append(keys, e.Key)
 	}
@@ -98,22 +101,22 @@ func (s *Service) checkSender(ctx context.Context, sender, method, path string) 
 }
 
 // LimitSenders passes to next the requests that [Service.checkSender] allows. The
-// sender is whom identify names. Where that is nil or names no one, it is the
-// peer's IPv4 address or IPv6 /64.
+// sender is the name that identify returns. If identify is nil or returns "", it is
+// the peer's IPv4 address or IPv6 /64.
 func (s *Service) LimitSenders(next http.Handler, identify func(*http.Request) string) http.Handler {
-	var direct inbound.Addresses
+	var noProxies inbound.Addresses
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var sender string
 		if identify != nil {
 			sender = identify(r)
 		}
 		if sender == "" {
-			sender = direct.Client(r)
+			sender = noProxies.Client(r)
 		}
-		a := s.checkSender(r.Context(), sender, r.Method, r.URL.Path)
-		a.SetHeaders(w.Header())
-		if !a.Allowed {
-			a.Refuse(w)
+		answer := s.checkSender(r.Context(), sender, r.Method, r.URL.Path)
+		answer.SetHeaders(w.Header())
+		if !answer.Allowed {
+			answer.Refuse(w)
 			return
 		}
 		next.ServeHTTP(w, r)

@@ -23,7 +23,7 @@ func TestMalformedChecksAreRefusedAndSpendNothing(t *testing.T) {
 		"domain=d" + strings.Repeat("&k=v", 33):    400,
 		"domain=d&k=" + strings.Repeat("v", 10000): 414,
 	} {
-		if w := ask(s, query); w.Code != want || w.Header().Get("Content-Type") != "application/problem+json" {
+		if w := getCheck(s, query); w.Code != want || w.Header().Get("Content-Type") != "application/problem+json" {
 			t.Errorf("%.30s: got %d %s", query, w.Code, w.Body)
 		}
 	}
@@ -55,7 +55,7 @@ func TestAnOutage(t *testing.T) {
 		store := gateclienttest.New()
 		store.Broken.Store(true)
 		s := inline(t, oneAnHour, rules.Options{Store: store, FailClosed: failClosed, Log: slog.New(slog.DiscardHandler)})
-		if w := ask(s, "domain=d&k=v"); w.Code != want || s.Counts()["d.k"].StoreDown != 1 {
+		if w := getCheck(s, "domain=d&k=v"); w.Code != want || s.Counts()["d.k"].StoreDown != 1 {
 			t.Errorf("got %d, counted %+v", w.Code, s.Counts())
 		}
 	}

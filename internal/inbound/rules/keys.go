@@ -4,8 +4,8 @@ package rules
 // their values. A descriptor whose keys are no path in it can never match.
 type keyTree map[string]keyTree
 
-// add merges in the keys of l, and of the levels below it.
-func (t keyTree) add(l *level) {
+// add merges in the keys of l, and of the lists below it.
+func (t keyTree) add(l *nodeList) {
 	for entry, n := range l.exact {
 		if t[entry.Key] == nil {
 			t[entry.Key] = keyTree{}
@@ -32,26 +32,27 @@ func (t keyTree) knows(d Descriptor) bool {
 	return t != nil
 }
 
-// split finds the descriptors in a list with no separators. Read as one descriptor,
-// a list that matches nothing would escape every limit. So each is the longest run
-// of entries that the rules decide, or else one entry. A key that the rules nest
-// there, and that could not begin a descriptor, stays with it whatever its value.
-func (t keyTree) split(top *level, entries Descriptor) []Descriptor {
+// split finds the descriptors in a list that has no separators. If the list were read
+// as one descriptor, it might match nothing, and so escape every limit. Instead each
+// descriptor is the longest run of entries that has a rule or an exemption, or else
+// one entry. A key that the rules nest under that run, and that could not begin a
+// descriptor, stays with the run whatever its value.
+func (t keyTree) split(top *nodeList, entries Descriptor) []Descriptor {
 	var descriptors []Descriptor
 	for len(entries) > 0 {
-		n := max(1, top.decides(entries))
-		for n < len(entries) && t[entries[n].Key] == nil && t.knows(entries[:n+1]) {
-			n++
+		length := max(1, top.longestMatch(entries))
+		for length < len(entries) && t[entries[length].Key] == nil && t.knows(entries[:length+1]) {
+			length++
 		}
-		descriptors = append(descriptors, entries[:n])
-		entries = entries[n:]
+		descriptors = append(descriptors, entries[:length])
+		entries = entries[length:]
 	}
 	return descriptors
 }
 
-// decides returns the length of the longest start of entries that has a rule or an
-// exemption, or zero. A nil level decides nothing.
-func (l *level) decides(entries Descriptor) int {
+// longestMatch returns the length of the longest start of entries that has a rule or an
+// exemption, or zero. A nil list matches nothing.
+func (l *nodeList) longestMatch(entries Descriptor) int {
 	longest := 0
 	for i := 0; l != nil && i < len(entries); i++ {
 		n := l.find(entries[i])

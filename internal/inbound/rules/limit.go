@@ -11,7 +11,7 @@ import (
 
 const day = 24 * time.Hour
 
-// Envoy's units. Its month and year have fixed lengths.
+// These are Envoy's units. Its month and year have fixed lengths.
 var (
 	unitNames   = []string{"second", "minute", "hour", "day", "week", "month", "year"}
 	unitLengths = []time.Duration{time.Second, time.Minute, time.Hour, day, 7 * day, 30 * day, 365 * day}
@@ -20,14 +20,19 @@ var (
 // parseRule reads a descriptor's rate_limit. It returns nil if there is none, or
 // if it has a mistake.
 func parseRule(descriptor yamldoc.Node, name string) *rule {
-	policy := inbound.Policy{DryRun: descriptor.Get("shadow_mode").Bool(), Quota: descriptor.Get("quota_mode").Bool()}
+	policy := inbound.Policy{
+		DryRun: descriptor.Get("shadow_mode").Bool(),
+		Quota:  descriptor.Get("quota_mode").Bool(),
+	}
 	n := descriptor.Get("rate_limit")
 	if !n.IsSet() {
 		return nil
 	}
-	before := n.Mistakes()
-	n.Fields("unit", "requests_per_unit", "unlimited", "name", "replaces", "limits", "algorithm", "burst", "soft_percent", "penalty")
-	r := &rule{label: n.Get("name").Text(), place: n}
+
+	mistakesBefore := n.Mistakes()
+	n.Fields("unit", "requests_per_unit", "unlimited", "name", "replaces",
+		"limits", "algorithm", "burst", "soft_percent", "penalty")
+	r := &rule{label: n.Get("name").Text(), source: n}
 	r.parseReplaces(n.Get("replaces"))
 	if n.Get("unlimited").Bool() {
 		for _, field := range []string{"unit", "limits", "algorithm", "burst", "soft_percent", "penalty"} {
@@ -42,9 +47,10 @@ func parseRule(descriptor yamldoc.Node, name string) *rule {
 		r.parsePenalty(n.Get("penalty"))
 		policy.Penalty = r.penalty
 	}
-	if n.Mistakes() > before {
+	if n.Mistakes() > mistakesBefore {
 		return nil
 	}
+
 	var err error
 	r.Rule, err = inbound.NewRule(name, policy)
 	if err != nil {
@@ -57,7 +63,7 @@ func parseRule(descriptor yamldoc.Node, name string) *rule {
 func (r *rule) parseReplaces(list yamldoc.Node) {
 	for _, item := range list.List() {
 		item.Fields("name")
-		other := required(item, "name")
+		other := requiredText(item, "name")
 		if other != "" && other == r.label {
 			item.Get("name").Errorf("a rule cannot replace itself")
 		}
@@ -67,18 +73,23 @@ func (r *rule) parseReplaces(list yamldoc.Node) {
 
 // parseQuota reads Envoy's one limit, a list of limits, or both.
 func parseQuota(n yamldoc.Node, policy *inbound.Policy) {
-	listed := parseLimits(n.Get("limits"), parsed(n.Get("algorithm"), gate.SlidingWindow, gate.ParseAlgorithm))
-	if n.Get("limits").IsSet() && !n.Get("unit").IsSet() && !n.Get("requests_per_unit").IsSet() {
+	usual := parseField(n.Get("algorithm"), gate.SlidingWindow, gate.ParseAlgorithm)
+	listed := parseLimits(n.Get("limits"), usual)
+	hasEnvoyLimit := n.Get("unit").IsSet() || n.Get("requests_per_unit").IsSet()
+	if n.Get("limits").IsSet() && !hasEnvoyLimit {
 		if n.Get("burst").IsSet() {
 			n.Get("burst").Errorf("belongs to one limit: write {rate: 10/second, burst: 20}")
 		}
 		policy.Limits = listed
 		return
 	}
+
 	unit, _ := n.Require("unit").Choice(unitNames...)
 	limit := gate.Limit{
-		Amount: n.Get("requests_per_unit").Int(0, math.MaxUint32), Period: unitLengths[max(0, unit)],
-		Algorithm: algorithm(n, gate.FixedWindow), Burst: n.Get("burst").Int(1, gate.MaxAmount),
+		Amount:    n.Get("requests_per_unit").Int(0, math.MaxUint32),
+		Period:    unitLengths[max(0, unit)],
+		Algorithm: parseAlgorithm(n, gate.FixedWindow),
+		Burst:     n.Get("burst").Int(1, gate.MaxAmount),
 	}
 	switch {
 	case limit.Amount > 0:
@@ -90,20 +101,20 @@ func parseQuota(n yamldoc.Node, policy *inbound.Policy) {
 	}
 }
 
-// algorithm is the one that n names, or else that its burst or its zone implies.
-func algorithm(n yamldoc.Node, otherwise gate.Algorithm) gate.Algorithm {
+// parseAlgorithm returns the one that n names, or else the one that its burst or its zone implies.
+func parseAlgorithm(n yamldoc.Node, fallback gate.Algorithm) gate.Algorithm {
 	if n.Get("burst").IsSet() {
-		otherwise = gate.TokenBucket
+		fallback = gate.TokenBucket
 	} else if n.Get("zone").IsSet() {
-		otherwise = gate.FixedWindow
+		fallback = gate.FixedWindow
 	}
-	return parsed(n.Get("algorithm"), otherwise, gate.ParseAlgorithm)
+	return parseField(n.Get("algorithm"), fallback, gate.ParseAlgorithm)
 }
 
-// parsed reads a field's text with parse, if the field is set.
-func parsed[T any](field yamldoc.Node, otherwise T, parse func(string) (T, error)) T {
+// parseField reads a field's text with parse, if the field is set.
+func parseField[T any](field yamldoc.Node, fallback T, parse func(string) (T, error)) T {
 	if !field.IsSet() {
-		return otherwise
+		return fallback
 	}
 	value, err := parse(field.Text())
 	if err != nil {
@@ -128,15 +139,15 @@ func parseLimits(list yamldoc.Node, usual gate.Algorithm) (limits []gate.Limit) 
 // parseLimit reads "60/minute" or {rate, algorithm, burst, zone}.
 func parseLimit(item yamldoc.Node, usual gate.Algorithm) gate.Limit {
 	if !item.IsMap() {
-		limit := parsed(item, gate.Limit{}, gate.ParseRate)
+		limit := parseField(item, gate.Limit{}, gate.ParseRate)
 		limit.Algorithm = usual
 		return limit
 	}
 	item.Fields("rate", "algorithm", "burst", "zone")
-	limit := parsed(item.Require("rate"), gate.Limit{}, gate.ParseRate)
-	limit.Algorithm = algorithm(item, usual)
+	limit := parseField(item.Require("rate"), gate.Limit{}, gate.ParseRate)
+	limit.Algorithm = parseAlgorithm(item, usual)
 	limit.Burst = item.Get("burst").Int(1, gate.MaxAmount)
-	limit.Zone = parsed(item.Get("zone"), nil, time.LoadLocation)
+	limit.Zone = parseField(item.Get("zone"), nil, time.LoadLocation)
 	return limit
 }
 
@@ -147,9 +158,9 @@ func (r *rule) parsePenalty(n yamldoc.Node) {
 	n.Fields("after", "within", "for", "limits", "webhook")
 	r.penalty = &inbound.Penalty{
 		After:  int(n.Require("after").Int(1, math.MaxInt32)),
-		Within: parsed(n.Require("within"), 0, gate.ParseSpan),
-		For:    parsed(n.Require("for"), 0, gate.ParseSpan),
+		Within: parseField(n.Require("within"), 0, gate.ParseSpan),
+		For:    parseField(n.Require("for"), 0, gate.ParseSpan),
 		Limits: parseLimits(n.Require("limits"), gate.SlidingWindow),
 	}
-	r.webhook = parsed(n.Get("webhook"), nil, inbound.NewWebhook)
+	r.webhook = parseField(n.Get("webhook"), nil, inbound.NewWebhook)
 }

@@ -17,7 +17,7 @@ type file struct{ name, text string }
 // Load reads a rule file, or the .yaml and .yml files of a directory. Its error
 // has a line for each mistake, which names the file and the line.
 func Load(path string) (*Set, error) {
-	files, err := read(path)
+	files, err := readFiles(path)
 	if err != nil {
 		return nil, err
 	}
@@ -29,8 +29,8 @@ func Parse(name string, data []byte) (*Set, error) {
 	return parse("", []file{{name, string(data)}})
 }
 
-func read(path string) ([]file, error) {
-	names, err := list(path)
+func readFiles(path string) ([]file, error) {
+	names, err := listFiles(path)
 	if err != nil {
 		return nil, err
 	}
@@ -44,17 +44,19 @@ func read(path string) ([]file, error) {
 	return files, nil
 }
 
-// list leaves out hidden names: editors' copies, and the inner workings of a
-// Kubernetes volume.
-func list(path string) (names []string, err error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+// listFiles returns path itself, or the rule files in it if it is a directory. It leaves
+// out hidden names, which are editors' copies or the inner workings of a Kubernetes volume.
+func listFiles(path string) (names []string, err error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.IsDir() {
 		return []string{path}, err
 	}
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
 		name := entry.Name()
-		ext := strings.ToLower(filepath.Ext(entry.Name()))
-		if (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") && !entry.IsDir() {
+		ext := strings.ToLower(filepath.Ext(name))
+		isYAML := ext == ".yaml" || ext == ".yml"
+		if isYAML && !strings.HasPrefix(name, ".") && !entry.IsDir() {
 			names = append(names, filepath.Join(path, name))
 		}
 	}
@@ -75,7 +77,7 @@ func readFile(name string) (file, error) {
 }
 
 func parse(path string, files []file) (*Set, error) {
-	set := &Set{domains: map[string]*level{}, keys: map[string]keyTree{}, path: path, files: files}
+	set := &Set{domains: map[string]*nodeList{}, keys: map[string]keyTree{}, path: path, files: files}
 	definedIn := map[string]string{}
 	var mistakes []error
 	for _, f := range files {
@@ -85,13 +87,13 @@ func parse(path string, files []file) (*Set, error) {
 			continue
 		}
 		doc.Fields("domain", "descriptors")
-		domain := required(doc, "domain")
+		domain := requiredText(doc, "domain")
 		other, ok := definedIn[domain]
 		if ok && domain != "" {
 			doc.Get("domain").Errorf("the domain %q is already defined in %s", domain, other)
 		}
 		definedIn[domain] = f.name
-		set.domains[domain] = set.parseLevel(doc.Get("descriptors"), domain)
+		set.domains[domain] = set.parseNodeList(doc.Get("descriptors"), domain)
 		set.keys[domain] = keyTree{}
 		set.keys[domain].add(set.domains[domain])
 		mistakes = append(mistakes, doc.Err())
@@ -102,8 +104,8 @@ func parse(path string, files []file) (*Set, error) {
 	return set, nil
 }
 
-// required reads a field that must be there and not be empty.
-func required(n yamldoc.Node, name string) string {
+// requiredText reads a field that must be there and not be empty.
+func requiredText(n yamldoc.Node, name string) string {
 	field := n.Require(name)
 	if field.IsSet() && field.Text() == "" {
 		field.Errorf("cannot be empty")
@@ -111,14 +113,15 @@ func required(n yamldoc.Node, name string) string {
 	return field.Text()
 }
 
-// parseLevel names each rule as Envoy's statistics do: domain.key_value.key.
-func (s *Set) parseLevel(list yamldoc.Node, above string) *level {
-	l := &level{exact: map[Entry]*node{}}
+// parseNodeList reads a list of descriptors and all that is below them. It names each
+// rule as Envoy's statistics do: domain.key_value.key.
+func (s *Set) parseNodeList(list yamldoc.Node, parentName string) *nodeList {
+	l := &nodeList{exact: map[Entry]*node{}}
 	for _, item := range list.List() {
 		item.Fields("key", "value", "descriptors", "rate_limit", "shadow_mode", "quota_mode", "share_threshold",
 			"detailed_metric", "value_to_metric", "metadata", "ipv6_prefix")
 		n := parseNode(item)
-		name := above + "." + n.Key
+		name := parentName + "." + n.Key
 		if n.Value != "" {
 			name += "_" + n.Value
 		}
@@ -133,14 +136,14 @@ func (s *Set) parseLevel(list yamldoc.Node, above string) *level {
 		if n.rule != nil {
 			s.rules = append(s.rules, n.rule)
 		}
-		n.below = s.parseLevel(item.Get("descriptors"), name)
+		n.below = s.parseNodeList(item.Get("descriptors"), name)
 	}
 	return l
 }
 
 func parseNode(item yamldoc.Node) *node {
 	n := &node{
-		Entry:      Entry{required(item, "key"), item.Get("value").Text()},
+		Entry:      Entry{requiredText(item, "key"), item.Get("value").Text()},
 		shared:     item.Get("share_threshold").Bool(),
 		ipv6Prefix: int(item.Get("ipv6_prefix").Int(1, 128)),
 	}

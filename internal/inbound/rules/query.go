@@ -30,6 +30,7 @@ func (s *Set) parseQuery(raw string) (query, error) {
 	if err != nil {
 		return query{}, err
 	}
+
 	q := query{domain: domain}
 	keys := s.keys[domain]
 	groups := []Descriptor{nil}
@@ -51,18 +52,21 @@ func (s *Set) parseQuery(raw string) (query, error) {
 				return query{}, fmt.Errorf("hits_addend must be a whole number from 0 to %d", int64(gate.MaxAmount))
 			}
 		case kind == otherDomainPair:
-			return query{}, fmt.Errorf("the query names a second domain, %q: check each domain in a request of its own", pair.Value)
+			return query{}, fmt.Errorf(
+				"the query names a second domain, %q: check each domain in a request of its own", pair.Value)
 		default:
 			return query{}, fmt.Errorf("%q cannot be counted: a query has a domain, descriptors and hits_addend, "+
 				"as in ?domain=web&user=ann&descriptor&path=/login&hits_addend=5", pair.Key)
 		}
 	}
-	if len(groups) == 1 {
+
+	if len(groups) == 1 { // there were no separators
 		groups = keys.split(s.domains[domain], groups[0])
 	}
 	q.descriptors = slices.DeleteFunc(groups, func(d Descriptor) bool { return len(d) == 0 })
 	if domain == "" || len(q.descriptors) == 0 {
-		return query{}, errors.New("the query needs a domain and at least one pair, as in ?domain=web&remote_address=192.0.2.1")
+		return query{}, errors.New(
+			"the query needs a domain and at least one pair, as in ?domain=web&remote_address=192.0.2.1")
 	}
 	return q, nil
 }
@@ -76,6 +80,7 @@ func parsePairs(raw string) (domain string, pairs []Entry, err error) {
 		value, valueErr := url.QueryUnescape(rawValue)
 		switch {
 		case pair == "":
+			continue
 		case keyErr != nil || valueErr != nil:
 			return "", nil, fmt.Errorf("the query is not URL-encoded: %w", errors.Join(keyErr, valueErr))
 		case key == "":
@@ -109,15 +114,16 @@ func (s *Set) kindOf(pair Entry, domain string) pairKind {
 		field = field[:i]
 	}
 	switch {
-	case pair == Entry{"descriptor", ""}, pair == Entry{"domain", domain}:
+	case pair == Entry{"descriptor", ""} || pair == Entry{"domain", domain}:
 		return separatorPair
 	case pair.Key == "domain" && s.domains[pair.Value] != nil:
 		return otherDomainPair
-	case pair.Key == "hits_addend", pair.Key == "hitsAddend":
+	case pair.Key == "hits_addend" || pair.Key == "hitsAddend":
 		return hitsPair
 	}
 	switch field {
-	case "descriptor", "descriptors", "entries", "limit", "hits_addend", "hitsAddend", "is_negative_hits", "isNegativeHits":
+	case "descriptor", "descriptors", "entries", "limit",
+		"hits_addend", "hitsAddend", "is_negative_hits", "isNegativeHits":
 		return unsupportedPair
 	}
 	return entryPair

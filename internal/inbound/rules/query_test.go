@@ -94,7 +94,7 @@ func TestMoreHitsThanALimitEverAllows(t *testing.T) {
 		"rate_limit: {limits: 10/hour}, shadow_mode: true":    {200, "", ""},
 		"rate_limit: {unlimited: true}":                       {200, "", ""},
 	} {
-		w := ask(inline(t, "{key: k, "+fields+"}", rules.Options{}), "domain=d&k=v&hits_addend=12")
+		w := getCheck(inline(t, "{key: k, "+fields+"}", rules.Options{}), "domain=d&k=v&hits_addend=12")
 		h := w.Header()
 		if w.Code != want.status || h.Get("X-RateLimit-Remaining") != want.remaining || h.Get("X-RateLimit-Soft-Exceeded") != want.soft {
 			t.Errorf("%s: got %d %v", fields, w.Code, h)
@@ -112,7 +112,7 @@ func TestHitsThatOnlyAPenaltyCannotHoldWaitForItsEnd(t *testing.T) {
 		const query = "domain=d&k=v&hits_addend=5"
 		admits(t, s, query, 1)
 		time.Sleep(10 * time.Minute)
-		if w := ask(s, query); w.Code != 429 || w.Header().Get("Retry-After") != "3000" {
+		if w := getCheck(s, query); w.Code != 429 || w.Header().Get("Retry-After") != "3000" {
 			t.Errorf("got %d %v", w.Code, w.Header())
 		}
 		time.Sleep(50 * time.Minute)
@@ -131,7 +131,7 @@ func TestWhatCannotBeCountedIsRefusedByName(t *testing.T) {
 		"domain=e&limit=1": "second domain", "descriptor=k:w": "descriptor", "descriptors[1].k=w": "descriptors[1].k",
 		"limit.unit=day": "limit.unit", "is_negative_hits=true": "is_negative_hits",
 	} {
-		if w := ask(s, "domain=d&k=v&"+pairs); w.Code != 400 || !strings.Contains(w.Body.String(), want) {
+		if w := getCheck(s, "domain=d&k=v&"+pairs); w.Code != 400 || !strings.Contains(w.Body.String(), want) {
 			t.Errorf("%s: got %d %s", pairs, w.Code, w.Body)
 		}
 	}
@@ -150,12 +150,12 @@ func TestADescriptorThatNoRuleCouldMatchDoesNotPassInSilence(t *testing.T) {
 			"domain=typo&user=secret":                       "1",
 			"domain=d&user=a&descriptor&x=1&descriptor&y=2": "2, 3",
 		} {
-			if w := ask(s, query); w.Code != 200 || w.Header().Get("Sluice-Unmatched") != want {
+			if w := getCheck(s, query); w.Code != 200 || w.Header().Get("Sluice-Unmatched") != want {
 				t.Errorf("%s: got %d %v", query, w.Code, w.Header())
 			}
 		}
 		time.Sleep(time.Minute)
-		ask(s, "domain=d&user=secret&hits=secret")
+		getCheck(s, "domain=d&user=secret&hits=secret")
 		if log.count("no rule") != 2 || log.count("keys=hits") != 1 || log.count("secret") != 0 {
 			t.Errorf("logged:\n%s", log.String())
 		}

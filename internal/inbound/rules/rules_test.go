@@ -47,7 +47,7 @@ func inline(t *testing.T, descriptors string, o rules.Options) *rules.Service {
 	return load(t, write(t, filepath.Join(t.TempDir(), "d.yaml"), "domain: d\ndescriptors: ["+descriptors+"]"), o)
 }
 
-func ask(h http.Handler, query string) *httptest.ResponseRecorder {
+func getCheck(h http.Handler, query string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/v1/check?"+query, nil))
 	return w
@@ -59,7 +59,7 @@ const unlimited = 50
 func admitted(t *testing.T, h http.Handler, query string) (n int) {
 	t.Helper()
 	for ; n < unlimited; n++ {
-		if w := ask(h, query); w.Code == http.StatusTooManyRequests {
+		if w := getCheck(h, query); w.Code == http.StatusTooManyRequests {
 			break
 		} else if w.Code != http.StatusOK {
 			t.Fatalf("%s: %d %s", query, w.Code, w.Body)
@@ -105,8 +105,10 @@ func TestMatching(t *testing.T) {
 		if got != want {
 			t.Errorf("shadow mode counted %+v", got)
 		}
-		if got, want := s.Counts()["shop.plan_007.user"], (inbound.Counts{Allowed: 14, Refused: 2}); got != want {
-			t.Errorf("counted %+v", got)
+		counts := s.Counts()["shop.plan_007.user"]
+		wantCounts := inbound.Counts{Allowed: 14, Refused: 2}
+		if counts != wantCounts {
+			t.Errorf("counted %+v", counts)
 		}
 	})
 }
@@ -118,7 +120,7 @@ func TestEnvoysWindowsAreFixedAndAlignedToTheEpoch(t *testing.T) {
 				s := inline(t, fmt.Sprintf("{key: k, rate_limit: {unit: %s, requests_per_unit: %d}}", unit, amount), rules.Options{})
 				time.Sleep(12345 * time.Second)
 				admits(t, s, "domain=d&k=v", amount)
-				h := ask(s, "domain=d&k=v").Header()
+				h := getCheck(s, "domain=d&k=v").Header()
 				want := fmt.Sprint(seconds - time.Now().Unix()%seconds)
 				if h.Get("Retry-After") != want || h.Get("X-RateLimit-Limit") != fmt.Sprint(amount) {
 					t.Errorf("%d a %s: got %v, want a wait of %s", amount, unit, h, want)
@@ -165,17 +167,17 @@ func TestReplacesAndQuotaMode(t *testing.T) {
 	}
 }
 
-func TestAPenaltyTellsItsWebhookOnce(t *testing.T) {
-	told := make(chan string, unlimited)
-	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { told <- r.URL.Path }))
+func TestAPenaltyPostsToItsWebhookOnce(t *testing.T) {
+	posted := make(chan string, unlimited)
+	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { posted <- r.URL.Path }))
 	defer receiver.Close()
 	s := inline(t, `{key: k, rate_limit: {limits: 2/hour, penalty: {after: 2, within: 1h, for: 1d, limits: 1/day, webhook: "`+receiver.URL+`/hook"}}}`,
 		rules.Options{WaitForWebhooks: true, Log: slog.New(slog.DiscardHandler)})
 	for range 10 {
-		ask(s, "domain=d&k=v")
+		getCheck(s, "domain=d&k=v")
 	}
-	if len(told) != 1 || <-told != "/hook" || s.Counts()["d.k"].Penalties != 1 {
-		t.Errorf("told %d more times; counted %+v", len(told), s.Counts())
+	if len(posted) != 1 || <-posted != "/hook" || s.Counts()["d.k"].Penalties != 1 {
+		t.Errorf("posted %d more times; counted %+v", len(posted), s.Counts())
 	}
 }
 

@@ -15,7 +15,11 @@ import (
 )
 
 func TestTwoServicesOnOneValkeyAdmitExactlyTheLimit(t *testing.T) {
-	const callers, each, limit = 32, 40, 500
+	const (
+		callers = 32
+		each    = 40
+		limit   = 500
+	)
 	server := valkeytest.Start(t)
 	var services [2]*rules.Service
 	for i := range services {
@@ -30,7 +34,7 @@ func TestTwoServicesOnOneValkeyAdmitExactlyTheLimit(t *testing.T) {
 	for i := range 2 * callers {
 		wg.Go(func() {
 			for range each {
-				switch ask(services[i%2], "domain=d&k=v").Code {
+				switch getCheck(services[i%2], "domain=d&k=v").Code {
 				case http.StatusOK:
 					allowed.Add(1)
 				case http.StatusTooManyRequests:

@@ -1,5 +1,8 @@
 // Package rules limits inbound requests by files in the format of
 // envoyproxy/ratelimit, with some additions.
+//
+// [Load] reads the files into a [Set], and a [Service] decides requests by it. Start
+// with set.go, which matches a request's descriptors to rules.
 package rules
 
 import (
@@ -13,12 +16,12 @@ import (
 // An Entry is one key and value of a [Descriptor].
 type Entry struct{ Key, Value string }
 
-// A Descriptor says what a request is, from the general to the particular.
+// A Descriptor says what a request is, with its most general entry first.
 type Descriptor []Entry
 
-// A Set is the checked rules of one or more domains.
+// A Set is the validated rules of one or more domains.
 type Set struct {
-	domains map[string]*level
+	domains map[string]*nodeList
 	keys    map[string]keyTree // by domain
 	rules   []*rule
 	// path is where the files were found, and files what was in them.
@@ -29,20 +32,21 @@ type Set struct {
 // Size counts the domains and the rules.
 func (s *Set) Size() (domains, rules int) { return len(s.domains), len(s.rules) }
 
-// A level is one list of descriptors in a file.
-type level struct {
-	// exact holds every node, those with no value under an empty one.
+// A nodeList is one list of descriptors in a file. Each may have another below it.
+type nodeList struct {
+	// exact holds every node. One that has no value is under an empty value.
 	exact     map[Entry]*node
 	wildcards []*node
 }
 
+// A node is one descriptor in a file.
 type node struct {
 	Entry
 	// shared makes all values that match a wildcard count as one.
 	shared     bool
 	ipv6Prefix int
 	rule       *rule // nil if the node only leads to others, or exempts its value
-	below      *level
+	below      *nodeList
 }
 
 type rule struct {
@@ -52,45 +56,47 @@ type rule struct {
 	replaces []string
 	penalty  *inbound.Penalty
 	webhook  *inbound.Webhook
-	place    yamldoc.Node
+	// source is where the rule is written, for errors that are found later.
+	source yamldoc.Node
 }
 
 // find prefers the exact value, then the first wildcard, then the bare key.
-func (l *level) find(e Entry) *node {
-	n := l.exact[e]
-	if n != nil && e.Value != "" {
+func (l *nodeList) find(entry Entry) *node {
+	n := l.exact[entry]
+	if n != nil && entry.Value != "" {
 		return n
 	}
 	for _, n := range l.wildcards {
-		if n.Key == e.Key && glob.Match(n.Value, e.Value) {
+		if n.Key == entry.Key && glob.Match(n.Value, entry.Value) {
 			return n
 		}
 	}
-	return l.exact[Entry{Key: e.Key}]
+	return l.exact[Entry{Key: entry.Key}]
 }
 
 // match returns the rule at exactly d's depth, if there is one, and the keys and
 // values under which it counts d. It never backtracks.
-func (l *level) match(d Descriptor) (found *rule, client []string) {
+func (l *nodeList) match(d Descriptor) (found *rule, client []string) {
 	client = make([]string, 0, 2*len(d))
-	for _, e := range d {
-		n := l.find(e)
+	for _, entry := range d {
+		n := l.find(entry)
 		switch {
 		case n == nil:
 			return nil, nil
 		case n.shared:
-			e.Value = n.Value
+			entry.Value = n.Value
 		case n.ipv6Prefix > 0:
-			e.Value = inbound.Group(e.Value, n.ipv6Prefix)
+			entry.Value = inbound.Group(entry.Value, n.ipv6Prefix)
 		}
 		found = n.rule
 		l = n.below
-		client = append(client, e.Key, e.Value)
+		client = append(client, entry.Key, entry.Value)
 	}
 	return found, client
 }
 
-// checks returns what applies to a request, less the rules that others replace.
+// checks returns a check for each rule that a request matches, less the rules that
+// others replace.
 func (s *Set) checks(domain string, descriptors []Descriptor) []inbound.Check {
 	top := s.domains[domain]
 	if top == nil {
