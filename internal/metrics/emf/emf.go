@@ -21,23 +21,35 @@ import (
 
 const namespace = "Sluice"
 
-// A metric is a total over a period, or else a gauge of which the highest counts.
+// A metric is encoded as its own definition in a log line, so Name and Unit are
+// spelled as CloudWatch requires.
 type metric struct {
-	Name, Unit string
-	total      bool
+	Name      string `json:"Name"`
+	Unit      string `json:"Unit"`
+	isCounter bool
+}
+
+// counter returns a metric whose values are added up between flushes.
+func counter(name string) metric {
+	return metric{Name: name, Unit: "Count", isCounter: true}
+}
+
+// gauge returns a metric of which the highest value between flushes is reported.
+func gauge(name, unit string) metric {
+	return metric{Name: name, Unit: unit}
 }
 
 var (
-	callsSucceeded = metric{"CallsSucceeded", "Count", true}
-	callsThrottled = metric{"CallsThrottled", "Count", true}
-	callsFailed    = metric{"CallsFailed", "Count", true}
-	limitHits      = metric{"LimitHits", "Count", true}
-	shortLimitUsed = metric{"ShortLimitUsed", "Percent", false}
-	longLimitUsed  = metric{"LongLimitUsed", "Percent", false}
-	concurrency    = metric{"Concurrency", "Count", false}
-	breakerOpen    = metric{"BreakerOpen", "Count", false}
-	backlog        = metric{"Backlog", "Count", false}
-	backlogAge     = metric{"BacklogAge", "Seconds", false}
+	callsSucceeded = counter("CallsSucceeded")
+	callsThrottled = counter("CallsThrottled")
+	callsFailed    = counter("CallsFailed")
+	limitHits      = counter("LimitHits")
+	shortLimitUsed = gauge("ShortLimitUsed", "Percent")
+	longLimitUsed  = gauge("LongLimitUsed", "Percent")
+	concurrency    = gauge("Concurrency", "Count")
+	breakerOpen    = gauge("BreakerOpen", "Count")
+	backlog        = gauge("Backlog", "Count")
+	backlogAge     = gauge("BacklogAge", "Seconds")
 )
 
 // wholeStack stands in for an API's name, which is never empty.
@@ -49,7 +61,8 @@ type Recorder struct {
 	stack string
 	byAPI bool
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// values has what has been gathered, by API and for the wholeStack.
 	values map[string]map[metric]float64
 }
 
@@ -64,47 +77,47 @@ func (r *Recorder) Events() engine.Events {
 	return engine.Events{Called: r.called, Refused: r.refused}
 }
 
-func (r *Recorder) called(c engine.Call) {
-	switch c.Verdict.Outcome {
+func (r *Recorder) called(call engine.Call) {
+	switch call.Verdict.Outcome {
 	case reply.OK:
-		r.record(c.API, callsSucceeded, 1)
+		r.record(call.API, callsSucceeded, 1)
 	case reply.Throttled:
-		r.record(c.API, callsThrottled, 1)
+		r.record(call.API, callsThrottled, 1)
 	default:
-		r.record(c.API, callsFailed, 1)
+		r.record(call.API, callsFailed, 1)
 	}
-	r.read(c.API, admin.UtilizationAfter(c.Permit))
+	r.recordUtilization(call.API, admin.UtilizationAfter(call.Permit))
 }
 
-func (r *Recorder) refused(a *permit.Request, no *permit.Refusal) {
-	switch no.Cause {
+func (r *Recorder) refused(request *permit.Request, refusal *permit.Refusal) {
+	switch refusal.Cause {
 	case permit.LimitFull, permit.Concurrency:
-		r.record(a.API.Name, limitHits, 1)
+		r.record(request.API.Name, limitHits, 1)
 	case permit.BreakerOpen, permit.Probing:
-		r.record(a.API.Name, breakerOpen, 1)
+		r.record(request.API.Name, breakerOpen, 1)
 	}
 }
 
-func (r *Recorder) read(api string, reading admin.Utilization) {
+func (r *Recorder) recordUtilization(api string, used admin.Utilization) {
 	open := 0.0
-	if reading.BreakerOpen {
+	if used.BreakerOpen {
 		open = 1
 	}
 	r.record(api, breakerOpen, open)
-	r.record(api, shortLimitUsed, 100*reading.Short)
-	r.record(api, longLimitUsed, 100*reading.Long)
-	r.record(api, concurrency, float64(reading.InFlight))
+	r.record(api, shortLimitUsed, 100*used.Short)
+	r.record(api, longLimitUsed, 100*used.Long)
+	r.record(api, concurrency, float64(used.InFlight))
 }
 
 // APIStats records what the pump found. queued counts the messages in the queue,
 // which belong to the stack's backlog but cannot be told apart by API.
-func (r *Recorder) APIStats(surveys map[string]admin.APIStats, queued int) {
+func (r *Recorder) APIStats(byAPI map[string]admin.APIStats, queued int) {
 	waiting := queued
-	for api, s := range surveys {
-		waiting += s.Parked
-		r.read(api, s.Utilization)
-		r.record(api, backlog, float64(s.Parked))
-		r.record(api, backlogAge, s.Oldest.Round(time.Second).Seconds())
+	for api, stats := range byAPI {
+		waiting += stats.Parked
+		r.recordUtilization(api, stats.Utilization)
+		r.record(api, backlog, float64(stats.Parked))
+		r.record(api, backlogAge, stats.Oldest.Round(time.Second).Seconds())
 	}
 	r.record(wholeStack, backlog, float64(waiting))
 }
@@ -123,7 +136,7 @@ func (r *Recorder) add(api string, m metric, value float64) {
 		r.values[api] = map[metric]float64{}
 	}
 	values := r.values[api]
-	if m.total {
+	if m.isCounter {
 		values[m] += value
 	} else {
 		values[m] = max(values[m], value)
@@ -156,9 +169,14 @@ func (r *Recorder) line(api string, now time.Time) map[string]any {
 		line[m.Name] = value
 		metrics = append(metrics, m)
 	}
+	directive := map[string]any{
+		"Namespace":  namespace,
+		"Dimensions": [][]string{dimensions},
+		"Metrics":    metrics,
+	}
 	line["_aws"] = map[string]any{
 		"Timestamp":         now.UnixMilli(),
-		"CloudWatchMetrics": []any{map[string]any{"Namespace": namespace, "Dimensions": [][]string{dimensions}, "Metrics": metrics}},
+		"CloudWatchMetrics": []any{directive},
 	}
 	return line
 }

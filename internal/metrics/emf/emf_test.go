@@ -23,7 +23,7 @@ import (
 func emitted(t *testing.T, apis ...string) map[string]float64 {
 	var out strings.Builder
 	r := New(&out, rig.StackName, len(apis) > 1)
-	surveys := map[string]admin.APIStats{}
+	stats := map[string]admin.APIStats{}
 	for i, api := range apis {
 		for _, outcome := range []reply.Outcome{reply.OK, reply.OK, reply.OK, reply.Throttled, reply.Retry, reply.Fail} {
 			permit := &permit.Permit{Grants: []permit.Grant{{InFlight: 2 + i}}}
@@ -32,9 +32,9 @@ func emitted(t *testing.T, apis ...string) map[string]float64 {
 		for _, cause := range []permit.Cause{permit.LimitFull, permit.Concurrency, permit.OperatorPaused, permit.BreakerOpen} {
 			r.Events().Refused(&permit.Request{API: &config.API{Name: api}, Key: "tenant"}, &permit.Refusal{Cause: cause})
 		}
-		surveys[api] = admin.APIStats{Utilization: admin.Utilization{Short: 1, Long: 0.25}, Parked: 40, Oldest: time.Hour}
+		stats[api] = admin.APIStats{Utilization: admin.Utilization{Short: 1, Long: 0.25}, Parked: 40, Oldest: time.Hour}
 	}
-	r.APIStats(surveys, 7)
+	r.APIStats(stats, 7)
 	for range 2 { // the second has nothing to say
 		if err := r.Flush(time.UnixMilli(1234)); err != nil {
 			t.Fatal(err)

@@ -19,26 +19,42 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	storeUp   = describe("sluice_store_up", "Whether the stores answered this scrape. If not, the other gauges are missing.")
-	queued    = describe("sluice_queue_messages", "Messages in the queue.")
-	dead      = describe("sluice_dlq_messages", "Messages in the DLQ.")
-	quotaUsed = describe("sluice_quota_used_ratio", "Part of a limit that is spent, for the key that has spent most.", "api", "limit", "scope")
-	inFlight  = describe("sluice_calls_in_flight", "Calls in flight.", "api")
-	backlog   = describe("sluice_backlog_jobs", "Jobs that wait in line.", "api")
-	scheduled = describe("sluice_scheduled_jobs", "Jobs that wait for their not_before or a distant attempt.", "api")
-	remaining = describe("sluice_backlog_finish_seconds", "Time until the last job in line should start. Missing while a backlog is paused, or only partly counted.", "api")
-	partial   = describe("sluice_gauges_partial", "1 if that gauge was read from only some of the API's keys or jobs, and so may be too low.", "api", "gauge")
-	stopped   = describe("sluice_stopped_keys", "Keys whose calls are stopped by an operator, the API's pause or the breaker.", "api", "cause")
+	storeUp = describe("sluice_store_up",
+		"Whether the stores answered this scrape. If not, the other gauges are missing.")
+	queued = describe("sluice_queue_messages",
+		"Messages in the queue.")
+	dead = describe("sluice_dlq_messages",
+		"Messages in the DLQ.")
+	quotaUsed = describe("sluice_quota_used_ratio",
+		"Part of a limit that is spent, for the key that has spent most.", "api", "limit", "scope")
+	inFlight = describe("sluice_calls_in_flight",
+		"Calls in flight.", "api")
+	backlog = describe("sluice_backlog_jobs",
+		"Jobs that wait in line.", "api")
+	scheduled = describe("sluice_scheduled_jobs",
+		"Jobs that wait for their not_before or a distant attempt.", "api")
+	remaining = describe("sluice_backlog_finish_seconds",
+		"Time until the last job in line should start. Missing while a backlog is paused, or only partly counted.", "api")
+	partial = describe("sluice_gauges_partial",
+		"1 if that gauge was read from only some of the API's keys or jobs, and so may be too low.", "api", "gauge")
+	stopped = describe("sluice_stopped_keys",
+		"Keys whose calls are stopped by an operator, the API's pause or the breaker.", "api", "cause")
 
-	decisions = describe("sluice_rule_decisions_total", "Inbound requests that a rule decided.", "rule", "decision")
-	penalties = describe("sluice_rule_penalties_total", "Penalties that this process imposed.", "rule")
+	decisions = describe("sluice_rule_decisions_total",
+		"Inbound requests that a rule decided.", "rule", "decision")
+	penalties = describe("sluice_rule_penalties_total",
+		"Penalties that this process imposed.", "rule")
 )
 
+// A statusCollector turns an operator's status into gauges.
 type statusCollector struct{ admin.Operator }
 
 func (statusCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{storeUp, queued, dead, quotaUsed, inFlight, backlog, scheduled, remaining, partial, stopped} {
-		out <- d
+	all := []*prometheus.Desc{
+		storeUp, queued, dead, quotaUsed, inFlight, backlog, scheduled, remaining, partial, stopped,
+	}
+	for _, desc := range all {
+		out <- desc
 	}
 }
 
@@ -59,57 +75,68 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 }
 
 func collectAPI(out chan<- prometheus.Metric, api *admin.APIStatus, now time.Time) {
-	gauge := func(d *prometheus.Desc, value float64, labels ...string) {
-		send(out, d, prometheus.GaugeValue, value, append([]string{api.Name}, labels...)...)
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		send(out, desc, prometheus.GaugeValue, value, append([]string{api.Name}, labels...)...)
 	}
-	used := map[[2]string]float64{}
-	note := func(scope string, g *admin.Gate) {
-		for _, l := range g.Limits {
-			labels := [2]string{l.Limit, scope}
-			used[labels] = max(used[labels], float64(l.Used)/float64(l.Capacity))
-		}
+
+	for labels, fraction := range fullestUse(api) {
+		gauge(quotaUsed, fraction, labels.limit, labels.scope)
 	}
-	note("api", &api.Shared)
-	stops := map[string]float64{"operator": 0, "pause": 0, "breaker": 0}
-	for _, k := range api.Keys {
-		note("key", &k.Gate)
-		for cause, is := range map[string]bool{
-			"operator": k.Paused,
-			"pause":    !k.ThrottledUntil.IsZero() || !api.Shared.ThrottledUntil.IsZero(),
-			"breaker":  k.Breaker != nil || api.Shared.Breaker != nil,
-		} {
-			if is {
-				stops[cause]++
-			}
-		}
+
+	var byOperator, byPause, byBreaker float64
+	for _, key := range api.Keys {
+		byOperator += oneIf(key.Paused)
+		byPause += oneIf(!key.ThrottledUntil.IsZero() || !api.Shared.ThrottledUntil.IsZero())
+		byBreaker += oneIf(key.Breaker != nil || api.Shared.Breaker != nil)
 	}
-	for labels, part := range used {
-		gauge(quotaUsed, part, labels[:]...)
-	}
-	for cause, n := range stops {
-		gauge(stopped, n, cause)
-	}
+	gauge(stopped, byOperator, "operator")
+	gauge(stopped, byPause, "pause")
+	gauge(stopped, byBreaker, "breaker")
+
 	gauge(inFlight, float64(api.InFlight))
 	gauge(backlog, float64(api.Backlog))
 	gauge(scheduled, float64(api.Scheduled))
-	for name, is := range map[string]bool{
-		"sluice_backlog_jobs":     api.Partial,
-		"sluice_calls_in_flight":  api.Partial && api.KeysOmitted > 0,
-		"sluice_scheduled_jobs":   api.ScheduledPartial,
-		"sluice_quota_used_ratio": api.KeysOmitted > 0,
-		"sluice_stopped_keys":     api.KeysOmitted > 0,
-	} {
-		if is {
-			gauge(partial, 1, name)
-		} else {
-			gauge(partial, 0, name)
-		}
-	}
-	if (api.Backlog == 0 && !api.Partial) || !api.Finish.IsZero() {
+
+	keysOmitted := api.KeysOmitted > 0
+	gauge(partial, oneIf(api.Partial), "sluice_backlog_jobs")
+	gauge(partial, oneIf(api.Partial && keysOmitted), "sluice_calls_in_flight")
+	gauge(partial, oneIf(api.ScheduledPartial), "sluice_scheduled_jobs")
+	gauge(partial, oneIf(keysOmitted), "sluice_quota_used_ratio")
+	gauge(partial, oneIf(keysOmitted), "sluice_stopped_keys")
+
+	noBacklog := api.Backlog == 0 && !api.Partial
+	if noBacklog || !api.Finish.IsZero() {
 		gauge(remaining, max(0, api.Finish.Sub(now).Seconds()))
 	}
 }
 
+type limitLabels struct{ limit, scope string }
+
+// fullestUse returns the fraction of each limit that is spent, by the key that has
+// spent most of it.
+func fullestUse(api *admin.APIStatus) map[limitLabels]float64 {
+	fullest := map[limitLabels]float64{}
+	add := func(scope string, uses []admin.LimitUse) {
+		for _, use := range uses {
+			labels := limitLabels{limit: use.Limit, scope: scope}
+			fullest[labels] = max(fullest[labels], float64(use.Used)/float64(use.Capacity))
+		}
+	}
+	add("api", api.Shared.Limits)
+	for _, key := range api.Keys {
+		add("key", key.Limits)
+	}
+	return fullest
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// A rulesCollector returns the counts of the inbound rules, by their names.
 type rulesCollector func() map[string]inbound.Counts
 
 func (rulesCollector) Describe(out chan<- *prometheus.Desc) {
@@ -117,14 +144,19 @@ func (rulesCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- penalties
 }
 
-func (counts rulesCollector) Collect(out chan<- prometheus.Metric) {
-	for rule, c := range counts() {
-		for decision, n := range map[string]uint64{
-			"allowed": c.Allowed, "soft": c.Soft, "refused": c.Refused, "shadowed": c.Shadowed, "store_down": c.StoreDown,
-		} {
+func (c rulesCollector) Collect(out chan<- prometheus.Metric) {
+	for rule, counts := range c() {
+		byDecision := map[string]uint64{
+			"allowed":    counts.Allowed,
+			"soft":       counts.Soft,
+			"refused":    counts.Refused,
+			"shadowed":   counts.Shadowed,
+			"store_down": counts.StoreDown,
+		}
+		for decision, n := range byDecision {
 			send(out, decisions, prometheus.CounterValue, float64(n), rule, decision)
 		}
-		send(out, penalties, prometheus.CounterValue, float64(c.Penalties), rule)
+		send(out, penalties, prometheus.CounterValue, float64(counts.Penalties), rule)
 	}
 }
 

@@ -1,5 +1,7 @@
-// Package prom is the /metrics of "sluice serve". No label ever holds a
-// key, so the number of series follows the configuration and not the tenants.
+// Package prom serves the Prometheus metrics of "sluice serve". No label ever holds a
+// key, so the number of series depends on the configuration and not on the tenants.
+//
+// prom.go counts events as they happen, and collect.go reads gauges at each scrape.
 package prom
 
 import (
@@ -34,15 +36,19 @@ func New() *Metrics {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"api", label})
 	}
 	histogram := func(name, help string, buckets ...float64) *prometheus.HistogramVec {
-		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"api"})
+		opts := prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}
+		return prometheus.NewHistogramVec(opts, []string{"api"})
 	}
 	m := &Metrics{
 		registry: prometheus.NewRegistry(),
 		calls:    counter("sluice_calls_total", "Calls made, by outcome.", "outcome"),
 		hits:     counter("sluice_limit_hits_total", "Times that the gate said to wait, by cause.", "cause"),
-		finished: counter("sluice_jobs_finished_total", "Jobs that ended, by state. A second delivery of a job's message counts again.", "state"),
-		latency:  histogram("sluice_call_duration_seconds", "How long calls took.", .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300),
-		waited:   histogram("sluice_job_wait_seconds", "Time from a job's acceptance to each of its calls.", .1, 1, 10, 60, 300, 900, 3600, 4*3600, 24*3600),
+		finished: counter("sluice_jobs_finished_total",
+			"Jobs that ended, by state. A second delivery of a job's message counts again.", "state"),
+		latency: histogram("sluice_call_duration_seconds", "How long calls took.",
+			.01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300),
+		waited: histogram("sluice_job_wait_seconds", "Time from a job's acceptance to each of its calls.",
+			.1, 1, 10, 60, 300, 900, 3600, 4*3600, 24*3600),
 	}
 	m.registry.MustRegister(m.calls, m.hits, m.finished, m.latency, m.waited,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -51,34 +57,42 @@ func New() *Metrics {
 
 // Handler answers scrapes.
 func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError})
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
+		MaxRequestsInFlight: maxScrapes,
+		ErrorHandling:       promhttp.ContinueOnError,
+	})
 }
 
-// Called is for [engine.Events], as are Refused and Finished.
-func (m *Metrics) Called(c engine.Call) {
-	m.calls.WithLabelValues(c.API, string(c.Verdict.Outcome)).Inc()
-	m.latency.WithLabelValues(c.API).Observe(c.Latency.Seconds())
-	if c.Waited > 0 { // a permit is no job
-		m.waited.WithLabelValues(c.API).Observe(c.Waited.Seconds())
+// Called counts a call. It is for [engine.Events], as are Refused and Finished.
+func (m *Metrics) Called(call engine.Call) {
+	m.calls.WithLabelValues(call.API, string(call.Verdict.Outcome)).Inc()
+	m.latency.WithLabelValues(call.API).Observe(call.Latency.Seconds())
+	if call.Waited > 0 { // a call made under an issued permit has no job that waited
+		m.waited.WithLabelValues(call.API).Observe(call.Waited.Seconds())
 	}
 }
 
 // Refused counts a wait.
-func (m *Metrics) Refused(a *permit.Request, no *permit.Refusal) {
-	m.hits.WithLabelValues(a.API.Name, string(no.Cause)).Inc()
+func (m *Metrics) Refused(request *permit.Request, refusal *permit.Refusal) {
+	m.hits.WithLabelValues(request.API.Name, string(refusal.Cause)).Inc()
 }
 
 // Finished counts a job's end.
-func (m *Metrics) Finished(r job.Result) { m.finished.WithLabelValues(r.API, string(r.State)).Inc() }
+func (m *Metrics) Finished(result job.Result) {
+	m.finished.WithLabelValues(result.API, string(result.State)).Inc()
+}
 
 // WatchEngine adds gauges that are read from o at each scrape. It starts the
 // counters at zero, without which a rate would miss each one's first event.
 func (m *Metrics) WatchEngine(c *config.Config, o admin.Operator) {
+	causes := []permit.Cause{
+		permit.LimitFull, permit.Concurrency, permit.Paused, permit.BreakerOpen, permit.OperatorPaused,
+	}
 	for api := range c.APIs {
 		for _, outcome := range []reply.Outcome{reply.OK, reply.Throttled, reply.Retry, reply.Fail} {
 			m.calls.WithLabelValues(api, string(outcome))
 		}
-		for _, cause := range []permit.Cause{permit.LimitFull, permit.Concurrency, permit.Paused, permit.BreakerOpen, permit.OperatorPaused} {
+		for _, cause := range causes {
 			m.hits.WithLabelValues(api, string(cause))
 		}
 		for _, state := range []job.State{job.Succeeded, job.Dead, job.Cancelled} {
