@@ -12,14 +12,18 @@ import (
 )
 
 func main() {
-	var handler lambda.Handler
-	f, err := stack.Start(context.Background())
-	if err == nil {
-		handler, err = f.Producer()
-	}
+	handler, err := newHandler(context.Background())
 	if err != nil {
 		slog.Error("cannot start", "error", err)
 		os.Exit(1)
 	}
 	lambda.Start(handler)
+}
+
+func newHandler(ctx context.Context) (lambda.Handler, error) {
+	f, err := stack.Start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return f.Producer()
 }

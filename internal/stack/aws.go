@@ -18,8 +18,8 @@ import (
 const (
 	// connectTimeout is for the connection, and again for its TLS handshake.
 	connectTimeout = 3 * time.Second
-	// answerTimeout outlasts SQS's longest poll.
-	answerTimeout = 25 * time.Second
+	// responseTimeout outlasts SQS's longest poll.
+	responseTimeout = 25 * time.Second
 	// tableTimeout lets a request that has hung be sent again within the invocation.
 	tableTimeout = 5 * time.Second
 	// idleConnections covers the engine's widest fan-out; the SDK keeps only ten.
@@ -28,13 +28,13 @@ const (
 	maxBackoff = time.Second
 )
 
-// LoadAWS loads the SDK's configuration, with timeouts that suit a short invocation.
-func LoadAWS(ctx context.Context, options ...func(*awsconfig.LoadOptions) error) (aws.Config, error) {
+// loadAWS loads the SDK's configuration, with timeouts that suit a short invocation.
+func loadAWS(ctx context.Context) (aws.Config, error) {
 	client := awshttp.NewBuildableClient().
 		WithDialerOptions(func(d *net.Dialer) { d.Timeout = connectTimeout }).
 		WithTransportOptions(func(t *http.Transport) {
 			t.TLSHandshakeTimeout = connectTimeout
-			t.ResponseHeaderTimeout = answerTimeout
+			t.ResponseHeaderTimeout = responseTimeout
 			t.MaxIdleConnsPerHost = idleConnections
 		})
 	retryer := func() aws.Retryer {
@@ -44,20 +44,18 @@ func LoadAWS(ctx context.Context, options ...func(*awsconfig.LoadOptions) error)
 			o.RateLimiter = ratelimit.None
 		})
 	}
-	ours := []func(*awsconfig.LoadOptions) error{awsconfig.WithHTTPClient(client), awsconfig.WithRetryer(retryer)}
-	return awsconfig.LoadDefaultConfig(ctx, append(ours, options...)...)
+	return awsconfig.LoadDefaultConfig(ctx, awsconfig.WithHTTPClient(client), awsconfig.WithRetryer(retryer))
 }
 
-func impatient(o *dynamodb.Options) {
+func withTableTimeout(o *dynamodb.Options) {
 	if client, ok := o.HTTPClient.(*awshttp.BuildableClient); ok {
 		o.HTTPClient = client.WithTimeout(tableTimeout)
 	}
 }
 
-// emulatorFriendly addresses a bucket by path where the endpoint is overridden,
+// withEmulatorSupport addresses a bucket by path where the endpoint is overridden,
 // since an emulator has no host name for each bucket.
-func emulatorFriendly(o *s3.Options) {
-	emulated := o.BaseEndpoint != nil
-	o.UsePathStyle = emulated
+func withEmulatorSupport(o *s3.Options) {
+	o.UsePathStyle = o.BaseEndpoint != nil
 	o.DisableLogOutputChecksumValidationSkipped = true
 }

@@ -22,10 +22,10 @@ import (
 // A Function is the engine inside one Lambda process.
 type Function struct {
 	engine  *engine.Engine
-	parts   *Parts
+	stores  optionalStores
 	metrics *emf.Recorder
-	// source is the text of the configuration.
-	source []byte
+	// configText is sluice.yaml as it was read.
+	configText []byte
 }
 
 // Start builds the engine from the environment and the files beside the binary.
@@ -34,44 +34,47 @@ func Start(ctx context.Context) (*Function, error) {
 	started := time.Now()
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stdout, nil)))
 	limitMemory()
-	settings, err := FromEnv(os.Getenv)
+	settings, err := settingsFromEnv(os.Getenv)
 	if err != nil {
 		return nil, err
 	}
-	f := &Function{}
-	f.source, err = os.ReadFile(ConfigFile)
+	configText, err := os.ReadFile(ConfigFile)
 	if err != nil {
 		return nil, err
 	}
-	c, err := config.Parse(ConfigFile, f.source)
+	c, err := config.Parse(ConfigFile, configText)
 	if err != nil {
 		return nil, err
 	}
 	for _, warning := range TimeoutWarnings(c, settings.FunctionTimeout) {
 		slog.Warn(warning)
 	}
-	cloud, err := LoadAWS(ctx)
-	if err != nil {
-		return nil, err
-	}
-	f.parts, err = settings.Open(ctx, cloud, c)
-	if err != nil {
-		return nil, err
-	}
-	f.metrics = emf.New(os.Stdout, settings.Name, len(c.APIs) > 1)
 
-	o := &f.parts.Options
+	cloud, err := loadAWS(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := settings.Open(ctx, cloud, c)
+	if err != nil {
+		return nil, err
+	}
+	metrics := emf.New(os.Stdout, settings.Name, len(c.APIs) > 1)
+
+	o := parts.Options
 	// After a deploy, only the new code starts processes, so its limits are the newest.
 	o.LimitsVersion = gate.At(started)
 	o.Log = slog.Default()
-	o.Events = f.metrics.Events()
+	o.Events = metrics.Events()
 	o.Adopt = intake.Adopt(c, o.Announcer)
-	f.engine, err = engine.New(*o)
-	return f, err
+	e, err := engine.New(o)
+	if err != nil {
+		return nil, err
+	}
+	return &Function{engine: e, stores: parts.optional, metrics: metrics, configText: configText}, nil
 }
 
-// limitMemory has garbage collected before Lambda would end the process for it.
-// Large replies leave a great deal behind.
+// limitMemory makes the garbage collector run before Lambda would end the process for
+// using too much memory. Large replies leave a great deal of garbage.
 func limitMemory() {
 	megabytes := int64(lambdacontext.MemoryLimitInMB)
 	unlimited := debug.SetMemoryLimit(-1) == math.MaxInt64 // GOMEMLIMIT has set none
@@ -82,16 +85,16 @@ func limitMemory() {
 
 // Consume is the consumer's handler.
 func (f *Function) Consume(ctx context.Context, batch events.SQSEvent) (events.SQSEventResponse, error) {
-	ctx, beforeFreeze := f.begin(ctx)
+	ctx, beforeFreeze := f.beginInvocation(ctx)
 	defer beforeFreeze()
 	return sqsqueue.Handler(f.engine.Consumer.Consume)(ctx, batch)
 }
 
-// begin starts an invocation. Every handler works under the returned context, and
-// ends with beforeFreeze, which does what cannot wait: Lambda may never thaw the
-// process again.
-func (f *Function) begin(ctx context.Context) (_ context.Context, beforeFreeze func()) {
-	ctx, finishRefreshes := f.parts.Upstream.BeginInvocation(ctx)
+// beginInvocation comes first in every handler. The handler works under the returned
+// context, and ends by calling beforeFreeze. That does whatever cannot wait, since
+// Lambda may never thaw the process again.
+func (f *Function) beginInvocation(ctx context.Context) (_ context.Context, beforeFreeze func()) {
+	ctx, finishRefreshes := f.engine.Upstream.BeginInvocation(ctx)
 	return ctx, func() {
 		f.returnQuota()
 		_ = f.metrics.Flush(time.Now()) // if standard output fails, there is nowhere to say so
@@ -102,11 +105,12 @@ func (f *Function) begin(ctx context.Context) (_ context.Context, beforeFreeze f
 	}
 }
 
+// returnQuota gives back to the table the quota that was drawn ahead.
 func (f *Function) returnQuota() {
-	if f.parts.tiers == nil {
+	if f.stores.tiers == nil {
 		return
 	}
-	if err := f.parts.tiers.Close(); err != nil { // it stays usable
+	if err := f.stores.tiers.Close(); err != nil { // it stays usable
 		slog.Warn("could not give back quota that was drawn ahead", "error", err)
 	}
 }

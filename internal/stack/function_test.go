@@ -57,7 +57,7 @@ func TestAHandlerSavesARotatedTokenBeforeItReturns(t *testing.T) {
 					connect := func(context.Context, *url.URL) (upstream.Conn, error) { return endpoint, nil }
 					o.Upstream = upstream.New(upstream.Options{Values: o.Store, Connect: connect})
 				}})
-				f := &Function{engine: site.Engine, parts: &Parts{Options: site.Parts}, metrics: emf.New(io.Discard, "test", false)}
+				f := &Function{engine: site.Engine, metrics: emf.New(io.Discard, "test", false)}
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
 				if err := invoke(ctx, f); err != nil {
@@ -66,7 +66,7 @@ func TestAHandlerSavesARotatedTokenBeforeItReturns(t *testing.T) {
 
 				// With no time to work in, Flush can only say whether anything is left.
 				cancel()
-				if err := f.parts.Upstream.Flush(ctx); err != nil || endpoint.requests.Load() != 1 {
+				if err := f.engine.Upstream.Flush(ctx); err != nil || endpoint.requests.Load() != 1 {
 					t.Errorf("after %d token requests: %v", endpoint.requests.Load(), err)
 				}
 			})
@@ -89,7 +89,7 @@ func TestAWaitForATokenDoesNotPadLaterPermits(t *testing.T) {
 				}
 			}
 		}})
-		f := &Function{engine: site.Engine, parts: &Parts{Options: site.Parts}, metrics: emf.New(io.Discard, "test", false)}
+		f := &Function{engine: site.Engine, metrics: emf.New(io.Discard, "test", false)}
 		var batch events.SQSEvent
 		for i := range 5 {
 			batch.Records = append(batch.Records, events.SQSMessage{MessageId: fmt.Sprint("m", i), Body: `{"path": "/a"}`})

@@ -30,18 +30,19 @@ type ConfigAnswer struct {
 // Producer returns the producer's handler.
 func (f *Function) Producer() (lambda.Handler, error) {
 	o := httpapi.Options{Log: slog.Default()}
-	if f.parts.bucket != nil {
-		o.Links = f.parts.bucket
+	if f.stores.bucket != nil {
+		o.Links = f.stores.bucket
 	}
 	api := httpapi.New(f.engine, o)
-	senders, err := SenderRules(".", f.parts.Gates)
+	senders, err := SenderRules(".", f.engine.Gates)
 	if err != nil {
 		return nil, err
 	}
 	if senders != nil {
 		api = senders.LimitSenders(api, intake.Sender)
 	}
-	return &producer{f, intake.New(f.engine, api, intake.Options{Announcer: f.parts.Announcer, Log: slog.Default()})}, nil
+	in := intake.New(f.engine, api, intake.Options{Announcer: f.engine.Announcer, Log: slog.Default()})
+	return &producer{Function: f, intake: in}, nil
 }
 
 type producer struct {
@@ -50,28 +51,34 @@ type producer struct {
 }
 
 func (p *producer) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
-	ctx, beforeFreeze := p.begin(ctx)
+	ctx, beforeFreeze := p.beginInvocation(ctx)
 	defer beforeFreeze()
-	if !asksForConfig(payload) {
+	if !isConfigRequest(payload) {
 		return p.intake.Invoke(ctx, payload)
 	}
-	text, err := textfile.Decode(p.source)
+	text, err := textfile.Decode(p.configText)
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(ConfigAnswer{string(text)})
+	return json.Marshal(ConfigAnswer{Config: string(text)})
 }
 
-func asksForConfig(payload []byte) bool {
+func isConfigRequest(payload []byte) bool {
 	const longest = 100 // so that no job is parsed twice
+	if len(payload) > longest {
+		return false
+	}
 	var fields map[string]string
-	return len(payload) <= longest && json.Unmarshal(payload, &fields) == nil && len(fields) == 1 && fields["sluice"] == "config"
+	err := json.Unmarshal(payload, &fields)
+	return err == nil && len(fields) == 1 && fields["sluice"] == "config"
 }
 
-// SenderRules loads the rules in dir that limit each sender; nil if there are none.
+// SenderRules loads the rules in dir that limit each sender. It returns nil if there
+// are none.
 func SenderRules(dir string, store gate.Store) (*rules.Service, error) {
-	path := filepath.Join(dir, RulesFile)
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+	path := filepath.Join(dir, rulesFile)
+	_, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	set, err := rules.Load(path)

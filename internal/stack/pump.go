@@ -10,11 +10,12 @@ import (
 )
 
 const (
-	// surveyEvery makes every fourth run survey, whatever the schedule's jitter, so
-	// that no five-minute period of an alarm goes without.
-	surveyEvery = 3*time.Minute + 30*time.Second
-	// surveyTime is kept free for a survey, which a large backlog must not crowd out.
-	surveyTime = 10 * time.Second
+	// statsEvery has every fourth run report the APIs' statistics, whatever the
+	// schedule's jitter, so that every five-minute period of an alarm has some.
+	statsEvery = 3*time.Minute + 30*time.Second
+	// statsReserve is kept free for the statistics, which a large backlog must not
+	// crowd out.
+	statsReserve = 10 * time.Second
 	// responseReserve is kept free to report a run that is out of time.
 	responseReserve = time.Second
 )
@@ -23,50 +24,55 @@ const (
 func (f *Function) Pump() func(context.Context) error {
 	// A cold start may follow a deploy, and new limits may bring turns forward.
 	everyLine := true
-	var surveyed time.Time
+	var lastStats time.Time
 	return func(ctx context.Context) error {
-		ctx, beforeFreeze := f.begin(ctx)
+		ctx, beforeFreeze := f.beginInvocation(ctx)
 		defer beforeFreeze()
 		ctx, cancel := stopEarly(ctx, responseReserve)
 		defer cancel()
-		work, cancel := stopEarly(ctx, surveyTime)
-		defer cancel()
+		pumpCtx, cancelPump := stopEarly(ctx, statsReserve)
+		defer cancelPump()
 
-		err := f.engine.Pump.Run(work, everyLine)
-		if work.Err() != nil {
+		err := f.engine.Pump.Run(pumpCtx, everyLine)
+		if pumpCtx.Err() != nil {
 			slog.Warn("the pump ran out of time, and goes on in its next run", "error", err)
 		}
-		// Had it no time for every line, they still come due by themselves.
-		everyLine = everyLine && err != nil && work.Err() == nil
-		if time.Since(surveyed) >= surveyEvery {
-			surveyed = time.Now()
-			err = errors.Join(err, f.survey(ctx))
+		// A look at every line is repeated if it failed. If it only ran out of time it
+		// is not, since the lines still come due by themselves.
+		if err == nil || pumpCtx.Err() != nil {
+			everyLine = false
+		}
+
+		if time.Since(lastStats) >= statsEvery {
+			lastStats = time.Now()
+			err = errors.Join(err, f.reportStats(ctx))
 		}
 		return err
 	}
 }
 
-func (f *Function) survey(ctx context.Context) error {
-	surveys, err := admin.ReadAPIStats(ctx, f.engine)
+func (f *Function) reportStats(ctx context.Context) error {
+	stats, err := admin.ReadAPIStats(ctx, f.engine)
 	if err != nil {
 		return err
 	}
-	depth, err := f.parts.Queue.Depth(ctx)
+	depth, err := f.engine.Queue.Depth(ctx)
 	if err != nil {
 		return err
 	}
-	f.metrics.APIStats(surveys, depth.Ready+depth.Hidden)
-	valkey := f.parts.valkey
-	if valkey != nil {
-		var warning string
-		warning, err = valkey.Warning(ctx)
-		if warning != "" {
-			slog.Warn(warning)
-		}
+	f.metrics.APIStats(stats, depth.Ready+depth.Hidden)
+
+	if f.stores.valkey == nil {
+		return nil
+	}
+	warning, err := f.stores.valkey.Warning(ctx)
+	if warning != "" {
+		slog.Warn(warning)
 	}
 	return err
 }
 
+// stopEarly returns a context that ends that long before ctx's deadline, if it has one.
 func stopEarly(ctx context.Context, by time.Duration) (context.Context, context.CancelFunc) {
 	if deadline, ok := ctx.Deadline(); ok {
 		return context.WithDeadline(ctx, deadline.Add(-by))

@@ -24,16 +24,16 @@ type Settings struct {
 	FunctionTimeout time.Duration
 }
 
-// The files that the build puts beside each function's binary, which is where
-// Lambda starts it. The rules are optional.
+// These are the files that the build puts beside each function's binary, which is
+// where Lambda starts it. The rules are optional.
 const (
 	ConfigFile = "sluice.yaml"
-	RulesFile  = "senders.yaml"
+	rulesFile  = "senders.yaml"
 )
 
-// FromEnv reads a function's settings. These are all the variables that Sluice
+// settingsFromEnv reads a function's settings. These are all the variables that Sluice
 // reads there, and template.yaml declares each that Lambda or SAM does not set.
-func FromEnv(getenv func(string) string) (Settings, error) {
+func settingsFromEnv(getenv func(string) string) (Settings, error) {
 	var errs []error
 	required := func(name string) string {
 		value := getenv(name)
@@ -58,7 +58,8 @@ func FromEnv(getenv func(string) string) (Settings, error) {
 	} else if timeout != "" {
 		errs = append(errs, fmt.Errorf("SLUICE_FUNCTION_TIMEOUT is %q, and must be a number of seconds", timeout))
 	}
-	return s, errors.Join(append(errs, s.checkSAMLocal(getenv))...)
+	errs = append(errs, s.checkSAMLocal(getenv))
+	return s, errors.Join(errs...)
 }
 
 // checkSAMLocal keeps a trial on a laptop away from a real account: sam local
@@ -74,7 +75,8 @@ func (s Settings) checkSAMLocal(getenv func(string) string) error {
 	}
 	for _, name := range endpoints {
 		if cmp.Or(getenv(name), getenv("AWS_ENDPOINT_URL")) == "" {
-			return fmt.Errorf("sam local would reach your real AWS account, since %s is not set: pass --env-vars env.local.json, or set SLUICE_LOCAL_USES_AWS=true there if you mean it", name)
+			return fmt.Errorf("sam local would reach your real AWS account, since %s is not set: "+
+				"pass --env-vars env.local.json, or set SLUICE_LOCAL_USES_AWS=true there if you mean it", name)
 		}
 	}
 	return nil
@@ -86,12 +88,17 @@ func (s Settings) checkSAMLocal(getenv func(string) string) error {
 func FromOutputs(name string, outputs map[string]string) (Settings, error) {
 	seconds, _ := strconv.Atoi(outputs["FunctionTimeout"])
 	s := Settings{
-		Name: name, Table: outputs["TableName"], Bucket: outputs["BucketName"],
-		Queue: outputs["QueueUrl"], DLQ: outputs["DeadLetterQueueUrl"], Stranded: outputs["StrandedQueueUrl"],
+		Name:            name,
+		Table:           outputs["TableName"],
+		Bucket:          outputs["BucketName"],
+		Queue:           outputs["QueueUrl"],
+		DLQ:             outputs["DeadLetterQueueUrl"],
+		Stranded:        outputs["StrandedQueueUrl"],
 		FunctionTimeout: time.Duration(seconds) * time.Second,
 	}
 	if s.Table == "" || s.Queue == "" || s.DLQ == "" {
-		return s, fmt.Errorf("stack %q is not one of Sluice's: it lacks the outputs TableName, QueueUrl or DeadLetterQueueUrl", name)
+		return s, fmt.Errorf(
+			"stack %q is not one of Sluice's: it lacks the outputs TableName, QueueUrl or DeadLetterQueueUrl", name)
 	}
 	return s, nil
 }

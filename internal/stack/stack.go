@@ -1,5 +1,8 @@
 // Package stack puts the engine on AWS: it joins it to the table, the queues and
 // the bucket of template.yaml, and makes the three functions' handlers.
+//
+// Start with [Start] in function.go, which every function runs first. The handlers are
+// [Function.Producer], [Function.Consume] and [Function.Pump].
 package stack
 
 import (
@@ -30,49 +33,62 @@ import (
 
 // Parts are what an engine needs of a stack.
 type Parts struct {
-	// Options are ready for [engine.New]. They have no Stamp, so that engine is a
-	// guest and never replaces the limits that the functions enforce.
+	// Options are ready for [engine.New]. They have no LimitsVersion, so unless the
+	// caller sets one, the engine is a follower and never replaces the limits that the
+	// functions enforce.
 	engine.Options
 
+	optional optionalStores
+}
+
+// optionalStores are the stores that a stack may be without, and are then nil. The
+// engine's options have them too, but only as interfaces.
+type optionalStores struct {
 	bucket *s3blob.Bucket
 	valkey *redisgate.Store
-	tiers  *tiergate.Store
+	// tiers is valkey in front of the table.
+	tiers *tiergate.Store
 }
 
 // Open returns the parts that s names. It makes no request, except for a secret
 // in the Valkey URL.
 func (s Settings) Open(ctx context.Context, cloud aws.Config, c *config.Config) (*Parts, error) {
-	load := func(context.Context) (aws.Config, error) { return cloud, nil }
-	db := dynamodb.NewFromConfig(cloud, impatient)
+	loadConfig := func(context.Context) (aws.Config, error) { return cloud, nil }
+	db := dynamodb.NewFromConfig(cloud, withTableTimeout)
 	queues := sqs.NewFromConfig(cloud)
-	secrets := secret.NewResolver(awssecret.Sources(load), time.Now)
-	book := jobstore.New(dynamokv.New(db, s.Table), time.Now)
+	emulated := queues.Options().BaseEndpoint != nil
+	secrets := secret.NewResolver(awssecret.Sources(loadConfig), time.Now)
+	store := jobstore.New(dynamokv.New(db, s.Table), time.Now)
+	announcer := notify.New(c.Targets, notify.Options{Secrets: secrets, AWS: awsnotify.New(loadConfig), Now: time.Now})
 
 	p := &Parts{Options: engine.Options{
-		Config: c, Store: book, Gates: dynamogate.New(db, s.Table),
-		Queue:     &sqsqueue.Queue{Client: queues, URL: s.Queue, Fair: queues.Options().BaseEndpoint == nil},
-		DLQ:       &sqsqueue.Queue{Client: queues, URL: s.DLQ},
-		Upstream:  upstream.New(upstream.Options{Secrets: secrets, Values: book}),
-		Announcer: notify.New(c.Targets, notify.Options{Secrets: secrets, AWS: awsnotify.New(load), Now: time.Now}),
-		Host:      engine.InLambda, FunctionTimeout: s.FunctionTimeout,
+		Config:          c,
+		Store:           store,
+		Gates:           dynamogate.New(db, s.Table),
+		Queue:           &sqsqueue.Queue{Client: queues, URL: s.Queue, Fair: !emulated},
+		DLQ:             &sqsqueue.Queue{Client: queues, URL: s.DLQ},
+		Upstream:        upstream.New(upstream.Options{Secrets: secrets, Values: store}),
+		Announcer:       announcer,
+		Host:            engine.InLambda,
+		FunctionTimeout: s.FunctionTimeout,
 	}}
 	if s.Stranded != "" {
 		p.Stranded = &sqsqueue.Queue{Client: queues, URL: s.Stranded}
 	}
 	if s.Bucket != "" {
-		p.bucket = &s3blob.Bucket{Client: s3.NewFromConfig(cloud, emulatorFriendly), Name: s.Bucket}
-		p.Blobs = p.bucket
+		p.optional.bucket = &s3blob.Bucket{Client: s3.NewFromConfig(cloud, withEmulatorSupport), Name: s.Bucket}
+		p.Blobs = p.optional.bucket
 	}
 	if s.Valkey != "" {
 		url, err := secrets.Resolve(ctx, s.Valkey, "", nil)
 		if err == nil {
-			p.valkey, err = redisgate.Open(url)
+			p.optional.valkey, err = redisgate.Open(url)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("the stack's ValkeyUrl: %w", err)
 		}
-		p.tiers = tiergate.New(p.valkey, p.Gates)
-		p.Gates = p.tiers
+		p.optional.tiers = tiergate.New(p.optional.valkey, p.Gates)
+		p.Gates = p.optional.tiers
 	}
 	return p, nil
 }
@@ -80,9 +96,9 @@ func (s Settings) Open(ctx context.Context, cloud aws.Config, c *config.Config) 
 // Close gives back any quota that was drawn ahead, and closes the connections.
 func (p *Parts) Close() error {
 	p.Upstream.Close()
-	if p.valkey == nil {
+	if p.optional.valkey == nil {
 		return nil
 	}
-	defer p.valkey.Close()
-	return p.tiers.Close()
+	defer p.optional.valkey.Close()
+	return p.optional.tiers.Close()
 }

@@ -66,7 +66,7 @@ func TestEveryVariableThatIsReadIsDeclared(t *testing.T) {
 		// SAM sets AWS_SAM_LOCAL itself, and with it every variable is looked at.
 		declared["AWS_SAM_LOCAL"] = "true"
 		unread := maps.Clone(declared)
-		_, err := FromEnv(func(name string) string {
+		_, err := settingsFromEnv(func(name string) string {
 			if _, ok := declared[name]; !ok {
 				t.Errorf("the %s reads %s, which the template does not declare", role, name)
 			}
@@ -96,13 +96,13 @@ func TestTheEnvFileForSAMLocalWorks(t *testing.T) {
 		env[name] = value.Str
 	}
 	env["AWS_SAM_LOCAL"] = "true"
-	_, err = FromEnv(func(name string) string { return env[name] })
+	_, err = settingsFromEnv(func(name string) string { return env[name] })
 	must(t, err)
 }
 
 func TestOutputsAndVariablesNameTheSameParts(t *testing.T) {
 	tp := rig.ReadTemplate(t, nil)
-	inside, err := FromEnv(func(name string) string { return tp.Environment(rig.Consumer)[name] })
+	inside, err := settingsFromEnv(func(name string) string { return tp.Environment(rig.Consumer)[name] })
 	must(t, err)
 	outside, err := FromOutputs(rig.StackName, tp.Outputs())
 	if err != nil || outside != inside || inside.FunctionTimeout != time.Minute {

@@ -24,7 +24,8 @@ func TimeoutWarnings(c *config.Config, timeout time.Duration) []string {
 		oauth := c.APIs[name].Auth.OAuth2
 		if oauth != nil && oauth.RefreshToken != "" {
 			warnings = append(warnings, fmt.Sprintf(
-				"api %q has a refresh_token, which may be lost if its token endpoint does not answer within the FunctionTimeout of %.0f seconds: raise that to %.0f or more",
+				"api %q has a refresh_token, which may be lost if its token endpoint does not answer "+
+					"within the FunctionTimeout of %.0f seconds: raise that to %.0f or more",
 				name, timeout.Seconds(), refreshSafeTimeout.Seconds()))
 		}
 	}

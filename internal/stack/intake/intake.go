@@ -1,5 +1,9 @@
 // Package intake is the producer function. It recognises what invoked it, makes
 // jobs of that, and answers in the way that the source expects.
+//
+// Start with [Intake.Invoke] in intake.go. It hands an HTTP request to gateway.go and
+// a direct invoke to invoke.go. The events of AWS's services are taken apart into items
+// by unwrap.go, and jobs.go makes each item's jobs.
 package intake
 
 import (
@@ -23,14 +27,14 @@ import (
 // responseReserve is kept free before the function's deadline, to report what is left of a batch.
 const responseReserve = 500 * time.Millisecond
 
-// Options are all optional.
+// Options configure an [Intake]. All are optional.
 type Options struct {
 	// Announcer fails the Step Functions tasks whose jobs are not accepted.
 	Announcer engine.Announcer
 	Log       *slog.Logger
 }
 
-// An Intake is a lambda.Handler.
+// An Intake is the producer's lambda.Handler.
 type Intake struct {
 	engine    *engine.Engine
 	api       http.Handler
@@ -40,7 +44,12 @@ type Intake struct {
 
 // New returns the producer. api answers HTTP requests and direct invokes.
 func New(e *engine.Engine, api http.Handler, o Options) *Intake {
-	return &Intake{engine: e, api: api, announcer: o.Announcer, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler))}
+	return &Intake{
+		engine:    e,
+		api:       api,
+		announcer: o.Announcer,
+		log:       cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
+	}
 }
 
 // Invoke handles one payload. An event counts as handled once its jobs are
@@ -51,21 +60,25 @@ func (in *Intake) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-responseReserve))
 		defer cancel()
 	}
-	if g, ok := gatewayOf(payload); ok {
-		return g.answer(ctx, in.api)
+
+	if request, ok := parseGatewayRequest(payload); ok {
+		return request.serve(ctx, in.api)
 	}
 	name, argument := operationOf(payload)
 	if name != "" {
-		return in.operate(ctx, name, argument)
+		return in.runOperation(ctx, name, argument)
 	}
+
 	text := string(payload)
 	records, _ := recordsOf(gjson.Parse(text))
-	if len(records) > 0 && json.Valid(payload) && checkpointOf(records[0]) != "" {
-		return in.batch(ctx, records)
+	fromMapping := len(records) > 0 && json.Valid(payload) && itemIdentifier(records[0]) != ""
+	if fromMapping {
+		return in.handleBatch(ctx, records)
 	}
+
 	items, wrapped := unwrap(text, 0)
 	if !wrapped {
-		return in.direct(ctx, itemsOf(text)[0])
+		return in.submitDirect(ctx, itemsOf(text)[0])
 	}
 	if err := errors.Join(in.accept(ctx, items)...); err != nil {
 		return nil, err
@@ -73,8 +86,9 @@ func (in *Intake) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	return []byte("{}"), nil
 }
 
-// checkpointOf returns what names a record in a partial failure, if its source has those.
-func checkpointOf(record gjson.Result) string {
+// itemIdentifier returns the id by which a partial batch response names a record. It is
+// empty if the record's source takes no such response.
+func itemIdentifier(record gjson.Result) string {
 	switch sourceOf(record) {
 	case "aws:sqs":
 		return record.Get("messageId").Str
@@ -84,59 +98,63 @@ func checkpointOf(record gjson.Result) string {
 	return ""
 }
 
-// batch handles the records of an event source mapping, and lists those to deliver again.
-func (in *Intake) batch(ctx context.Context, records []gjson.Result) ([]byte, error) {
+// handleBatch handles the records of an event source mapping, and lists those to deliver again.
+func (in *Intake) handleBatch(ctx context.Context, records []gjson.Result) ([]byte, error) {
 	var items []item
-	var owners []int
+	var recordOf []int // for each item, the index of the record that held it
 	for i, record := range records {
 		for _, it := range fromRecord(record, 0) {
 			items = append(items, it)
-			owners = append(owners, i)
+			recordOf = append(recordOf, i)
 		}
 	}
 	failed := make([]bool, len(records))
 	for i, err := range in.accept(ctx, items) {
 		if err != nil {
-			failed[owners[i]] = true
-			in.log.Warn("a record will be delivered again", "record", checkpointOf(records[owners[i]]), "error", err)
+			index := recordOf[i]
+			failed[index] = true
+			in.log.Warn("a record will be delivered again", "record", itemIdentifier(records[index]), "error", err)
 		}
 	}
-	// A FIFO queue must not lose a message from behind one that it keeps.
+
+	// To keep a FIFO queue in order, every message behind one that failed must fail too.
 	fifo := strings.HasSuffix(records[0].Get("eventSourceARN").Str, ".fifo")
 	failures := []map[string]string{}
 	for i, record := range records {
 		if failed[i] || (fifo && len(failures) > 0) {
-			failures = append(failures, map[string]string{"itemIdentifier": checkpointOf(record)})
+			failures = append(failures, map[string]string{"itemIdentifier": itemIdentifier(record)})
 		}
 	}
 	return json.Marshal(map[string]any{"batchItemFailures": failures})
 }
 
-// accept queues the jobs of each item, or sends it to the DLQ. It returns an
-// error for each item of which it could do neither.
+// accept queues the jobs of each item, or sends it to the DLQ. Its result has a place
+// for each item, which holds an error if it could do neither.
 func (in *Intake) accept(ctx context.Context, items []item) []error {
 	jobs := make([][]job.Job, len(items))
-	faults := make([]error, len(items))
+	invalid := make([]error, len(items))
 	errs := make([]error, len(items))
 	_ = parallel.Each(len(items), func(i int) error {
-		jobs[i], faults[i] = items[i].jobs(in.engine.Config)
-		errs[i] = in.answerLatecomers(ctx, jobs[i])
+		jobs[i], invalid[i] = items[i].jobs(in.engine.Config)
+		errs[i] = in.answerDuplicateTasks(ctx, jobs[i])
 		if errs[i] != nil {
 			jobs[i] = nil
 		}
 		return nil
 	})
-	// Together they keep their order and share requests. Apart, each gets its own verdict.
-	_, together := in.engine.Producer.Submit(ctx, slices.Concat(jobs...), engine.Submission{})
+
+	// Submitted together, the jobs keep their order and share requests. If that fails,
+	// each item is submitted by itself, to find out which were at fault.
+	_, batchErr := in.engine.Producer.Submit(ctx, slices.Concat(jobs...), engine.Submission{})
 	_ = parallel.Each(len(items), func(i int) error {
-		if together != nil && len(jobs[i]) > 0 {
+		if batchErr != nil && len(jobs[i]) > 0 {
 			_, errs[i] = in.engine.Producer.Submit(ctx, jobs[i], engine.Submission{})
 			if rejection, ok := errors.AsType[*engine.Rejection](errs[i]); ok {
-				faults[i] = rejection
+				invalid[i] = rejection
 			}
 		}
-		if faults[i] != nil {
-			errs[i] = in.reject(ctx, &items[i], jobs[i], faults[i])
+		if invalid[i] != nil {
+			errs[i] = in.reject(ctx, &items[i], jobs[i], invalid[i])
 		}
 		return nil
 	})
@@ -152,5 +170,5 @@ func (in *Intake) reject(ctx context.Context, it *item, jobs []job.Job, why erro
 	if err := failTask(ctx, in.announcer, token, why); err != nil {
 		return err
 	}
-	return in.engine.Producer.Reject(ctx, []byte(it.letter), codeOf(why), why)
+	return in.engine.Producer.Reject(ctx, []byte(it.deadLetter), codeOf(why), why)
 }

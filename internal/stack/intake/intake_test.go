@@ -47,7 +47,7 @@ func newProducer(t *testing.T) producer {
 		Config: fixture(t, "sluice.yaml"),
 		Adjust: func(o *engine.Options) { o.Adopt = intake.Adopt(o.Config, o.Announcer) },
 	})
-	return producer{site, intake.New(site.Engine, site, intake.Options{Announcer: site.Parts.Announcer}), t}
+	return producer{site, intake.New(site.Engine, site, intake.Options{Announcer: site.Engine.Announcer}), t}
 }
 
 func (p producer) invoke(event string) gjson.Result {
@@ -61,7 +61,7 @@ func (p producer) invoke(event string) gjson.Result {
 
 func (p producer) enqueue(body string) {
 	p.t.Helper()
-	if err := p.Parts.Queue.Send(p.t.Context(), []queue.Outgoing{{Body: []byte(body)}}); err != nil {
+	if err := p.Engine.Queue.Send(p.t.Context(), []queue.Outgoing{{Body: []byte(body)}}); err != nil {
 		p.t.Fatal(err)
 	}
 	synctest.Wait()
@@ -141,9 +141,9 @@ func TestEachSourceMakesItsJobsOnce(t *testing.T) {
 					synctest.Wait()
 				}
 				calls := len(p.Provider.Report().Calls)
-				dead := len(p.Acquire(p.Parts.DLQ))
+				dead := len(p.Acquire(p.Engine.DLQ))
 				if calls != len(want.jobs) || dead != 0 {
-					t.Errorf("%d calls and %d letters", calls, dead)
+					t.Errorf("%d calls and %d dead letters", calls, dead)
 				}
 			})
 		})
@@ -159,9 +159,9 @@ func TestEventsSentStraightToTheQueue(t *testing.T) {
 		}
 		p.enqueue(`{"type": "refund", "invoice": 1}`)
 		calls := len(p.Provider.Report().Calls)
-		dead := len(p.Acquire(p.Parts.DLQ))
+		dead := len(p.Acquire(p.Engine.DLQ))
 		if calls != 7 || dead != 0 {
-			t.Errorf("%d calls and %d letters", calls, dead)
+			t.Errorf("%d calls and %d dead letters", calls, dead)
 		}
 	})
 }
@@ -174,15 +174,15 @@ func TestBadEventsGoToTheDLQAndCanComeBack(t *testing.T) {
 		event := fixture(t, name+".json")
 		unrouted.invoke(event)
 		want, _ := intake.Jobs(routed, []byte(event))
-		letters := bare.Acquire(bare.Parts.DLQ)
-		if len(letters) != len(want) {
-			t.Fatalf("%s: %d letters, want %d", name, len(letters), len(want))
+		deadLetters := bare.Acquire(bare.Engine.DLQ)
+		if len(deadLetters) != len(want) {
+			t.Fatalf("%s: %d dead letters, want %d", name, len(deadLetters), len(want))
 		}
-		for _, m := range letters {
+		for _, m := range deadLetters {
 			jobs, err := intake.Adopt(routed)(m)
 			same := err == nil && len(jobs) == 1 && slices.ContainsFunc(want, func(w job.Job) bool { return w.ID == jobs[0].ID && w.Digest() == jobs[0].Digest() })
 			if !same {
-				t.Errorf("%s: redriven, the letter makes %v, %v", name, jobs, err)
+				t.Errorf("%s: redriven, the dead letter makes %v, %v", name, jobs, err)
 			}
 		}
 	}
@@ -199,18 +199,18 @@ func TestABadRecordSpoilsNoOther(t *testing.T) {
 		`{"path": "/other", "id": "taken"}`:   "invalid_job: conflict",
 	}
 	p.invoke(`{"path": "/", "id": "taken"}`)
-	p.Acquire(p.Parts.Queue)
+	p.Acquire(p.Engine.Queue)
 	for body, reason := range reasons {
 		if answer := p.invoke(sqsBatch("work", `{"path": "/good"}`, body)).Raw; answer != noFailures {
 			t.Errorf("%s: %s", body, answer)
 		}
-		letters := p.Acquire(p.Parts.DLQ)
-		if len(letters) != 1 || len(p.Acquire(p.Parts.Queue)) != 1 {
-			t.Fatalf("%s: %d letters, or the good job was not queued", body, len(letters))
+		deadLetters := p.Acquire(p.Engine.DLQ)
+		if len(deadLetters) != 1 || len(p.Acquire(p.Engine.Queue)) != 1 {
+			t.Fatalf("%s: %d dead letters, or the good job was not queued", body, len(deadLetters))
 		}
-		l := jobstore.ReadDeadLetter(letters[0])
+		l := jobstore.ReadDeadLetter(deadLetters[0])
 		if !strings.Contains(l.Code+": "+l.Message, reason) || gjson.GetBytes(l.Body, "Records.0.body").Str != body {
-			t.Errorf("%s: letter %s: %s\n%s", body, l.Code, l.Message, l.Body)
+			t.Errorf("%s: dead letter %s: %s\n%s", body, l.Code, l.Message, l.Body)
 		}
 	}
 }

@@ -32,12 +32,12 @@ func Jobs(cfg *config.Config, event []byte) ([]job.Job, error) {
 
 // jobsPart returns the body of an HTTP request or an operation, and anything else whole.
 func jobsPart(event []byte) ([]byte, error) {
-	if g, ok := gatewayOf(event); ok {
-		_, path := splitBase(g.path())
-		if g.method() != http.MethodPost || (path != "/v1/jobs" && path != "/v1/calls") {
-			return nil, fmt.Errorf("the request %s %s makes no job", g.method(), g.path())
+	if request, ok := parseGatewayRequest(event); ok {
+		_, path := splitBase(request.path())
+		if request.method() != http.MethodPost || (path != "/v1/jobs" && path != "/v1/calls") {
+			return nil, fmt.Errorf("the request %s %s makes no job", request.method(), request.path())
 		}
-		return g.body()
+		return request.body()
 	}
 	name, argument := operationOf(event)
 	switch name {
@@ -65,26 +65,38 @@ func allJobs(cfg *config.Config, items []item) (all []job.Job, err error) {
 func (it *item) jobs(cfg *config.Config) ([]job.Job, error) {
 	jobs, err := it.read(cfg)
 	if errors.Is(err, errUnmatched) {
-		return nil, fmt.Errorf("%s %w", it.what, err)
+		return nil, fmt.Errorf("%s %w", it.description, err)
 	}
-	for i := 0; err == nil && i < len(jobs); i++ {
-		j := &jobs[i]
-		j.ID = it.idFor(j, i, len(jobs))
-		err = j.Check()
-		if err == nil {
-			_, err = cfg.Admit(j)
-		}
-		if err != nil && len(jobs) > 1 {
-			err = fmt.Errorf("[%d].%w", i, err)
-		}
+	if err == nil {
+		err = it.prepare(cfg, jobs)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s makes a bad job: %w", it.what, err)
+		return nil, fmt.Errorf("%s makes a bad job: %w", it.description, err)
 	}
 	return jobs, nil
 }
 
-func (it *item) idFor(j *job.Job, index, of int) string {
+// prepare gives each of the item's jobs its id, and checks it.
+func (it *item) prepare(cfg *config.Config, jobs []job.Job) error {
+	for i := range jobs {
+		j := &jobs[i]
+		j.ID = it.idFor(j, i, len(jobs))
+		err := j.Check()
+		if err == nil {
+			_, err = cfg.Admit(j)
+		}
+		if err != nil && len(jobs) > 1 {
+			return fmt.Errorf("[%d].%w", i, err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// idFor returns j's own id, or else one made from its task token or from the event's id.
+func (it *item) idFor(j *job.Job, index, count int) string {
 	id := it.id
 	switch {
 	case j.ID != "":
@@ -94,35 +106,38 @@ func (it *item) idFor(j *job.Job, index, of int) string {
 	case id == "":
 		return ""
 	}
-	if of > 1 {
+	if count > 1 {
 		id += "-" + strconv.Itoa(index)
 	}
 	return id
 }
 
-// read tries the routes before it takes a stranger's event for a job, so that
-// one which happens to have a "path" does not choose the call.
+// read makes the item's jobs. For an event that was not addressed to Sluice it tries
+// the routes first, so that one which happens to have a "path" does not choose the call.
 func (it *item) read(cfg *config.Config) ([]job.Job, error) {
-	jobs, fault := parseJobs(it.content)
-	if it.addressed && fault == nil {
+	jobs, parseErr := parseJobs(it.content)
+	if it.addressed && parseErr == nil {
 		return jobs, nil
 	}
-	for _, view := range it.views {
-		for i, r := range cfg.Routes {
-			if r.Matches([]byte(view)) {
-				j, err := r.Job([]byte(view), cfg.ContentType)
-				if err != nil {
-					return nil, fmt.Errorf("routes[%d]: %w", i, err)
-				}
-				return []job.Job{j}, nil
+
+	for _, input := range it.routeInputs {
+		for i, route := range cfg.Routes {
+			if !route.Matches([]byte(input)) {
+				continue
 			}
+			j, err := route.Job([]byte(input), cfg.ContentType)
+			if err != nil {
+				return nil, fmt.Errorf("routes[%d]: %w", i, err)
+			}
+			return []job.Job{j}, nil
 		}
 	}
+
 	if resemblesJob(it.content) || (it.addressed && len(cfg.Routes) == 0) {
-		return jobs, fault
+		return jobs, parseErr
 	}
 	if it.addressed {
-		return nil, fmt.Errorf("%w; read as a job: %w", errUnmatched, fault)
+		return nil, fmt.Errorf("%w; read as a job: %w", errUnmatched, parseErr)
 	}
 	return nil, errUnmatched
 }

@@ -23,10 +23,11 @@ func Adopt(cfg *config.Config, announcers ...engine.Announcer) func(queue.Messag
 		if err == nil {
 			return jobs, nil
 		}
-		for _, a := range announcers {
+		for _, announcer := range announcers {
 			for i := range items {
-				// The announcer bounds the time. If it fails, the letter says so.
-				err = errors.Join(err, failTask(context.Background(), a, items[i].token(), err))
+				// The announcer bounds the time. If it fails, the dead letter says so.
+				announceErr := failTask(context.Background(), announcer, items[i].token(), err)
+				err = errors.Join(err, announceErr)
 			}
 		}
 		return nil, err
@@ -37,12 +38,12 @@ func Adopt(cfg *config.Config, announcers ...engine.Announcer) func(queue.Messag
 func (it *item) token() string { return taskToken(it.content) }
 
 // failTask ends a Step Functions task whose job was not accepted.
-func failTask(ctx context.Context, a engine.Announcer, token string, why error) error {
-	if a == nil || token == "" {
+func failTask(ctx context.Context, announcer engine.Announcer, token string, why error) error {
+	if announcer == nil || token == "" {
 		return nil
 	}
 	result := job.Result{State: job.Dead, Error: &job.Failure{Code: codeOf(why), Message: why.Error()}}
-	return a.Announce(ctx, nil, token, result, digest(token), "")
+	return announcer.Announce(ctx, nil, token, result, digest(token), "")
 }
 
 func codeOf(why error) string {
@@ -54,35 +55,37 @@ func codeOf(why error) string {
 
 var errOtherTask = errors.New("a job with this id is under way, and will not answer this task")
 
-// answerLatecomers sees to each task whose job is known already, and so has
-// another token or none. The task gets the result if there is one, and else
-// fails. Its job is left with the token that is on record.
-func (in *Intake) answerLatecomers(ctx context.Context, jobs []job.Job) error {
+// answerDuplicateTasks answers each Step Functions task whose job is known already. The
+// job's record has another token or none, so nothing else would ever answer the task.
+// It gets the job's result if there is one, and otherwise fails. Its job is then given
+// the token that is on record.
+func (in *Intake) answerDuplicateTasks(ctx context.Context, jobs []job.Job) error {
 	for i := range jobs {
 		j := &jobs[i]
 		if j.TaskToken == "" || in.announcer == nil {
 			continue
 		}
-		r, err := in.engine.Jobs.Find(ctx, j.Ref())
+		record, err := in.engine.Jobs.Find(ctx, j.Ref())
 		switch {
 		case errors.Is(err, engine.ErrNotFound):
+			continue
 		case err != nil:
 			return err
-		case r.TaskToken != j.TaskToken && r.Digest == j.Digest(): // other content is a conflict
-			if err := in.answerWith(ctx, j.TaskToken, r); err != nil {
+		case record.TaskToken != j.TaskToken && record.Digest == j.Digest(): // other content is a conflict
+			if err := in.answerTask(ctx, j.TaskToken, record); err != nil {
 				return err
 			}
-			j.TaskToken = r.TaskToken
+			j.TaskToken = record.TaskToken
 		}
 	}
 	return nil
 }
 
-func (in *Intake) answerWith(ctx context.Context, token string, r *jobstore.Record) error {
-	if !r.State.Finished() {
+func (in *Intake) answerTask(ctx context.Context, token string, record *jobstore.Record) error {
+	if !record.State.Finished() {
 		return failTask(ctx, in.announcer, token, errOtherTask)
 	}
-	result, err := in.engine.Jobs.Result(ctx, r)
+	result, err := in.engine.Jobs.Result(ctx, record)
 	if err != nil {
 		return err
 	}

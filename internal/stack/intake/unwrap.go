@@ -24,18 +24,18 @@ const (
 
 // An item is one event, out of its wrappers. It makes jobs or goes to the DLQ as a whole.
 type item struct {
-	// what names it in a reason.
-	what string
+	// description names the item in an error.
+	description string
 	// id is the same for each delivery. It is empty for what is in no wrapper.
 	id string
-	// views are what routes see, the most particular first.
-	views []string
+	// routeInputs are the JSON texts that routes are tried on, the most specific first.
+	routeInputs []string
 	// content is the part that may be a job. If addressed, it was sent to Sluice
 	// on purpose, and a job in it goes before any route.
 	content   string
 	addressed bool
-	// letter is what the DLQ gets. Unwrapped, it gives this item again.
-	letter string
+	// deadLetter is what the DLQ gets. Unwrapping it gives this item again.
+	deadLetter string
 }
 
 // itemsOf returns the events in a payload. Whatever is in no wrapper is one item.
@@ -43,9 +43,9 @@ func itemsOf(payload string) []item {
 	if items, wrapped := unwrap(payload, 0); wrapped {
 		return items
 	}
-	it := item{what: "the message", content: payload, addressed: true, letter: payload}
+	it := item{description: "the message", content: payload, addressed: true, deadLetter: payload}
 	if json.Valid([]byte(payload)) {
-		it.views = []string{payload}
+		it.routeInputs = []string{payload}
 	}
 	return []item{it}
 }
@@ -74,7 +74,7 @@ func unwrap(text string, depth int) (items []item, wrapped bool) {
 }
 
 // recordsOf reads a batch, which EventBridge Pipes sends as a bare array.
-func recordsOf(event gjson.Result) ([]gjson.Result, bool) {
+func recordsOf(event gjson.Result) (records []gjson.Result, isBatch bool) {
 	if event.IsArray() {
 		if sourceOf(event.Get("0")) == "" {
 			return nil, false
@@ -82,7 +82,7 @@ func recordsOf(event gjson.Result) ([]gjson.Result, bool) {
 		return event.Array(), true
 	}
 	list := event.Get("Records")
-	records := list.Array()
+	records = list.Array()
 	return records, list.IsArray() && (len(records) == 0 || sourceOf(records[0]) != "")
 }
 
@@ -95,7 +95,7 @@ func sourceOf(record gjson.Result) string {
 }
 
 func fromRecord(record gjson.Result, depth int) []item {
-	it := item{letter: asBatch(record.Raw), id: record.Get("eventID").Str, views: []string{record.Raw}}
+	it := item{deadLetter: asBatch(record.Raw), id: record.Get("eventID").Str, routeInputs: []string{record.Raw}}
 	source := sourceOf(record)
 	switch source {
 	case "aws:sqs":
@@ -109,17 +109,24 @@ func fromRecord(record gjson.Result, depth int) []item {
 		if err == nil {
 			key = decoded
 		}
-		it.what = "the S3 event " + record.Get("eventName").Str + " for " + key
-		it.views[0] = replace(record.Raw, "s3.object.key", quote(key))
-		it.id = digest(record.Get("s3.bucket.name").Str, key, record.Get("eventName").Str, record.Get("eventTime").Str,
-			object.Get("versionId").Str, object.Get("sequencer").Str)
+		it.description = "the S3 event " + record.Get("eventName").Str + " for " + key
+		it.routeInputs[0] = replaceAt(record.Raw, "s3.object.key", quote(key))
+		it.id = digest(
+			record.Get("s3.bucket.name").Str,
+			key,
+			record.Get("eventName").Str,
+			record.Get("eventTime").Str,
+			object.Get("versionId").Str,
+			object.Get("sequencer").Str,
+		)
 	case "aws:dynamodb":
-		it.what = "the DynamoDB " + record.Get("eventName").Str + " record"
+		it.description = "the DynamoDB " + record.Get("eventName").Str + " record"
 		for _, path := range []string{"dynamodb.Keys", "dynamodb.NewImage", "dynamodb.OldImage"} {
-			it.views[0] = replace(it.views[0], path, string(appendPlainItem(nil, record.Get(path))))
+			plain := appendPlainItem(nil, record.Get(path))
+			it.routeInputs[0] = replaceAt(it.routeInputs[0], path, string(plain))
 		}
 	default:
-		it.what = "the " + cmp.Or(source, "unknown") + " record"
+		it.description = "the " + cmp.Or(source, "unknown") + " record"
 	}
 	it.id = idOr(it.id, record.Raw)
 	return []item{it}
@@ -128,48 +135,57 @@ func fromRecord(record gjson.Result, depth int) []item {
 func fromEventBridge(event gjson.Result) item {
 	kind := event.Get("detail-type").Str
 	return item{
-		what: "the event " + quote(kind) + " from " + quote(event.Get("source").Str), id: idOr(event.Get("id").Str, event.Raw),
-		views: []string{event.Raw}, content: event.Get("detail").Raw, addressed: kind == jobDetailType, letter: event.Raw,
+		description: "the event " + quote(kind) + " from " + quote(event.Get("source").Str),
+		id:          idOr(event.Get("id").Str, event.Raw),
+		routeInputs: []string{event.Raw},
+		content:     event.Get("detail").Raw,
+		addressed:   kind == jobDetailType,
+		deadLetter:  event.Raw,
 	}
 }
 
 func fromSNS(notification gjson.Result, depth int) []item {
-	return carried(notification.Raw, "Message", depth, item{
-		what: "the SNS message from " + notification.Get("TopicArn").Str, id: notification.Get("MessageId").Str, letter: notification.Raw,
+	return fromMessage(notification.Raw, "Message", depth, item{
+		description: "the SNS message from " + notification.Get("TopicArn").Str,
+		id:          notification.Get("MessageId").Str,
+		deadLetter:  notification.Raw,
 	})
 }
 
 func fromSQS(record gjson.Result, depth int) []item {
 	// What changes from one delivery to the next must not find its way into a job.
-	steady := record.Get("{messageId,eventSource,eventSourceARN,awsRegion,messageAttributes,body}").Raw
-	return carried(steady, "body", depth, item{
-		what: "the SQS message from " + record.Get("eventSourceARN").Str, id: record.Get("messageId").Str, letter: asBatch(steady),
+	stable := record.Get("{messageId,eventSource,eventSourceARN,awsRegion,messageAttributes,body}").Raw
+	return fromMessage(stable, "body", depth, item{
+		description: "the SQS message from " + record.Get("eventSourceARN").Str,
+		id:          record.Get("messageId").Str,
+		deadLetter:  asBatch(stable),
 	})
 }
 
-// carried returns the items in the message that a wrapper holds in a field. A
-// message that is no AWS event is the one item, as far as it is filled in.
-func carried(wrapper, field string, depth int, it item) []item {
+// fromMessage returns the items in the message that a wrapper holds in a field. If the
+// message is not itself an AWS event, the result is the given item, with the message
+// as its content.
+func fromMessage(wrapper, field string, depth int, it item) []item {
 	message := gjson.Get(wrapper, field).String()
 	if items, wrapped := unwrap(message, depth+1); wrapped {
 		return items
 	}
 	it.id = idOr(it.id, wrapper)
 	it.content = message
-	it.views = []string{wrapper}
+	it.routeInputs = []string{wrapper}
 	if json.Valid([]byte(message)) {
-		it.views = []string{message, replace(wrapper, field, message)}
+		it.routeInputs = []string{message, replaceAt(wrapper, field, message)}
 	}
-	if len(it.letter) > maxWrapped {
-		it.letter = message
+	if len(it.deadLetter) > maxWrapped {
+		it.deadLetter = message
 	}
 	return []item{it}
 }
 
 func asBatch(record string) string { return `{"Records":[` + record + `]}` }
 
-// replace puts JSON in the place of the value at a path, if there is one.
-func replace(object, path, value string) string {
+// replaceAt puts JSON in the place of the value at a path, if there is one.
+func replaceAt(object, path, value string) string {
 	old := gjson.Get(object, path)
 	if old.Index == 0 {
 		return object

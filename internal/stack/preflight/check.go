@@ -19,10 +19,12 @@ import (
 	"github.com/sluice/sluice/internal/stack"
 )
 
+const templateFile = "template.yaml"
+
 // longestFunction is the most that Lambda allows as a timeout.
 const longestFunction = 15 * time.Minute
 
-// check says why the files in dir would make a stack that does not work, if they would.
+// check returns an error if the files in dir would make a stack that does not work.
 func check(dir string) error {
 	path := filepath.Join(dir, stack.ConfigFile)
 	c, err := config.Load(path)
@@ -37,12 +39,14 @@ func check(dir string) error {
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	_, err = stack.SenderRules(dir, table)
-	return errors.Join(err, checkVariables(path, filepath.Join(dir, "template.yaml")))
+
+	_, rulesErr := stack.SenderRules(dir, table)
+	variablesErr := checkVariables(path, filepath.Join(dir, templateFile))
+	return errors.Join(rulesErr, variablesErr)
 }
 
-// variable matches a reference to the environment that names no key, and is not escaped.
-var variable = regexp.MustCompile(`(?:^|[^$])\$\{env:(\w+)[#}]`)
+// envReference matches a reference to the environment that names no key, and is not escaped.
+var envReference = regexp.MustCompile(`(?:^|[^$])\$\{env:(\w+)[#}]`)
 
 // checkVariables finds references to variables that the functions will not have.
 func checkVariables(configPath, templatePath string) error {
@@ -55,14 +59,12 @@ func checkVariables(configPath, templatePath string) error {
 			} `yaml:"Function"`
 		} `yaml:"Globals"`
 	}
-	text, err := os.ReadFile(templatePath)
-	if err == nil {
-		err = yaml.Unmarshal(text, &template)
-	}
-	if err != nil {
+	if err := readYAML(templatePath, &template); err != nil {
 		return fmt.Errorf("%s: %w", templatePath, err)
 	}
-	text, err = os.ReadFile(configPath)
+	declared := template.Globals.Function.Environment.Variables
+
+	text, err := os.ReadFile(configPath)
 	if err != nil {
 		return err
 	}
@@ -71,15 +73,26 @@ func checkVariables(configPath, templatePath string) error {
 		return err
 	}
 	eachText(root, func(n yamldoc.Node) {
-		for _, match := range variable.FindAllStringSubmatch(n.Text(), -1) {
-			if _, declared := template.Globals.Function.Environment.Variables[match[1]]; !declared {
-				n.Errorf("the functions have no variable %s: keep the secret in SSM or Secrets Manager, or add it under Globals in template.yaml", match[1])
+		for _, match := range envReference.FindAllStringSubmatch(n.Text(), -1) {
+			name := match[1]
+			if _, ok := declared[name]; !ok {
+				n.Errorf("the functions have no variable %s: keep the secret in SSM or Secrets Manager, "+
+					"or add it under Globals in template.yaml", name)
 			}
 		}
 	})
 	return root.Err()
 }
 
+func readYAML(path string, v any) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return yaml.Unmarshal(text, v)
+}
+
+// eachText visits every text value at or below n.
 func eachText(n yamldoc.Node, visit func(yamldoc.Node)) {
 	var children []yamldoc.Node
 	switch {

@@ -48,11 +48,7 @@ func likelyTimeout(dir string) (time.Duration, error) {
 			Default yaml.Node `yaml:"Default"`
 		} `yaml:"Parameters"`
 	}
-	text, err := os.ReadFile(filepath.Join(dir, "template.yaml"))
-	if err != nil {
-		return 0, err
-	}
-	if err := yaml.Unmarshal(text, &template); err != nil {
+	if err := readYAML(filepath.Join(dir, templateFile), &template); err != nil {
 		return 0, err
 	}
 	return parseSeconds(template.Parameters["FunctionTimeout"].Default.Value)

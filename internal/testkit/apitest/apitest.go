@@ -38,14 +38,15 @@ type Options struct {
 	Token    string
 	// Bucket keeps large bodies, and offers links to them.
 	Bucket *Bucket
-	// Adjust has the last word on the engine's options.
+	// Adjust may change the engine's options, after all the others have been set.
 	Adjust func(*engine.Options)
 }
 
 // A Site is an engine, its HTTP API and the provider that it calls.
 type Site struct {
 	http.Handler
-	Engine   *engine.Engine
+	Engine *engine.Engine
+	// Parts is a copy of the Engine's options.
 	Parts    engine.Options
 	Provider *strictapi.API
 	// QueueFails, if set, says which messages the queue fails to take.
@@ -77,28 +78,31 @@ func New(t testing.TB, o Options) *Site {
 	store, err := embedded.Open(t.Context(), t.TempDir(), func() {})
 	must(err)
 	t.Cleanup(func() { must(store.Close()) })
-	parts, err := datadir.Options(store, datadir.Served)
+	opts, err := datadir.Options(store, datadir.Served)
 	must(err)
 
 	s := &Site{t: t, Provider: strictapi.New(o.Provider)}
-	parts.Config, parts.Announcer = c, (*announcer)(s)
-	parts.Queue = failing{parts.Queue, s}
-	parts.DLQ = failing{parts.DLQ, s}
-	parts.Upstream = upstream.New(upstream.Options{
-		Connect: func(context.Context, *url.URL) (upstream.Conn, error) { return direct{s.Provider}, nil },
+	opts.Config = c
+	opts.Announcer = (*announcer)(s)
+	opts.Queue = failingQueue{opts.Queue, s}
+	opts.DLQ = failingQueue{opts.DLQ, s}
+	opts.Upstream = upstream.New(upstream.Options{
+		Connect: func(context.Context, *url.URL) (upstream.Conn, error) { return handlerConn{s.Provider}, nil },
 	})
-	t.Cleanup(func() { parts.Upstream.Close() })
+	t.Cleanup(func() { opts.Upstream.Close() })
 	api := httpapi.Options{Token: o.Token}
 	if o.Bucket != nil {
-		parts.Blobs = o.Bucket
+		opts.Blobs = o.Bucket
 		api.Links = o.Bucket
 	}
+
 	if o.Adjust != nil {
-		o.Adjust(&parts)
+		o.Adjust(&opts)
 	}
-	s.Engine, err = engine.New(parts)
+	s.Engine, err = engine.New(opts)
 	must(err)
-	s.Parts, s.Handler = parts, httpapi.New(s.Engine, api)
+	s.Parts = s.Engine.Options
+	s.Handler = httpapi.New(s.Engine, api)
 	return s
 }
 
@@ -150,37 +154,39 @@ type announcer Site
 func (a *announcer) Announce(_ context.Context, targets []string, token string, result job.Result, _, _ string) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.announced = append(a.announced, Announcement{targets, token, result})
+	a.announced = append(a.announced, Announcement{Targets: targets, TaskToken: token, Result: result})
 	return nil
 }
 
 // ErrQueueDown is what a failing queue says, and no caller should see.
 var ErrQueueDown = errors.New("the queue at 10.1.2.3 is down")
 
-type failing struct {
+type failingQueue struct {
 	queue.Queue
 	site *Site
 }
 
-func (q failing) Send(ctx context.Context, messages []queue.Outgoing) error {
+func (q failingQueue) Send(ctx context.Context, messages []queue.Outgoing) error {
 	fails := q.site.QueueFails.Load()
-	if fails != nil && slices.ContainsFunc(messages, func(m queue.Outgoing) bool { return (*fails)(string(m.Body)) }) {
-		return ErrQueueDown
+	for _, m := range messages {
+		if fails != nil && (*fails)(string(m.Body)) {
+			return ErrQueueDown
+		}
 	}
 	return q.Queue.Send(ctx, messages)
 }
 
-// direct is a connection to a handler in this process.
-type direct struct{ http.Handler }
+// A handlerConn is a connection to a handler in this process.
+type handlerConn struct{ http.Handler }
 
-func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
+func (c handlerConn) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	w := httptest.NewRecorder()
 	if r.Body == nil {
 		r.Body = http.NoBody
 	}
-	d.ServeHTTP(w, r)
+	c.ServeHTTP(w, r)
 	return w.Result(), nil
 }
 
-func (direct) Close() error { return nil }
+func (handlerConn) Close() error { return nil }

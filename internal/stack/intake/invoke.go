@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-lambda-go/lambda/messages"
@@ -27,26 +28,27 @@ var operations = map[string]struct{ method, path string }{
 // operationOf reads a payload such as {"get": {"id": "invoice-42"}}. The name is
 // empty for any other.
 func operationOf(payload []byte) (name string, argument gjson.Result) {
-	members := 0
 	for key, value := range gjson.ParseBytes(payload).ForEach {
 		_, known := operations[key.Str]
-		if !known || !value.IsObject() || members > 0 {
+		if !known || !value.IsObject() || name != "" {
 			return "", argument
 		}
 		name = key.Str
 		argument = value
-		members = members + 1
 	}
 	return name, argument
 }
 
-func (in *Intake) operate(ctx context.Context, name string, argument gjson.Result) ([]byte, error) {
+// runOperation turns an operation into a request to the HTTP API.
+func (in *Intake) runOperation(ctx context.Context, name string, argument gjson.Result) ([]byte, error) {
 	op := operations[name]
 	if !strings.HasSuffix(op.path, "/") {
-		return in.request(ctx, op.method, op.path, []byte(argument.Raw))
+		return in.callAPI(ctx, op.method, op.path, []byte(argument.Raw))
 	}
+
+	// The argument's id, api and key go in the query, and the rest of it is the body.
 	query := url.Values{}
-	rest := []string{}
+	var rest []string
 	for key, value := range argument.ForEach {
 		if key.Str == "id" || key.Str == "api" || key.Str == "key" {
 			query.Set(key.Str, value.String())
@@ -57,44 +59,50 @@ func (in *Intake) operate(ctx context.Context, name string, argument gjson.Resul
 	if query.Get("id") == "" {
 		return nil, functionError(http.StatusBadRequest, name+".id: is required")
 	}
-	return in.request(ctx, op.method, op.path+"-?"+query.Encode(), []byte("{"+strings.Join(rest, ",")+"}"))
+	target := op.path + "-?" + query.Encode() // the query's id takes the place of the "-"
+	body := "{" + strings.Join(rest, ",") + "}"
+	return in.callAPI(ctx, op.method, target, []byte(body))
 }
 
-// direct submits a payload that is in no wrapper. Its sender waits for the
+// submitDirect submits a payload that is in no wrapper. Its sender waits for the
 // answer, so a refusal is the function's error, which also fails a task.
-func (in *Intake) direct(ctx context.Context, it item) ([]byte, error) {
+func (in *Intake) submitDirect(ctx context.Context, it item) ([]byte, error) {
 	jobs, err := it.jobs(in.engine.Config)
 	if errors.Is(err, job.ErrTooLarge) {
 		return nil, functionError(http.StatusRequestEntityTooLarge, err.Error())
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, functionError(http.StatusBadRequest, err.Error())
 	}
-	if err := in.answerLatecomers(ctx, jobs); err != nil {
+	if err := in.answerDuplicateTasks(ctx, jobs); err != nil {
 		return nil, err
 	}
+
 	encoded := make([][]byte, len(jobs))
 	for i := range jobs {
 		encoded[i] = jobs[i].AppendJSON(nil)
 	}
 	body := bytes.Join(encoded, []byte(","))
 	if gjson.Parse(it.content).IsArray() {
-		body = append(append([]byte("["), body...), ']')
+		body = slices.Concat([]byte("["), body, []byte("]"))
 	}
-	return in.request(ctx, http.MethodPost, "/v1/jobs", body)
+	return in.callAPI(ctx, http.MethodPost, "/v1/jobs", body)
 }
 
-// request returns the body of the API's answer. A permit's 429 is an answer like
+// callAPI returns the body of the API's answer. A permit's 429 is an answer like
 // any other; every other refusal is an error.
-func (in *Intake) request(ctx context.Context, method, target string, body []byte) ([]byte, error) {
-	r, err := http.NewRequestWithContext(context.WithValue(ctx, senderKey{}, directSender), method, target, bytes.NewReader(body))
+func (in *Intake) callAPI(ctx context.Context, method, target string, body []byte) ([]byte, error) {
+	ctx = context.WithValue(ctx, senderKey{}, directSender)
+	r, err := http.NewRequestWithContext(ctx, method, target, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	w := record(in.api, r)
-	if w.status < http.StatusBadRequest || (w.status == http.StatusTooManyRequests && target == "/v1/permits") {
-		return bytes.TrimSpace(w.body.Bytes()), nil
+	response := serveBuffered(in.api, r)
+	permitDenied := response.status == http.StatusTooManyRequests && target == "/v1/permits"
+	if response.status < http.StatusBadRequest || permitDenied {
+		return bytes.TrimSpace(response.body.Bytes()), nil
 	}
-	return nil, functionError(w.status, gjson.GetBytes(w.body.Bytes(), "detail").Str)
+	return nil, functionError(response.status, gjson.GetBytes(response.body.Bytes(), "detail").Str)
 }
 
 // functionError has a type, such as Sluice.BadRequest, that a state machine can catch.

@@ -19,7 +19,9 @@ func appendPlainItem(dst []byte, item gjson.Result) []byte {
 		if i > 0 {
 			dst = append(dst, ',')
 		}
-		dst = appendPlainValue(append(job.AppendString(dst, name), ':'), attributes[name])
+		dst = job.AppendString(dst, name)
+		dst = append(dst, ':')
+		dst = appendPlainValue(dst, attributes[name])
 	}
 	return append(dst, '}')
 }
