@@ -32,7 +32,6 @@ require (
 	github.com/truora/minidyn v0.8.2
 	github.com/valkey-io/valkey-go v1.0.80
 	go.etcd.io/bbolt v1.5.0
-	go.yaml.in/yaml/v3 v3.0.6
 	golang.org/x/sync v0.25.0
 	golang.org/x/term v0.49.0
 	golang.org/x/text v0.45.0

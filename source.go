@@ -325,6 +325,7 @@ import "embed"
 //go:embed internal/stack/intake/unwrap.go
 //go:embed internal/stack/preflight/check.go
 //go:embed internal/stack/preflight/main.go
+//go:embed internal/stack/preflight/template.go
 //go:embed internal/stack/preflight/warn.go
 //go:embed internal/stack/producer.go
 //go:embed internal/stack/pump.go

@@ -66,7 +66,7 @@ func (d *Direct) Limits(ctx context.Context, change LimitChange) (list Limits, e
 	}
 	isFollower := d.engine.LimitsVersion == 0
 	if isFollower {
-		list.Notes = append(list.Notes, "This server is a guest in its --store, whose limits hold as well, "+
+		list.Notes = append(list.Notes, "The limits in this server's --store hold as well, "+
 			"so an override can only slow this server down. Start it with --replace-limits to raise them.")
 	}
 	return list, nil

@@ -10,16 +10,12 @@ import (
 	"slices"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/config/yamldoc"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gate/dynamogate"
 	"github.com/sluice/sluice/internal/stack"
 )
-
-const templateFile = "template.yaml"
 
 // longestFunction is the most that Lambda allows as a timeout.
 const longestFunction = 15 * time.Minute
@@ -41,7 +37,7 @@ func check(dir string) error {
 	}
 
 	_, rulesErr := stack.SenderRules(dir, table)
-	variablesErr := checkVariables(path, filepath.Join(dir, templateFile))
+	variablesErr := checkVariables(dir)
 	return errors.Join(rulesErr, variablesErr)
 }
 
@@ -49,21 +45,14 @@ func check(dir string) error {
 var envReference = regexp.MustCompile(`(?:^|[^$])\$\{env:(\w+)[#}]`)
 
 // checkVariables finds references to variables that the functions will not have.
-func checkVariables(configPath, templatePath string) error {
-	var template struct {
-		Globals struct {
-			Function struct {
-				Environment struct {
-					Variables map[string]yaml.Node `yaml:"Variables"`
-				} `yaml:"Environment"`
-			} `yaml:"Function"`
-		} `yaml:"Globals"`
-	}
-	if err := readYAML(templatePath, &template); err != nil {
-		return fmt.Errorf("%s: %w", templatePath, err)
+func checkVariables(dir string) error {
+	template, err := readTemplate(dir)
+	if err != nil {
+		return err
 	}
 	declared := template.Globals.Function.Environment.Variables
 
+	configPath := filepath.Join(dir, stack.ConfigFile)
 	text, err := os.ReadFile(configPath)
 	if err != nil {
 		return err
@@ -82,14 +71,6 @@ func checkVariables(configPath, templatePath string) error {
 		}
 	})
 	return root.Err()
-}
-
-func readYAML(path string, v any) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return yaml.Unmarshal(text, v)
 }
 
 // eachText visits every text value at or below n.

@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/stack"
 )
@@ -43,15 +41,11 @@ func likelyTimeout(dir string) (time.Duration, error) {
 		return parseSeconds(string(match[1]))
 	}
 
-	var template struct {
-		Parameters map[string]struct {
-			Default yaml.Node `yaml:"Default"`
-		} `yaml:"Parameters"`
-	}
-	if err := readYAML(filepath.Join(dir, templateFile), &template); err != nil {
+	template, err := readTemplate(dir)
+	if err != nil {
 		return 0, err
 	}
-	return parseSeconds(template.Parameters["FunctionTimeout"].Default.Value)
+	return parseSeconds(fmt.Sprint(template.Parameters["FunctionTimeout"].Default))
 }
 
 func parseSeconds(text string) (time.Duration, error) {
