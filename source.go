@@ -81,7 +81,6 @@ import "embed"
 //go:embed internal/config/yamldoc/pieces.go
 //go:embed internal/config/yamldoc/scalar.go
 //go:embed internal/config/yamldoc/syntax.go
-//go:embed internal/config/yamldoc/tokenize.go
 //go:embed internal/engine/attempt.go
 //go:embed internal/engine/callnow.go
 //go:embed internal/engine/consumer.go
@@ -313,6 +312,7 @@ import "embed"
 //go:embed internal/secret/resolver.go
 //go:embed internal/secret/scrub.go
 //go:embed internal/stack/aws.go
+//go:embed internal/stack/cfnyaml/cfnyaml.go
 //go:embed internal/stack/function.go
 //go:embed internal/stack/intake/dynamoitem.go
 //go:embed internal/stack/intake/gateway.go

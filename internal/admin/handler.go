@@ -11,7 +11,6 @@ import (
 
 	"github.com/sluice/sluice/internal/httpreply"
 	"github.com/sluice/sluice/internal/membudget"
-	"github.com/sluice/sluice/internal/text/plainjson"
 )
 
 const (
@@ -88,8 +87,7 @@ func action[In, Out any](do func(context.Context, In) (Out, error)) http.Handler
 			httpreply.Error(w, statusOf(err), err.Error())
 			return
 		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = plainjson.NewEncoder(w).Encode(out) // this fails only if the caller has gone
+		httpreply.JSON(w, http.StatusOK, out)
 	}
 }
 

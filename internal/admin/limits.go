@@ -64,8 +64,7 @@ func (d *Direct) Limits(ctx context.Context, change LimitChange) (list Limits, e
 		}
 		list.Quotas = append(list.Quotas, quotasOf(api, overrides, change.Scope)...)
 	}
-	isFollower := d.engine.LimitsVersion == 0
-	if isFollower {
+	if d.engine.Limits.IsFollower() {
 		list.Notes = append(list.Notes, "The limits in this server's --store hold as well, "+
 			"so an override can only slow this server down. Start it with --replace-limits to raise them.")
 	}

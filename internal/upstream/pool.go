@@ -28,7 +28,8 @@ const (
 // The pool inside [http.Transport] will not do, for three reasons:
 //
 //   - A Transport silently sends a request again when a reused connection fails,
-//     which would be a second call on one permit. This pool never resends.
+//     and a Client follows redirects. Either would be a second call on one permit.
+//     This pool never resends, and a redirect gets a permit of its own.
 //   - A Transport connects as part of sending, so a slow handshake would make the
 //     request leave after its permit has expired. This pool connects first, and the
 //     permit is checked for the last time after that.

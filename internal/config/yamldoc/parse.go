@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
 
@@ -74,7 +75,7 @@ func (f *file) parse(text string, fieldsEach int) (body ast.Node, continued cont
 			err = f.errorAt(position{}, "", "is not valid YAML")
 		}
 	}()
-	tokens := Tokenize(text)
+	tokens := lexer.Tokenize(text)
 	if err := f.checkDepth(tokens); err != nil {
 		return nil, nil, err
 	}
@@ -107,8 +108,8 @@ func (f *file) parseTokens(tokens token.Tokens, text string) (body ast.Node, err
 	return body, nil
 }
 
-// checkDepth counts the open brackets, and the lists that start on one line as in "- -
-// - a".
+// checkDepth counts the open brackets, and the lists that start on one line, as in
+// "- - - a".
 func (f *file) checkDepth(tokens token.Tokens) error {
 	var brackets, dashes int
 	for _, tok := range tokens {

@@ -47,6 +47,9 @@ var envReference = regexp.MustCompile(`(?:^|[^$])\$\{env:(\w+)[#}]`)
 // checkVariables finds references to variables that the functions will not have.
 func checkVariables(dir string) error {
 	template, err := readTemplate(dir)
+	if errors.Is(err, errUnparsed) {
+		return nil // it is among the warnings
+	}
 	if err != nil {
 		return err
 	}

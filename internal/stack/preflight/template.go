@@ -7,17 +7,18 @@ import (
 	"path/filepath"
 
 	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/parser"
-
-	"github.com/sluice/sluice/internal/config/yamldoc"
-	"github.com/sluice/sluice/internal/text/textfile"
+	"github.com/sluice/sluice/internal/stack/cfnyaml"
 )
+
+// errUnparsed matches a template that could not be parsed here. That fails no build:
+// the SAM CLI has read the template already, and accepts some YAML that our library
+// does not.
+var errUnparsed = errors.New("could not be parsed, so its variables and timeout were not checked")
 
 // A stackTemplate is the parts of template.yaml that the checks need.
 type stackTemplate struct {
 	Parameters map[string]struct {
-		Default any `yaml:"Default"`
+		Default string `yaml:"Default"`
 	} `yaml:"Parameters"`
 	Globals struct {
 		Function struct {
@@ -36,25 +37,16 @@ func readTemplate(dir string) (*stackTemplate, error) {
 	}
 	t, err := parseTemplate(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s %w: %w", path, errUnparsed, err)
 	}
 	return t, nil
 }
 
 func parseTemplate(data []byte) (*stackTemplate, error) {
-	text, err := textfile.Decode(data)
+	fields, err := cfnyaml.Parse(data)
 	if err != nil {
 		return nil, err
 	}
-	file, err := parser.Parse(yamldoc.Tokenize(string(text)), 0)
-	if err != nil {
-		return nil, err
-	}
-	for _, doc := range file.Docs {
-		if fields, ok := doc.Body.(*ast.MappingNode); ok {
-			t := new(stackTemplate)
-			return t, yaml.NodeToValue(fields, t)
-		}
-	}
-	return nil, errors.New("it has no fields")
+	t := new(stackTemplate)
+	return t, yaml.NodeToValue(fields, t, yaml.AllowDuplicateMapKey())
 }

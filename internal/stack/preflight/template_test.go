@@ -1,8 +1,10 @@
 package main
 
 import (
-	"fmt"
+	"errors"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +14,10 @@ func TestAnEditedTemplateIsRead(t *testing.T) {
 	const edited = `# Ours.
 ---
 Parameters:
-  FunctionTimeout: {Type: Number, Default: "45"}
+  Usual: &usual {Type: Number, Default: 1}
+  FunctionTimeout:
+    <<: *usual
+    Default: 45
 Globals:
   Function:
     Environment:
@@ -39,9 +44,26 @@ Resources:
 			t.Fatal(err)
 		}
 		names := slices.Sorted(maps.Keys(template.Globals.Function.Environment.Variables))
-		timeout := fmt.Sprint(template.Parameters["FunctionTimeout"].Default)
+		timeout := template.Parameters["FunctionTimeout"].Default
 		if strings.Join(names, "") != "ABCDEFGHI" || timeout != "45" {
 			t.Errorf("read the variables %q and the timeout %s", names, timeout)
 		}
+	}
+}
+
+func TestATemplateThatCannotBeParsedIsOnlyWarnedOf(t *testing.T) {
+	dir := t.TempDir()
+	for file, text := range map[string]string{
+		"sluice.yaml":   "apis: {books: {url: 'https://api.test', limits: [1/s], auth: {bearer: '${env:TOKEN}'}}}",
+		"template.yaml": "Zone: !Select [0, !GetAZs ]",
+	} {
+		if err := os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	risks, warnErr := warnings(dir)
+	err := errors.Join(check(dir), warnErr)
+	if err != nil || len(risks) != 1 || !strings.Contains(risks[0], "were not checked") {
+		t.Errorf("got %q, %v", risks, err)
 	}
 }

@@ -20,7 +20,14 @@ func warnings(dir string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	timeout, err := likelyTimeout(dir)
+	template, err := readTemplate(dir)
+	if errors.Is(err, errUnparsed) {
+		return []string{err.Error()}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	timeout, err := likelyTimeout(dir, template)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +38,7 @@ func warnings(dir string) ([]string, error) {
 var savedTimeout = regexp.MustCompile(`(?m)^[^#\n]*\bFunctionTimeout(?:,ParameterValue)?=[\\"']*(\d{1,4})`)
 
 // likelyTimeout is the FunctionTimeout of a deploy whose command line gives none.
-func likelyTimeout(dir string) (time.Duration, error) {
+func likelyTimeout(dir string, template *stackTemplate) (time.Duration, error) {
 	saved, err := os.ReadFile(filepath.Join(dir, "samconfig.toml"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return 0, err
@@ -40,12 +47,7 @@ func likelyTimeout(dir string) (time.Duration, error) {
 	if match != nil {
 		return parseSeconds(string(match[1]))
 	}
-
-	template, err := readTemplate(dir)
-	if err != nil {
-		return 0, err
-	}
-	return parseSeconds(fmt.Sprint(template.Parameters["FunctionTimeout"].Default))
+	return parseSeconds(template.Parameters["FunctionTimeout"].Default)
 }
 
 func parseSeconds(text string) (time.Duration, error) {

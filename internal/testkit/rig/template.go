@@ -14,8 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goccy/go-yaml/parser"
-	"github.com/sluice/sluice/internal/config/yamldoc"
+	"github.com/sluice/sluice/internal/stack/cfnyaml"
 	"github.com/tidwall/gjson"
 )
 
@@ -41,10 +40,10 @@ func readTemplate(t testing.TB, parameters map[string]string, sqsEndpoint string
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(Root(t), "template.yaml"))
 	must(t, err)
-	file, err := parser.Parse(yamldoc.Tokenize(string(text)), 0)
+	fields, err := cfnyaml.Parse(text)
 	must(t, err)
 	e := &evaluator{t: t, parameters: parameters, sqsEndpoint: sqsEndpoint}
-	e.source = object(e.decode(file.Docs[0].Body))
+	e.source = object(e.decode(fields))
 	for name := range parameters {
 		if object(e.source["Parameters"])[name] == nil {
 			t.Fatalf("template.yaml has no parameter %s", name)
