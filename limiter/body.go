@@ -28,7 +28,7 @@ func (c *openCall) endWithBody(resp *http.Response) {
 		return
 	}
 
-	inTime := c.trace.parent.delay()
+	inTime := c.trace.parent.detach()
 	b := &watchedBody{
 		callBody:  callBody{body: resp.Body, call: c},
 		download:  inTime && resp.ContentLength >= maxPeek,

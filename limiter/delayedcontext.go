@@ -2,15 +2,15 @@ package limiter
 
 import "context"
 
-// A delayedContext ends when its parent does, and with the same error, unless delay has
+// A delayedContext ends when its parent does, and with the same error, unless detach has
 // been called. It then ends only when propagate is. That gives a [watchedBody] a moment
 // to finish reading before net/http sees that the request was cancelled.
 type delayedContext struct {
 	context.Context
 	// ended is cancelled when this context ends.
 	ended context.Context
-	// delay reports false if the parent's end has already been passed on.
-	delay func() (inTime bool)
+	// detach reports false if the parent's end has already been passed on.
+	detach func() (inTime bool)
 	// propagate may be called only after the parent has ended.
 	propagate func()
 }
@@ -18,7 +18,7 @@ type delayedContext struct {
 func newDelayedContext(parent context.Context) *delayedContext {
 	c := &delayedContext{Context: parent}
 	c.ended, c.propagate = context.WithCancel(context.Background())
-	c.delay = context.AfterFunc(parent, c.propagate)
+	c.detach = context.AfterFunc(parent, c.propagate)
 	return c
 }
 

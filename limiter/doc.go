@@ -8,10 +8,10 @@
 // a package of its own, redisstore or dynamostore, so a program links only the
 // client that it uses. The package httplimit limits the requests that a server
 // receives.
-//
-// Sluice's job runner uses the same stores, but has permit logic of its own. The two are
-// kept apart so that this package can decide without allocating, and links no YAML parser.
 package limiter
 
 // To read the code, start with limiter.go, which decides a request, and wait.go, which
 // queues the callers that are refused. transport.go is the way into the HTTP side.
+//
+// The engine uses the same stores, but through internal/permit. The two are kept apart so
+// that this package can decide without allocating, and links no YAML parser.

@@ -59,7 +59,7 @@ func (t *requestTrace) interrupt() {
 
 // close stops watching the caller's context, and ends the one that net/http has.
 func (t *requestTrace) close() {
-	t.parent.delay()
+	t.parent.detach()
 	t.cancel(nil)
 }
 

@@ -25,8 +25,8 @@ const (
 // A releasePlan is the pump's work on one line in one run: the parked jobs that it
 // has read, and the turns that it books for them.
 type releasePlan struct {
-	store *jobstore.Store
-	line  *jobstore.Line
+	store    *jobstore.Store
+	line     *jobstore.Line
 	waitlist schedule.Waitlist
 	// api and forKey are nil if the API is no longer configured.
 	api    *config.API

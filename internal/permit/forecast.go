@@ -9,6 +9,9 @@ import (
 	"github.com/sluice/sluice/internal/permit/control"
 )
 
+// minGuessedLatency is the least that calls are taken to last while none has ended.
+const minGuessedLatency = 100 * time.Millisecond
+
 // A Forecast is a private copy of a key's two gates, on which calls can be tried out
 // ahead of time. It is only advice: the real gates decide.
 type Forecast struct {
@@ -110,7 +113,7 @@ func (f *Forecast) Pace(req *Request) time.Duration {
 	if latency == 0 && inFlight > 0 {
 		// No call has ended yet, so calls take at least as long as the oldest has so far.
 		oldestAge := req.leaseDuration(0) - firstExpiry.Sub(f.madeAt)
-		latency = max(freshFor, oldestAge)
+		latency = max(minGuessedLatency, oldestAge)
 	}
 	return latency / time.Duration(concurrency)
 }

@@ -10,7 +10,7 @@
 // predict when calls can go. The files whose names begin with "edit" matter only when
 // limits are changed, and edit.go introduces them.
 //
-// The public package limiter does a like job on the same gates, and does not use this
+// The public package limiter does a similar job on the same gates, and does not use this
 // one: it must decide without allocating, and must not link the YAML configuration.
 package permit
 

@@ -14,6 +14,8 @@ const (
 	maxLeaseGrace = 2 * time.Second
 	// maxSendDelay bounds how far ahead a slow store makes us date a permit.
 	maxSendDelay = 5 * time.Second
+	// usualSendDelay is where the estimate of that delay starts to double from.
+	usualSendDelay = 100 * time.Millisecond
 )
 
 // A Permit allows one call, which must be written before Expires. Hand it back to
@@ -83,7 +85,7 @@ func (m *Manager) Valid(p *Permit) bool {
 	// most doubles, so that one stall has little effect.
 	observed := now.Sub(p.Issued) - p.excused
 	lowest := m.sendDelay * 7 / 8
-	highest := min(2*max(m.sendDelay, freshFor), maxSendDelay)
+	highest := min(2*max(m.sendDelay, usualSendDelay), maxSendDelay)
 	m.sendDelay = min(max(observed, lowest), highest)
 	return p.Issued <= now && now <= p.Expires
 }

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/table"
@@ -55,17 +54,16 @@ type Store struct {
 	client *datedClient
 
 	mu        sync.Mutex
-	snapshots *simplelru.LRU[string, *snapshot]
+	snapshots map[string]*snapshot
 }
 
 // New returns a store on a table with the string keys "pk" and "sk".
 func New(client Client, name string) *Store {
 	dated := &datedClient{Client: client}
-	snapshots, _ := simplelru.NewLRU[string, *snapshot](maxSnapshots, nil) // fails only if the size is not positive
 	return &Store{
 		table:     table.Table{Client: dated, Name: name},
 		client:    dated,
-		snapshots: snapshots,
+		snapshots: map[string]*snapshot{},
 	}
 }
 
@@ -231,7 +229,7 @@ func (s *Store) apply(
 func (s *Store) cached(key string) *snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if snap, ok := s.snapshots.Get(key); ok {
+	if snap, ok := s.snapshots[key]; ok {
 		return snap
 	}
 	return &snapshot{}
@@ -246,10 +244,23 @@ func (s *Store) decodeAndCache(key string, raw table.Item, now gate.Instant) (*s
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Responses can arrive out of order, and the cache must keep the later state.
-	old, known := s.snapshots.Peek(key)
+	old, known := s.snapshots[key]
 	outdated := known && old.incarnation == snap.incarnation && old.state.Writes > snap.state.Writes
-	if !outdated {
-		s.snapshots.Add(key, snap)
+	if outdated {
+		return snap, nil
 	}
+	if !known && len(s.snapshots) >= maxSnapshots {
+		s.evictAny()
+	}
+	s.snapshots[key] = snap
 	return snap, nil
+}
+
+// evictAny drops a snapshot at random. An LRU cache would do worse: keys take a shared
+// limit in rotation, so it would always drop the snapshot that is needed next.
+func (s *Store) evictAny() {
+	for key := range s.snapshots {
+		delete(s.snapshots, key)
+		return
+	}
 }

@@ -69,7 +69,7 @@ local function apply(key, plan, expected, subject)
   elseif op == SETTLE then
     return {now, ''}
   end
-  local kept = keep
+  local oldKeep = keep
   local meters = ''
 
   if op == AMEND then
@@ -239,7 +239,7 @@ local function apply(key, plan, expected, subject)
   local expires = keep - keep % 1000000 + 1000000
   if not ownClock then
     call('SET', key, record, 'EX', 3600) -- a test's clock says nothing of real time
-  elseif kept > now and kept < expires and kept >= expires - 1000000 then
+  elseif oldKeep > now and oldKeep < expires and oldKeep >= expires - 1000000 then
     call('SET', key, record, 'KEEPTTL')
   else
     call('SET', key, record, 'PX', expires > now and math.ceil((expires - now) / 1000) or 1000)

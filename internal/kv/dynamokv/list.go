@@ -14,12 +14,12 @@ import (
 )
 
 // List implements [kv.Store].
-func (s *Store) List(ctx context.Context, part, after string, limit int) ([]kv.Item, error) {
+func (s *Store) List(ctx context.Context, partition, after string, limit int) ([]kv.Item, error) {
 	in := dynamodb.QueryInput{
 		ConsistentRead:            aws.Bool(true),
 		Limit:                     aws.Int32(int32(limit)),
 		KeyConditionExpression:    aws.String(table.PartitionKey + " = :part"),
-		ExpressionAttributeValues: table.Item{":part": table.S(part)},
+		ExpressionAttributeValues: table.Item{":part": table.S(partition)},
 	}
 	if after != "" {
 		*in.KeyConditionExpression += " AND " + table.SortKey + " > :after"

@@ -19,7 +19,7 @@ const (
 type ExternalUsage struct {
 	// Until is when to stop allowing for the other program.
 	Until gate.Instant `json:"u,omitempty"`
-	// LastSuccess is roughly when the API last accepted a call.
+	// LastSuccess is roughly when a call last ended without a throttle.
 	LastSuccess gate.Instant `json:"h,omitempty"`
 	// Yielded is how much of the concurrency is left to the other program.
 	Yielded int `json:"y,omitempty"`
@@ -42,7 +42,8 @@ func (u *ExternalUsage) SteadyConcurrency(limit int, now gate.Instant) int {
 	return limit - min(u.Yielded, limit/2)
 }
 
-// RecordSuccess records an accepted call. It seldom changes u, since each change is a write.
+// RecordSuccess records a call that was not throttled. It seldom changes u, since each
+// change is a write.
 func (u *ExternalUsage) RecordSuccess(now gate.Instant) {
 	if u.Until > now && now.Sub(u.LastSuccess) > successFreshFor/2 {
 		u.LastSuccess = now
