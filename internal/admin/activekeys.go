@@ -74,7 +74,7 @@ func (a *activity) activeKeys(api *config.API, overrides *jobstore.Overrides, sc
 
 	byKey := func(x, y schedule.Tenant) int { return cmp.Compare(x.Key, y.Key) }
 	calling := slices.SortedFunc(maps.Keys(a.Calls), byKey)
-	scheduled := slices.SortedFunc(maps.Keys(a.Later), byKey)
+	scheduled := slices.SortedFunc(maps.Keys(a.Snoozed), byKey)
 	usedKeys := slices.Concat(slices.Sorted(maps.Keys(lines)), slices.Sorted(maps.Keys(overrides.Keys)))
 	for _, tenant := range slices.Concat(calling, scheduled, a.recent) {
 		if tenant.API == api.Name {

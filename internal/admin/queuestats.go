@@ -16,17 +16,17 @@ const maxWakeEntries = 20_000
 type queueStats struct {
 	// Lines have jobs parked, or waiting in this process.
 	Lines map[schedule.ID]bool
-	// Later counts the jobs that are parked until a time of their own, and Calls
+	// Snoozed counts the jobs that are parked until a time of their own, and Calls
 	// those that this process has in flight.
-	Later, Calls map[schedule.Tenant]int
-	Queue, DLQ   queue.Depth
-	// Partial says that Later counts only some of the jobs. Lines is always whole.
+	Snoozed, Calls map[schedule.Tenant]int
+	Queue, DLQ     queue.Depth
+	// Partial says that Snoozed counts only some of the jobs. Lines is always whole.
 	Partial bool
 }
 
 // readQueueStats looks at every API.
 func (d *Direct) readQueueStats(ctx context.Context) (*queueStats, error) {
-	stats := &queueStats{Later: map[schedule.Tenant]int{}}
+	stats := &queueStats{Snoozed: map[schedule.Tenant]int{}}
 	stats.Lines, stats.Calls = d.engine.Lanes.Activity()
 
 	read := 0
@@ -42,7 +42,7 @@ func (d *Direct) readQueueStats(ctx context.Context) (*queueStats, error) {
 		if due.IsLine {
 			stats.Lines[due.Line] = true
 		} else if ref, ok := due.Snoozed(); ok {
-			stats.Later[schedule.Tenant{API: ref.API, Key: ref.Key}]++
+			stats.Snoozed[schedule.Tenant{API: ref.API, Key: ref.Key}]++
 		}
 	}
 	if stats.Partial {

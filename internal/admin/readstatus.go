@@ -156,7 +156,7 @@ func (a *APIStatus) addTotals(activity *activity, scope Scope) {
 		a.Backlog += key.Backlog
 		a.InFlight += key.InFlight
 	}
-	for tenant, jobs := range activity.Later {
+	for tenant, jobs := range activity.Snoozed {
 		if tenant.API == a.Name && scope.covers(tenant.API, tenant.Key) {
 			a.Scheduled += jobs
 		}
@@ -185,7 +185,7 @@ func (d *Direct) keyStatus(
 		Concurrency: own.Terms.Concurrency,
 		Outlook: Outlook{
 			Backlog:          k.backlog,
-			Scheduled:        activity.Later[tenant],
+			Scheduled:        activity.Snoozed[tenant],
 			ScheduledPartial: activity.Partial,
 		},
 	}

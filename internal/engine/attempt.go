@@ -28,13 +28,13 @@ func (x *Executor) attempt(t *task, p *permit.Permit, release func()) error {
 
 	now := x.opts.now()
 	if t.expired(now) {
-		x.limits.permits.Refund(t.workCtx, p)
+		x.limits.manager.Refund(t.workCtx, p)
 		return nil
 	}
 	claimed, err := x.save(t, jobstore.Claim(t.record, p, now))
 	if !claimed {
 		// With no error, a duplicate got there first or the job was cancelled.
-		x.limits.permits.Refund(t.workCtx, p)
+		x.limits.manager.Refund(t.workCtx, p)
 		return err
 	}
 
@@ -58,7 +58,7 @@ func (x *Executor) call(t *task, p *permit.Permit) (*jobstore.Outcome, error) {
 	}
 	j, releaseBody, err := x.bodies.Load(ctx, &t.envelope)
 	if err != nil {
-		x.limits.permits.Refund(t.workCtx, p)
+		x.limits.manager.Refund(t.workCtx, p)
 		return nil, err
 	}
 	defer releaseBody()
@@ -68,7 +68,7 @@ func (x *Executor) call(t *task, p *permit.Permit) (*jobstore.Outcome, error) {
 	outOfTime := err != nil && ctx.Err() != nil
 	switch {
 	case outOfTime || errors.Is(err, upstream.ErrUnavailable) || errors.Is(err, upstream.ErrBadJob):
-		x.limits.permits.Refund(t.workCtx, p)
+		x.limits.manager.Refund(t.workCtx, p)
 		return nil, err
 	case errors.Is(err, upstream.ErrCredentials):
 		outcome.Verdict = reply.Verdict{Outcome: reply.Fail, Fault: reply.Credentials, Reason: err.Error()}
@@ -118,11 +118,11 @@ func (x *Executor) validPermit(t *task, p *permit.Permit) (*permit.Permit, error
 		}
 		now := x.opts.now()
 		tooLate := !t.canStartAt(now) || t.expired(now)
-		if err == nil && !tooLate && x.limits.permits.Valid(p) {
+		if err == nil && !tooLate && x.limits.manager.Valid(p) {
 			return p, nil
 		}
 
-		x.limits.permits.Refund(t.workCtx, p)
+		x.limits.manager.Refund(t.workCtx, p)
 		if err != nil {
 			return nil, err
 		}
@@ -169,7 +169,7 @@ func (x *Executor) handBack(t *task, p *permit.Permit, outcome *jobstore.Outcome
 	if p.Request.Costs != nil && answer.Err == nil {
 		report.Actual = t.api.Actual(answer.Body)
 	}
-	return x.limits.permits.Finish(t.workCtx, p, &report)
+	return x.limits.manager.Finish(t.workCtx, p, &report)
 }
 
 func (x *Executor) reportCall(t *task, p *permit.Permit, outcome *jobstore.Outcome) {

@@ -12,8 +12,7 @@ import (
 // responseReserve is kept free before a deadline, for the answer to reach the caller.
 const responseReserve = 250 * time.Millisecond
 
-// A Consumer has the [Executor] run the messages that a queue delivers, each in a
-// goroutine of its own.
+// A Consumer has the [Executor] run the messages that a queue delivers.
 type Consumer struct {
 	opts       *Options
 	executor   *Executor
@@ -81,9 +80,8 @@ func (c *Consumer) start(waitCtx, workCtx context.Context, messages []queue.Mess
 			message:  messages[i],
 			timeLeft: timeLeft,
 			since:    c.opts.now(),
-			admitted: make(chan admission, 1),
 		}
-		needsPermit := c.launch(t, func(result disposition) { done(i, result) })
+		needsPermit := c.execute(t, func(result disposition) { done(i, result) })
 		if needsPermit {
 			waiting[i] = t
 		}
@@ -93,26 +91,33 @@ func (c *Consumer) start(waitCtx, workCtx context.Context, messages []queue.Mess
 	c.dispatcher.place(waiting)
 }
 
-// launch executes t in a new goroutine. It returns when t is done, or first asks
-// for a permit. The caller must then hand t to the dispatcher.
-func (c *Consumer) launch(t *task, done func(disposition)) (needsPermit bool) {
-	firstStop := make(chan bool, 1)
-	placed := false
-	admit := func(t *task) admission {
-		if placed {
-			// A job that needs another permit, as after a throttle, keeps its turn.
+// execute runs t until it is done, and then calls done, or until it needs a permit.
+// The caller must then hand t to the dispatcher, which resumes it.
+func (c *Consumer) execute(t *task, done func(disposition)) (needsPermit bool) {
+	result := c.executor.execute(t, awaitDispatcher)
+	if result != suspended {
+		done(result)
+		return false
+	}
+	t.resume = func(answer admission) {
+		t.answer = &answer
+		needsAnother := c.execute(t, done)
+		if needsAnother {
+			// As after a throttle. The job keeps its turn, so it goes straight to its lane.
 			t.hasTurn = true
 			t.since = c.opts.now()
 			c.lanes.add(t)
-		} else {
-			placed = true
-			firstStop <- true
 		}
-		return <-t.admitted
 	}
-	go func() {
-		defer close(firstStop)
-		done(c.executor.execute(t, admit))
-	}()
-	return <-firstStop
+	return true
+}
+
+// awaitDispatcher gives the answer that t was resumed with, or else has t suspended.
+func awaitDispatcher(t *task) admission {
+	answer := t.answer
+	if answer == nil {
+		return admission{outcome: pending}
+	}
+	t.answer = nil
+	return *answer
 }

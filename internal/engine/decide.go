@@ -37,6 +37,9 @@ func nextAction(t *task, c *config.Config, now gate.Instant) decision {
 	r := t.record
 	env := &t.envelope
 	switch {
+	case t.answer != nil:
+		// The call was decided on before the task was suspended.
+		return decision{action: actionCall}
 	case t.unusable != nil:
 		return decision{action: actionReject}
 	case r == nil:

@@ -36,6 +36,10 @@ func TestNextAction(t *testing.T) {
 		want   string
 	}{
 		{"a queued job", func(*task) {}, "call"},
+		{"an answer for a job that has expired since", func(t *task) {
+			t.answer = &admission{outcome: granted}
+			t.envelope.Job.ExpiresAt = now.Time()
+		}, "call"}, // which gives the permit back
 		{"no job", func(t *task) { t.unusable = &job.Failure{} }, "reject"},
 		{"several jobs", func(t *task) { t.record = nil }, "drop"},
 		{"a lost record", func(t *task) { t.record = &jobstore.Record{} }, "save as queued"},

@@ -15,7 +15,7 @@ import (
 // maxPoll is the longest between two looks at a gate whose leases are all taken.
 const maxPoll = 500 * time.Millisecond
 
-// A dispatcher answers the tasks that ask for a permit. It gets permits for those
+// A dispatcher answers the tasks that are suspended for a permit. It gets permits for those
 // in the lanes, and sends the rest to wait where the [Waiter] says.
 type dispatcher struct {
 	opts       *Options
@@ -100,8 +100,8 @@ func groupByLine(tasks []*task) [][]*task {
 
 // serve gets permits for l's tasks, one after another, until none is left.
 func (d *dispatcher) serve(l *lane) {
-	var place fairQueuePlace
-	defer place.leave()
+	var ticket fairQueueTicket
+	defer ticket.leave()
 	for {
 		t, calls := d.lanes.head(l)
 		if t == nil {
@@ -115,7 +115,7 @@ func (d *dispatcher) serve(l *lane) {
 			continue
 		}
 
-		p, refusal, err := d.acquire(t, calls, &place)
+		p, refusal, err := d.acquire(t, calls, &ticket)
 		switch {
 		case err != nil:
 			// The rest of t's batch would only meet the same failure.
@@ -136,7 +136,7 @@ func (d *dispatcher) serve(l *lane) {
 
 func (d *dispatcher) answer(l *lane, t *task, answer admission) {
 	if d.lanes.remove(l, t) {
-		t.admitted <- answer
+		go t.resume(answer)
 	}
 }
 
@@ -144,7 +144,7 @@ func (d *dispatcher) answer(l *lane, t *task, answer admission) {
 func (d *dispatcher) grant(l *lane, t *task, p *permit.Permit) {
 	if !d.lanes.remove(l, t) {
 		// The job was cancelled while the gate was being asked.
-		d.limits.permits.Refund(t.workCtx, p)
+		d.limits.manager.Refund(t.workCtx, p)
 		d.closeCall(&p.Request)
 		return
 	}
@@ -153,7 +153,7 @@ func (d *dispatcher) grant(l *lane, t *task, p *permit.Permit) {
 		d.closeCall(&p.Request)
 		d.lanes.endCall(l)
 	}
-	t.admitted <- admission{outcome: granted, permit: p, release: release}
+	go t.resume(admission{outcome: granted, permit: p, release: release})
 }
 
 // waitOut deals with a refusal of head, the first task of l. It reschedules the
@@ -185,10 +185,10 @@ func (d *dispatcher) waitOut(l *lane, head *task, calls int, refusal *permit.Ref
 
 // acquire asks for a permit for t, whose lane has that many calls in flight.
 // Exactly one of its results is set.
-func (d *dispatcher) acquire(t *task, calls int, place *fairQueuePlace) (*permit.Permit, *permit.Refusal, error) {
+func (d *dispatcher) acquire(t *task, calls int, ticket *fairQueueTicket) (*permit.Permit, *permit.Refusal, error) {
 	forKey, paused, err := d.limits.Request(t.workCtx, t.api, t.record.Key)
 	if paused != nil || err != nil {
-		place.leave()
+		ticket.leave()
 		return nil, paused, err
 	}
 	request := t.permitRequest(forKey)
@@ -196,36 +196,36 @@ func (d *dispatcher) acquire(t *task, calls int, place *fairQueuePlace) (*permit
 	concurrency := request.Own.Concurrency
 	if concurrency > 0 && calls >= concurrency {
 		// The leases are all our own, so the store has nothing to add.
-		place.leave()
-		refusal := d.limits.permits.Busy(request)
+		ticket.leave()
+		refusal := d.limits.manager.Busy(request)
 		d.limits.reportRefusal(request, refusal)
 		return nil, refusal, nil
 	}
 	if len(request.Shared.Limits) == 0 || request.Urgent {
-		place.leave()
+		ticket.leave()
 		return d.acquireOpenCall(t, request)
 	}
-	return d.acquireInRotation(t, request, place)
+	return d.acquireInRotation(t, request, ticket)
 }
 
 // acquireInRotation asks for a permit, queueing first if other keys are waiting for
 // the API's gate. If that gate refuses, the lane keeps its place at the front.
-func (d *dispatcher) acquireInRotation(t *task, request *permit.Request, place *fairQueuePlace) (*permit.Permit, *permit.Refusal, error) {
+func (d *dispatcher) acquireInRotation(t *task, request *permit.Request, ticket *fairQueueTicket) (*permit.Permit, *permit.Refusal, error) {
 	queue := d.fairQueues.of(request)
 	contended := queue.isTaken()
 	for {
 		if contended {
-			if err := place.awaitFront(t.waitCtx, queue); err != nil {
+			if err := ticket.awaitFront(t.waitCtx, queue); err != nil {
 				return nil, nil, err
 			}
 		}
 		p, refusal, err := d.acquireOpenCall(t, request)
 		sharedLimitFull := refusal != nil && refusal.Shared && refusal.Cause == permit.LimitFull
 		if !sharedLimitFull {
-			place.leave()
+			ticket.leave()
 			return p, refusal, err
 		}
-		if place.atFront() {
+		if ticket.atFront() {
 			return nil, refusal, nil
 		}
 		contended = true

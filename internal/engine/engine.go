@@ -111,6 +111,9 @@ func withDefaults(o Options) Options {
 	if o.NewID == nil {
 		o.NewID = func() string { return strings.ToLower(rand.Text()) }
 	}
+	if o.Host.newWaiter == nil {
+		o.Host.newWaiter = newLambdaWaiter
+	}
 	if o.Adopt == nil {
 		o.Adopt = parseJobs
 	}

@@ -17,6 +17,8 @@ const (
 	redeliver disposition = iota
 	// acknowledge lets the message be deleted.
 	acknowledge
+	// suspended means that it is too early to say: the job waits for a permit.
+	suspended
 )
 
 // An Executor runs jobs, one message at a time.
@@ -38,7 +40,8 @@ type Executor struct {
 // another's did. So a duplicate message, a cancellation and a lost race need no
 // handling of their own: the next round finds them.
 //
-// admit blocks until the job has a permit, or has been sent to wait elsewhere.
+// admit answers a job that needs a permit. For a message from the queue it is
+// [awaitDispatcher].
 func (x *Executor) execute(t *task, admit func(*task) admission) (result disposition) {
 	defer func() {
 		// One job's panic must not cost the other jobs of its batch.
@@ -70,6 +73,10 @@ func (x *Executor) execute(t *task, admit func(*task) admission) (result disposi
 		case actionCall:
 			answer := admit(t)
 			switch answer.outcome {
+			case pending:
+				// Thousands of jobs may wait at once, so none keeps a goroutine. The
+				// dispatcher runs execute again with its answer, which leads straight here.
+				return suspended
 			case granted:
 				// The call's outcome is saved, and the next round acts on it. A job
 				// that the API throttled is queued again, and asks for another permit.

@@ -36,27 +36,27 @@ func (qs *fairQueues) of(request *permit.Request) fairQueue {
 	return qs.queues[id]
 }
 
-// A fairQueuePlace is one lane's place at the front of a queue. The zero value has none.
-type fairQueuePlace struct{ queue fairQueue }
+// A fairQueueTicket is one lane's place at the front of a queue. The zero value has none.
+type fairQueueTicket struct{ queue fairQueue }
 
-func (p *fairQueuePlace) atFront() bool { return p.queue != nil }
+func (t *fairQueueTicket) atFront() bool { return t.queue != nil }
 
-func (p *fairQueuePlace) awaitFront(ctx context.Context, queue fairQueue) error {
-	if p.atFront() {
+func (t *fairQueueTicket) awaitFront(ctx context.Context, queue fairQueue) error {
+	if t.atFront() {
 		return nil
 	}
 	select {
 	case queue <- struct{}{}:
-		p.queue = queue
+		t.queue = queue
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (p *fairQueuePlace) leave() {
-	if p.atFront() {
-		<-p.queue
-		p.queue = nil
+func (t *fairQueueTicket) leave() {
+	if t.atFront() {
+		<-t.queue
+		t.queue = nil
 	}
 }

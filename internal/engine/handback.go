@@ -52,8 +52,8 @@ func permitName(id string) string { return "permit/" + id }
 func (ps *Permits) record(ctx context.Context, w *permitWait, p *permit.Permit) (*Issued, error) {
 	id := ps.opts.NewID()
 	err := ps.store(ctx, id, w.api, p)
-	if err != nil || !ps.limits.permits.Valid(p) {
-		ps.limits.permits.Refund(context.WithoutCancel(ctx), p)
+	if err != nil || !ps.limits.manager.Valid(p) {
+		ps.limits.manager.Refund(context.WithoutCancel(ctx), p)
 		return nil, err
 	}
 	return &Issued{
@@ -120,15 +120,15 @@ func (ps *Permits) HandBack(ctx context.Context, id string, r Return) (reply.Ver
 
 	p.Request.API = api
 	if r.Unused {
-		ps.limits.permits.Refund(ctx, p)
+		ps.limits.manager.Refund(ctx, p)
 		return verdict, nil
 	}
 	elapsed := ps.opts.now().Sub(p.Issued)
 	report.Latency = min(max(elapsed, 0), p.Request.Hold)
 	if r.Failure == GaveUp {
-		ps.limits.permits.Abandon(ctx, p, report)
+		ps.limits.manager.Abandon(ctx, p, report)
 	} else {
-		ps.limits.permits.Finish(ctx, p, report)
+		ps.limits.manager.Finish(ctx, p, report)
 	}
 
 	ps.opts.Log.Info("permit", "id", id, "api", api.Name, "key", p.Request.Key, "status", r.Reply.Status, "outcome", verdict.Outcome)

@@ -54,8 +54,8 @@ func newLanes() *Lanes {
 	return &Lanes{refill: make(chan struct{}, 1), lanes: map[laneID]*lane{}}
 }
 
-// places is how much room a job takes in a lane.
-func places(message []byte) int { return 1 + len(message)/placeBytes }
+// roomNeeded is how much room a job takes in a lane.
+func roomNeeded(message []byte) int { return 1 + len(message)/placeBytes }
 
 // add puts tasks in their lanes.
 func (ls *Lanes) add(tasks ...*task) {
@@ -70,7 +70,7 @@ func (ls *Lanes) add(tasks ...*task) {
 		}
 		position := sort.Search(len(l.tasks), func(i int) bool { return t.before(l.tasks[i]) })
 		l.tasks = slices.Insert(l.tasks, position, t)
-		ls.taken += places(t.message.Body)
+		ls.taken += roomNeeded(t.message.Body)
 
 		switch {
 		case !l.served:
@@ -112,7 +112,7 @@ func (ls *Lanes) removeIf(l *lane, test func(*task) bool) (removed []*task) {
 			return false
 		}
 		removed = append(removed, t)
-		ls.taken -= places(t.message.Body)
+		ls.taken -= roomNeeded(t.message.Body)
 		return true
 	})
 	return removed
@@ -194,7 +194,7 @@ func (ls *Lanes) measure(id schedule.ID) (jobs, taken int) {
 	for _, t := range l.tasks {
 		if t.record.Urgent == id.Urgent {
 			jobs++
-			taken += places(t.message.Body)
+			taken += roomNeeded(t.message.Body)
 		}
 	}
 	return jobs, taken

@@ -26,7 +26,7 @@ const (
 // operators have overridden them. It is the engine's way to the [permit.Manager].
 type Limits struct {
 	opts    *Options
-	permits *permit.Manager
+	manager *permit.Manager
 
 	mu sync.Mutex
 	// overrides is a cache, by API.
@@ -38,8 +38,8 @@ type cachedOverrides struct {
 	read      gate.Instant
 }
 
-func newLimits(opts *Options, permits *permit.Manager) *Limits {
-	return &Limits{opts: opts, permits: permits, overrides: map[string]cachedOverrides{}}
+func newLimits(opts *Options, manager *permit.Manager) *Limits {
+	return &Limits{opts: opts, manager: manager, overrides: map[string]cachedOverrides{}}
 }
 
 // CheckLimits says which of a configuration's limits a store cannot hold.
@@ -99,7 +99,7 @@ func (l *Limits) Request(ctx context.Context, api *config.API, key string) (requ
 
 // acquire asks the gates for a permit. Exactly one of its results is set.
 func (l *Limits) acquire(ctx context.Context, request *permit.Request) (*permit.Permit, *permit.Refusal, error) {
-	p, refusal, err := l.permits.Acquire(ctx, request)
+	p, refusal, err := l.manager.Acquire(ctx, request)
 	l.reportRefusal(request, refusal)
 	return p, refusal, err
 }
@@ -123,7 +123,7 @@ func (l *Limits) reportRefusal(request *permit.Request, refusal *permit.Refusal)
 
 // Forecast copies a request's gates as they were at most maxAge ago, to try calls out on.
 func (l *Limits) Forecast(ctx context.Context, request *permit.Request, maxAge time.Duration) (*permit.Forecast, error) {
-	return l.permits.Forecast(ctx, request, maxAge, nil)
+	return l.manager.Forecast(ctx, request, maxAge, nil)
 }
 
 // Reopen closes the breakers that stop a key's calls. With force it also forgets
@@ -134,9 +134,9 @@ func (l *Limits) Reopen(ctx context.Context, api *config.API, key string, force 
 		return err
 	}
 	if force {
-		return l.permits.Reopen(ctx, request)
+		return l.manager.Reopen(ctx, request)
 	}
-	return l.permits.CloseBreakers(ctx, request)
+	return l.manager.CloseBreakers(ctx, request)
 }
 
 // Overrides returns an API's overrides as they stand now.

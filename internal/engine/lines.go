@@ -38,7 +38,7 @@ type Lines struct {
 }
 
 // hide leaves the tasks' messages in the queue, each out of sight for its wait.
-func (ls *Lines) hide(tasks []*task, waits []time.Duration) disposition {
+func (ln *Lines) hide(tasks []*task, waits []time.Duration) disposition {
 	if len(tasks) == 0 {
 		return redeliver
 	}
@@ -48,71 +48,71 @@ func (ls *Lines) hide(tasks []*task, waits []time.Duration) disposition {
 			hidings = append(hidings, queue.Hiding{Receipt: t.message.Receipt, For: max(0, waits[i])})
 		}
 	}
-	if err := ls.opts.Queue.Hide(tasks[0].workCtx, hidings); err != nil {
-		ls.opts.Log.Warn("could not hide messages; they come back when their visibility timeout ends", "error", err)
+	if err := ln.opts.Queue.Hide(tasks[0].workCtx, hidings); err != nil {
+		ln.opts.Log.Warn("could not hide messages; they come back when their visibility timeout ends", "error", err)
 	}
 	return redeliver
 }
 
 // giveBack has the queue deliver at once the messages of tasks that have been
 // taken out of their lanes.
-func (ls *Lines) giveBack(tasks []*task) {
-	postpone(tasks, ls.hide(tasks, make([]time.Duration, len(tasks))))
+func (ln *Lines) giveBack(tasks []*task) {
+	postpone(tasks, ln.hide(tasks, make([]time.Duration, len(tasks))))
 }
 
 // retryDelivery lets go of tasks for which a store has failed. That spends no attempt.
-func (ls *Lines) retryDelivery(cause error, tasks ...*task) disposition {
+func (ln *Lines) retryDelivery(cause error, tasks ...*task) disposition {
 	if len(tasks) > 0 && tasks[0].waitCtx.Err() == nil {
-		ls.opts.Log.Warn("jobs will be tried again", "jobs", len(tasks), "message", tasks[0].message.ID, "error", cause)
+		ln.opts.Log.Warn("jobs will be tried again", "jobs", len(tasks), "message", tasks[0].message.ID, "error", cause)
 	}
 	waits := make([]time.Duration, len(tasks))
 	for i, t := range tasks {
 		waits[i] = jobstore.Backoff(deliveryRetry, t.message.Receives, permit.Jitter(t.message.ID))
 	}
-	return ls.hide(tasks, waits)
+	return ln.hide(tasks, waits)
 }
 
 // snooze lets go of a task until a time of its own, outside any line.
-func (ls *Lines) snooze(t *task, until gate.Instant) disposition {
-	horizon := ls.opts.Host.Horizon
-	wait := until.Sub(ls.opts.now())
+func (ln *Lines) snooze(t *task, until gate.Instant) disposition {
+	horizon := ln.opts.Host.Horizon
+	wait := until.Sub(ln.opts.now())
 	if wait <= horizon && t.message.Receives < maxReceives {
-		return ls.hide([]*task{t}, []time.Duration{wait})
+		return ln.hide([]*task{t}, []time.Duration{wait})
 	}
 	// The pump sends it a horizon early, and the queue keeps it back for the rest.
-	if err := ls.opts.Store.ParkUntil(t.workCtx, t.record, t.nextMessage(false), until.Add(-horizon)); err != nil {
-		return ls.retryDelivery(err, t)
+	if err := ln.opts.Store.ParkUntil(t.workCtx, t.record, t.nextMessage(false), until.Add(-horizon)); err != nil {
+		return ln.retryDelivery(err, t)
 	}
 	return acknowledge
 }
 
 // park moves tasks of one line from the queue to the job store.
-func (ls *Lines) park(tasks []*task) disposition {
+func (ln *Lines) park(tasks []*task) disposition {
 	if len(tasks) == 0 {
 		return acknowledge
 	}
 	jobs := make([]jobstore.Parked, len(tasks))
 	anyHadTurn := false
 	for i, t := range tasks {
-		jobs[i] = jobstore.InLine(t.record, t.nextMessage(true), t.deadline())
+		jobs[i] = jobstore.InLine(t.record, t.nextMessage(true), t.expiry())
 		anyHadTurn = anyHadTurn || t.hasTurn
 	}
 	ctx := tasks[0].workCtx
 	id := tasks[0].record.Line()
-	err := ls.opts.Store.Park(ctx, id, jobs)
+	err := ln.opts.Store.Park(ctx, id, jobs)
 	if err == nil && anyHadTurn {
 		// The pump let the line sleep believing that this turn would be used.
-		err = ls.opts.Store.WakeLine(ctx, id)
+		err = ln.opts.Store.WakeLine(ctx, id)
 	}
 	if err != nil {
-		return ls.retryDelivery(err, tasks...)
+		return ln.retryDelivery(err, tasks...)
 	}
 	return acknowledge
 }
 
 // unpark sends parked jobs to the queue, and then removes them from the job store.
 // address gives the group and the delay of the i-th, just before it is sent.
-func (ls *Lines) unpark(ctx context.Context, jobs []jobstore.Parked, address func(i int) (group string, delay time.Duration)) error {
+func (ln *Lines) unpark(ctx context.Context, jobs []jobstore.Parked, address func(i int) (group string, delay time.Duration)) error {
 	sent := 0
 	for batch := range slices.Chunk(jobs, unparkBatch) {
 		messages := make([]queue.Outgoing, len(batch))
@@ -120,10 +120,10 @@ func (ls *Lines) unpark(ctx context.Context, jobs []jobstore.Parked, address fun
 			group, delay := address(sent + i)
 			messages[i] = queue.Outgoing{Body: parked.Value, Group: group, Delay: max(0, delay)}
 		}
-		if err := ls.opts.Queue.Send(ctx, messages); err != nil {
+		if err := ln.opts.Queue.Send(ctx, messages); err != nil {
 			return err
 		}
-		if err := ls.opts.Store.Unpark(ctx, batch); err != nil {
+		if err := ln.opts.Store.Unpark(ctx, batch); err != nil {
 			return err
 		}
 		sent += len(batch)
@@ -132,11 +132,11 @@ func (ls *Lines) unpark(ctx context.Context, jobs []jobstore.Parked, address fun
 }
 
 // WithParkedJobs lists the lines in which jobs are parked.
-func (ls *Lines) WithParkedJobs(ctx context.Context) ([]schedule.ID, error) {
+func (ln *Lines) WithParkedJobs(ctx context.Context) ([]schedule.ID, error) {
 	// No line sleeps for longer than Recheck, so this passes over few snoozed jobs.
-	until := ls.opts.now().Add(ls.opts.Host.Recheck + time.Minute)
+	until := ln.opts.now().Add(ln.opts.Host.Recheck + time.Minute)
 	var ids []schedule.ID
-	for due, err := range ls.opts.Store.Due(ctx, until) {
+	for due, err := range ln.opts.Store.Due(ctx, until) {
 		if err != nil {
 			return nil, err
 		}
@@ -147,43 +147,43 @@ func (ls *Lines) WithParkedJobs(ctx context.Context) ([]schedule.ID, error) {
 	return ids, nil
 }
 
-func (ls *Lines) withParkedJobsOf(ctx context.Context, api string) ([]schedule.ID, error) {
-	ids, err := ls.WithParkedJobs(ctx)
+func (ln *Lines) withParkedJobsOf(ctx context.Context, api string) ([]schedule.ID, error) {
+	ids, err := ln.WithParkedJobs(ctx)
 	return slices.DeleteFunc(ids, func(id schedule.ID) bool { return id.API != api }), err
 }
 
 // WakeLines has an API's waiting jobs ask the gate again, as they should after a
 // change that lets more calls through.
-func (ls *Lines) WakeLines(ctx context.Context, api string) error {
-	parked, listErr := ls.withParkedJobsOf(ctx, api)
-	return errors.Join(listErr, ls.waiter.wake(ctx, api, parked))
+func (ln *Lines) WakeLines(ctx context.Context, api string) error {
+	parked, listErr := ln.withParkedJobsOf(ctx, api)
+	return errors.Join(listErr, ln.waiter.wake(ctx, api, parked))
 }
 
 // Backlog counts, roughly, the jobs that wait in a line, wherever they do.
-func (ls *Lines) Backlog(ctx context.Context, id schedule.ID) (int, error) {
-	line, err := ls.opts.Store.Line(ctx, id)
+func (ln *Lines) Backlog(ctx context.Context, id schedule.ID) (int, error) {
+	line, err := ln.opts.Store.Line(ctx, id)
 	if err != nil {
 		return 0, err
 	}
-	parked, err := ls.opts.Store.CountParked(ctx, id)
-	return parked + ls.waiter.unparked(line), err
+	parked, err := ln.opts.Store.CountParked(ctx, id)
+	return parked + ln.waiter.countNotParked(line), err
 }
 
 // anyWaiting reports whether jobs wait in a line, here or anywhere.
-func (ls *Lines) anyWaiting(ctx context.Context, id schedule.ID) (waiting bool, err error) {
-	if ls.lanes.waiting(id) > 0 {
+func (ln *Lines) anyWaiting(ctx context.Context, id schedule.ID) (waiting bool, err error) {
+	if ln.lanes.waiting(id) > 0 {
 		return true, nil
 	}
-	line, err := ls.opts.Store.Line(ctx, id)
+	line, err := ln.opts.Store.Line(ctx, id)
 	if err != nil {
 		return false, err
 	}
-	return line.Parked() || !line.Idle(ls.opts.now()), nil
+	return line.Parked() || !line.Idle(ln.opts.now()), nil
 }
 
 // busyKeys lists an API's keys that have jobs parked, or waiting in this process.
-func (ls *Lines) busyKeys(ctx context.Context, api string) ([]string, error) {
-	parked, err := ls.withParkedJobsOf(ctx, api)
+func (ln *Lines) busyKeys(ctx context.Context, api string) ([]string, error) {
+	parked, err := ln.withParkedJobsOf(ctx, api)
 	if err != nil {
 		return nil, err
 	}
@@ -191,7 +191,7 @@ func (ls *Lines) busyKeys(ctx context.Context, api string) ([]string, error) {
 	for _, id := range parked {
 		busy[id.Key] = true
 	}
-	for _, l := range ls.lanes.of(api) {
+	for _, l := range ln.lanes.of(api) {
 		busy[l.id.key] = true
 	}
 	keys := slices.Sorted(maps.Keys(busy))

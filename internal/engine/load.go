@@ -13,6 +13,9 @@ import (
 // load opens t's message and finds its job's record. An error means that another
 // delivery may do better; a message that none could use gets t.unusable instead.
 func (x *Executor) load(t *task) error {
+	if t.answer != nil {
+		return nil // it was loaded before it was suspended
+	}
 	if t.record == nil { // a job from [Consumer.CallNow] comes with its record
 		if err := x.openMessage(t); err != nil {
 			return err

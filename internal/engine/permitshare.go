@@ -106,7 +106,7 @@ func (ps *Permits) acquireShare(ctx context.Context, w *permitWait, request *per
 	mine, _ := json.Marshal(storedShare{Format: permitFormat, Next: next}) // plain data
 	stored, err := ps.opts.Store.CompareAndSwapValue(ctx, name, old, mine, next.Add(permitMemory).Time())
 	if err != nil || !bytes.Equal(stored, mine) {
-		ps.limits.permits.Refund(context.WithoutCancel(ctx), p)
+		ps.limits.manager.Refund(context.WithoutCancel(ctx), p)
 		return nil, jobsGoFirst(next), err
 	}
 	return p, nil, nil

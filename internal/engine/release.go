@@ -124,11 +124,11 @@ func (p *Pump) bookTurns(ctx context.Context, plans []*releasePlan, busyAhead in
 func (p *Pump) forecasts(ctx context.Context, plans []*releasePlan) []*permit.Forecast {
 	sameKeyAsLast := func(i int) bool { return plans[i].line.ID.Key == plans[i-1].line.ID.Key }
 	forecasts := make([]*permit.Forecast, len(plans))
-	forecasts[0], plans[0].err = p.limits.permits.Forecast(ctx, plans[0].forKey, 0, nil)
+	forecasts[0], plans[0].err = p.limits.manager.Forecast(ctx, plans[0].forKey, 0, nil)
 	_ = parallel.Each(len(plans)-1, func(n int) error {
 		i := n + 1
 		if !sameKeyAsLast(i) {
-			forecasts[i], plans[i].err = p.limits.permits.Forecast(ctx, plans[i].forKey, 0, forecasts[0])
+			forecasts[i], plans[i].err = p.limits.manager.Forecast(ctx, plans[i].forKey, 0, forecasts[0])
 		}
 		return nil
 	})

@@ -84,7 +84,7 @@ func (plan *releasePlan) readPage(ctx context.Context) {
 			plan.requests = append(plan.requests, plan.requestFor(parked))
 		}
 		plan.bytesRead.Add(int64(len(parked.Value)))
-		plan.room -= places(parked.Value)
+		plan.room -= roomNeeded(parked.Value)
 		if plan.room <= 0 {
 			plan.maxJobs = min(plan.maxJobs, len(plan.jobs))
 		}

@@ -12,7 +12,7 @@ import (
 
 const (
 	// A resident process keeps at most maxReceivedBytes of messages in memory, each
-	// counting as at least minMessageBytes for the sake of its task.
+	// counting as at least minMessageBytes, which is about what its task takes.
 	maxReceivedBytes = 64 << 20
 	minMessageBytes  = 8 << 10
 	receiveBatch     = 256

@@ -17,8 +17,10 @@ import (
 // maxQueueing is the longest that a ready message waits while consumers keep up.
 const maxQueueing = 3 * time.Second
 
-// A task is one delivery of one job. It belongs to the goroutine that executes it,
-// except while that waits for an [admission].
+// A task is one delivery of one job. While it is suspended it belongs to the
+// dispatcher, and otherwise to the goroutine that executes it. There is one overlap: a
+// lane may still be reading its first task when a cancellation postpones that task, so
+// a postponed task must not be changed.
 type task struct {
 	// waitCtx ends the task's waiting. Work that has begun goes on under workCtx.
 	waitCtx, workCtx context.Context
@@ -43,8 +45,11 @@ type task struct {
 	hasTurn bool
 	// since is when the job began to wait in this process, or when its turn is.
 	since gate.Instant
-	// admitted gets one answer each time that the task asks for a permit.
-	admitted chan admission
+	// resume executes a suspended task again, with this answer. It is called once for
+	// each suspension, and returns when the task is done or suspended again.
+	resume func(admission)
+	// answer is set from then until the executor takes it.
+	answer *admission
 }
 
 // An admission is the answer to a task that has asked for a permit.
@@ -64,8 +69,10 @@ type admission struct {
 type admissionOutcome int
 
 const (
+	// pending means that there is no answer yet.
+	pending admissionOutcome = iota
 	// postponed means that the job waits outside this process.
-	postponed admissionOutcome = iota
+	postponed
 	// granted means that the call may be made at once.
 	granted
 	// pathPaused means that the API has paused this job's path, and not its line.
@@ -74,11 +81,10 @@ const (
 	impossible
 )
 
-// postpone tells tasks that wait for a permit what has become of their messages.
-// The caller must not touch the tasks afterwards.
+// postpone ends suspended tasks, by telling them what has become of their messages.
 func postpone(tasks []*task, result disposition) {
 	for _, t := range tasks {
-		t.admitted <- admission{outcome: postponed, disposition: result}
+		t.resume(admission{outcome: postponed, disposition: result})
 	}
 }
 
@@ -97,16 +103,16 @@ func (t *task) queueIsBehind() bool { return t.message.Waited > maxQueueing }
 // canStartAt reports whether a call that starts then would end within the invocation.
 func (t *task) canStartAt(at gate.Instant) bool { return t.lastStart == 0 || at <= t.lastStart }
 
-// deadline is when the job expires, or zero. A parked job is woken then, even if
+// expiry is when the job expires, or zero. A parked job is woken then, even if
 // its turn has not come.
-func (t *task) deadline() gate.Instant {
+func (t *task) expiry() gate.Instant {
 	at, _ := jobstore.Deadline(t.record, &t.envelope.Job, t.api)
 	return at
 }
 
 func (t *task) expired(now gate.Instant) bool {
-	deadline := t.deadline()
-	return deadline != 0 && deadline <= now
+	expiry := t.expiry()
+	return expiry != 0 && expiry <= now
 }
 
 // deadLetterBody is the message for the DLQ. A job from [Consumer.CallNow] came in

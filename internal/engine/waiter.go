@@ -28,8 +28,8 @@ type Waiter interface {
 	lag(head *task) time.Duration
 	// reschedule finds places for tasks of one line that have left their lane.
 	reschedule(tasks []*task, refusal *permit.Refusal) (placement, error)
-	// unparked counts the jobs that wait in a line and are not parked.
-	unparked(line *jobstore.Line) int
+	// countNotParked counts the jobs that wait in a line and are not parked.
+	countNotParked(line *jobstore.Line) int
 	// wake has an API's waiting jobs ask the gate again. parked lists its lines
 	// in which jobs are parked.
 	wake(ctx context.Context, api string, parked []schedule.ID) error

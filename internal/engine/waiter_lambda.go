@@ -153,7 +153,7 @@ func (w *lambdaWaiter) bookTurns(line *jobstore.Line, tasks []*task) ([]gate.Ins
 	return nil, nil
 }
 
-func (w *lambdaWaiter) unparked(line *jobstore.Line) int { return line.Booked(w.opts.now()) }
+func (w *lambdaWaiter) countNotParked(line *jobstore.Line) int { return line.Booked(w.opts.now()) }
 
 // wake has the pump come once every consumer has seen the overrides. Any sooner, a
 // consumer could park the jobs again in a line that the pump, having booked their

@@ -27,7 +27,7 @@ func (w *residentWaiter) place(line *jobstore.Line, tasks []*task) (placement, e
 	room := w.lanes.room(line.ID)
 	fit := 0
 	for room > 0 && fit < len(tasks) {
-		room -= places(tasks[fit].message.Body)
+		room -= roomNeeded(tasks[fit].message.Body)
 		fit++
 	}
 	return placement{lane: tasks[:fit], park: tasks[fit:]}, nil
@@ -44,7 +44,7 @@ func (w *residentWaiter) reschedule(tasks []*task, _ *permit.Refusal) (placement
 	return placement{park: tasks}, nil
 }
 
-func (w *residentWaiter) unparked(line *jobstore.Line) int { return w.lanes.waiting(line.ID) }
+func (w *residentWaiter) countNotParked(line *jobstore.Line) int { return w.lanes.waiting(line.ID) }
 
 func (w *residentWaiter) wake(ctx context.Context, api string, parked []schedule.ID) error {
 	for _, l := range w.lanes.of(api) {

@@ -93,5 +93,5 @@ func OpenEnvelope(body []byte) (Envelope, error) {
 
 func damaged(cause error) error { return fmt.Errorf("the message is damaged: %w", cause) }
 
-// MessageGroup names a job's tenant to a fair queue.
+// MessageGroup names a job's tenant to SQS, which shares out deliveries among groups.
 func MessageGroup(ref job.Ref) string { return Token(job.Ref{API: ref.API, Key: ref.Key}) }

@@ -2,8 +2,8 @@
 // package that changes a job's record.
 //
 // A job has two halves. Its content travels in an [Envelope]: in the queue, parked
-// here, or in the DLQ. Its state is a [Record], which changes only by the pure
-// functions of transitions.go and outcome.go, and is saved by compare-and-swap.
+// here, or in the DLQ. Its state is a [Record], which moves from state to state by
+// the pure functions of transitions.go and outcome.go, and is saved by compare-and-swap.
 //
 // The store also holds the lines in which jobs wait, operators' overrides, and
 // small shared values. Each is JSON with a format version, in a [kv.Store].
