@@ -51,7 +51,8 @@ func (w *world) service(name, target, body string) gjson.Result {
 	r, err := http.NewRequestWithContext(w.t.Context(), http.MethodPost, w.URL, strings.NewReader(body))
 	must(w.t, err)
 	r.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=tester/20260101/us-east-1/"+name+"/aws4_request, SignedHeaders=host, Signature=0")
-	if r.Header.Set("Content-Type", "application/x-www-form-urlencoded"); target != "" {
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	if target != "" {
 		r.Header.Set("Content-Type", "application/x-amz-json-1.1")
 		r.Header.Set("X-Amz-Target", target)
 	}
@@ -159,7 +160,8 @@ func TestEventsFromEachSourceBecomeCalls(t *testing.T) {
 		"GET /from-the-rule ", `POST /contacts {"email":"a@example.com"}`, `POST /invoices {"total":12}`, "POST /invoices/42/refunds ",
 		`POST /orders/a%20b {"total":1,"note":"Note: x"}`, `POST /scans {"file":"café menu+1.pdf"}`, `PUT /contacts/c1 {"credit":12.5,"id":"c1"}`,
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Errorf("the API saw %q\nwant %q", got, want)
 	}
 	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(jobstore.ReadDeadLetter(letters[0]).Message, `"Order Lost" from "shop" carries no job`) {
@@ -228,7 +230,8 @@ targets:
 	if !maps.Equal(rec.tasks, want) || len(rec.webhooks) != 2 || len(w.calls()["/a"]) != 1 {
 		t.Fatalf("tasks %v, %d webhooks and %d calls", rec.tasks, len(rec.webhooks), len(w.calls()["/a"]))
 	}
-	h, mac := rec.webhooks[1].Header, hmac.New(sha256.New, []byte("signing key"))
+	h := rec.webhooks[1].Header
+	mac := hmac.New(sha256.New, []byte("signing key"))
 	fmt.Fprintf(mac, "%s.%s.%s", rec.webhooks[0].Header.Get("Webhook-Id"), h.Get("Webhook-Timestamp"), rec.bodies[1])
 	if h.Get("Webhook-Signature") != "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)) {
 		t.Errorf("the repeated webhook has another id, or a wrong signature: %v", h)
@@ -274,7 +277,8 @@ func TestTheClientAndSendReachAStack(t *testing.T) {
 	echo := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
 	w := newWorld(t, strictapi.Options{Answer: echo}, rig.Options{Config: "apis:\n  books: {url: API_URL, limits: [100/second], timeout: 30s}\n"})
 	w.Consume(1)
-	ctx, address := t.Context(), w.functionURL()
+	ctx := t.Context()
+	address := w.functionURL()
 
 	c, err := client.New(address, client.Options{Credentials: w.Config.Credentials, Region: w.Config.Region})
 	must(t, err)
@@ -282,7 +286,8 @@ func TestTheClientAndSendReachAStack(t *testing.T) {
 	refs, err := c.Submit(ctx, client.Job{ID: "a/large one", Path: "/large", Body: large})
 	must(t, err)
 	result, err := c.Wait(ctx, refs[0])
-	if must(t, err); !bytes.Equal(result.Bytes, large) {
+	must(t, err)
+	if !bytes.Equal(result.Bytes, large) {
 		t.Errorf("the job is %s, with %d bytes", result.State, len(result.Bytes))
 	}
 
@@ -295,7 +300,8 @@ func TestTheClientAndSendReachAStack(t *testing.T) {
 	sluice := rig.Build(t, "cmd/sluice")
 	for stack, want := range map[string]string{"deployed": "2 of 2 jobs succeeded", "mistyped": `there is no "mistyped" in us-east-1`} {
 		send := exec.CommandContext(ctx, sluice, "send", "--stack", stack, "--wait", "--path", "/contacts/{id}", "-")
-		send.Env, send.Stdin = w.Env(), strings.NewReader("id;name\n1;a\n2;b\n")
+		send.Env = w.Env()
+		send.Stdin = strings.NewReader("id;name\n1;a\n2;b\n")
 		if out, err := send.CombinedOutput(); (err == nil) != (stack == "deployed") || !strings.Contains(string(out), want) {
 			t.Errorf("%s: %v\n%s", stack, err, out)
 		}

@@ -31,7 +31,8 @@ func TestConsumersKilledMidCallLoseNothing(t *testing.T) {
 	t.Parallel()
 	var consumers []*rig.Function
 	var answered atomic.Int64
-	started, cutShort := make(chan struct{}), make(chan string, 2)
+	started := make(chan struct{})
+	cutShort := make(chan string, 2)
 	killer := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if n := answered.Add(1); n == 3 || n == 11 {
 			<-started
@@ -88,7 +89,8 @@ func TestNoCallIsMadeWhileTheTableIsUnreachable(t *testing.T) {
 
 	rig.Eventually(t, "the first calls", func() bool { return len(w.api.Report().Calls) >= 4 })
 	w.CutOffTable(true)
-	before, warnings := len(w.api.Report().Calls), len(logged("error", consumers...))
+	before := len(w.api.Report().Calls)
+	warnings := len(logged("error", consumers...))
 	w.expect(http.StatusServiceUnavailable, http.MethodPost, "/v1/jobs", `{"id": "too-early", "path": "/too-early"}`)
 	rig.Eventually(t, "the consumers to run into the outage", func() bool { return len(logged("error", consumers...)) >= warnings+12 })
 	// Only the three permits that were already granted can still be used.

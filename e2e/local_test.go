@@ -49,7 +49,9 @@ func TestLocalWorkWithTheSampleEvents(t *testing.T) {
 	}
 	s.SetEnv(append(strings.Fields(string(first)), "SLUICE_BUCKET=", "AWS_SAM_LOCAL=true")...)
 
-	producer, consumer, pump := s.Start(rig.Producer), s.Start(rig.Consumer), s.Start(rig.Pump)
+	producer := s.Start(rig.Producer)
+	consumer := s.Start(rig.Consumer)
+	pump := s.Start(rig.Pump)
 	for _, name := range []string{"job", "jobs", "url-request"} {
 		producer.Send(t, sample("testdata/sam/"+name+".json"))
 	}

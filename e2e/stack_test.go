@@ -53,7 +53,8 @@ apis:
 	dead := map[string]string{}
 	for _, m := range rig.Drain(t, w.DLQ) {
 		letter := jobstore.ReadDeadLetter(m)
-		if dead[letter.ID] += letter.Code; letter.ID == "" && string(letter.Body) != "not a job" {
+		dead[letter.ID] += letter.Code
+		if letter.ID == "" && string(letter.Body) != "not a job" {
 			t.Errorf("the unreadable message became %q", letter.Body)
 		}
 	}
@@ -69,9 +70,11 @@ apis:
 		t.Error("no job was hidden until its turn")
 	}
 	rig.Eventually(t, "metrics that count every call", func() bool {
-		succeeded, failed := 0, 0
+		succeeded := 0
+		failed := 0
 		for _, line := range logged("_aws", consumers...) {
-			succeeded, failed = succeeded+int(line.Get("CallsSucceeded").Int()), failed+int(line.Get("CallsFailed").Int())
+			succeeded = succeeded + int(line.Get("CallsSucceeded").Int())
+			failed = failed + int(line.Get("CallsFailed").Int())
 		}
 		return succeeded == len(healthy) && failed == 3
 	})
@@ -81,7 +84,10 @@ apis:
 		}
 		return most
 	}
-	if day, window, open := peak("LongLimitUsed"), peak("ShortLimitUsed"), peak("Concurrency"); day < 0.77 || day > 1 || window != 100 || open < 1 || open > 3 {
+	day := peak("LongLimitUsed")
+	window := peak("ShortLimitUsed")
+	open := peak("Concurrency")
+	if day < 0.77 || day > 1 || window != 100 || open < 1 || open > 3 {
 		t.Errorf("the metrics peak at %v%% of the day, %v%% of the window and %v calls at once, want 39 of 5000, 100%% and up to 3", day, window, open)
 	}
 	if lines := logged("outcome", consumers...); len(lines) != len(healthy)+3 {

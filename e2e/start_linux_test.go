@@ -30,7 +30,8 @@ func BenchmarkColdStart(b *testing.B) {
 		binary := rig.Build(b, c.pkg)
 		b.Run(c.name, func(b *testing.B) {
 			var starts []time.Duration
-			peak, before := 0, len(api.Report().Calls)
+			peak := 0
+			before := len(api.Report().Calls)
 			for b.Loop() {
 				f := s.StartBinary(rig.Consumer, binary)
 				begin := time.Now()

@@ -33,7 +33,8 @@ func newWorld(t *testing.T, api strictapi.Options, o rig.Options) *world {
 	server := httptest.NewServer(w.api)
 	t.Cleanup(server.Close)
 	o.Config = strings.ReplaceAll(o.Config, "API_URL", server.URL)
-	w.Stack, w.config = rig.Deploy(t, o), o.Config
+	w.Stack = rig.Deploy(t, o)
+	w.config = o.Config
 	w.producer = w.Start(rig.Producer)
 	return w
 }
@@ -44,7 +45,8 @@ func (w *world) submit(prefix string, n int) (ids []string) {
 	var jobs []string
 	for i := range n {
 		id := fmt.Sprint(prefix, i)
-		ids, jobs = append(ids, id), append(jobs, fmt.Sprintf(`{"id": %q, "path": "/%s", "body": {"n": %d}}`, id, id, i))
+		ids = append(ids, id)
+		jobs = append(jobs, fmt.Sprintf(`{"id": %q, "path": "/%s", "body": {"n": %d}}`, id, id, i))
 	}
 	w.expect(http.StatusAccepted, http.MethodPost, "/v1/jobs", "["+strings.Join(jobs, ",")+"]")
 	return ids

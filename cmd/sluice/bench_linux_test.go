@@ -119,7 +119,8 @@ func BenchmarkRunUnderLimits(b *testing.B) {
 		api := strictapi.New(strictapi.Options{Limits: []strictapi.Limit{{Calls: calls, Per: window}}, Concurrency: 3, Latency: latency})
 		server := httptest.NewServer(api)
 		err := sluice(b, project(b, server.URL, "limits: [20/2s, 5000/day], concurrency: 3", jobs), "run", "jobs.jsonl").Run()
-		if server.Close(); err != nil || api.Report().Refused > 0 {
+		server.Close()
+		if err != nil || api.Report().Refused > 0 {
 			b.Fatalf("%v; %d calls refused", err, api.Report().Refused)
 		}
 	}

@@ -48,14 +48,16 @@ func sluice(tb testing.TB, dir string, args ...string) *exec.Cmd {
 		tb.Fatal(err)
 	}
 	cmd := exec.CommandContext(tb.Context(), self, args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), asCommand+"=1")
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), asCommand+"=1")
 	return cmd
 }
 
 // stallingAPI holds its nth call until released, and says when that arrives.
 func stallingAPI(t *testing.T, o strictapi.Options, nth int64) (api *strictapi.API, url string, arrived, release chan struct{}) {
 	var calls atomic.Int64
-	arrived, release = make(chan struct{}), make(chan struct{})
+	arrived = make(chan struct{})
+	release = make(chan struct{})
 	o.Answer = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if calls.Add(1) == nth {
 			close(arrived)
@@ -101,7 +103,9 @@ func TestAKilledRunResumesAndWhatWasSpentStaysSpent(t *testing.T) {
 		t.Fatalf("the second run printed %d successes, want 8: %v\n%s", n, err, out)
 	}
 	// The call that was cut off is made again, under the same idempotency key.
-	if report, keys := api.Report(), callsByKey(api); report.Refused != 0 || len(keys) != 8 || len(report.Calls) < 9 {
+	report := api.Report()
+	keys := callsByKey(api)
+	if report.Refused != 0 || len(keys) != 8 || len(report.Calls) < 9 {
 		t.Errorf("%d calls under %d keys, %d refused; want at least 9 under 8, none refused", len(report.Calls), len(keys), report.Refused)
 	}
 }
@@ -116,7 +120,8 @@ func TestAnInterruptedRunFinishesItsCallAndASecondRunWaitsForIt(t *testing.T) {
 
 	// start returns a function that reads the run's standard error up to some text.
 	start := func() (*exec.Cmd, *bytes.Buffer, func(string)) {
-		cmd, out := sluice(t, dir, "run", "jobs.jsonl"), new(bytes.Buffer)
+		cmd := sluice(t, dir, "run", "jobs.jsonl")
+		out := new(bytes.Buffer)
 		cmd.Stdout = out
 		pipe, err := cmd.StderrPipe()
 		if err == nil {
@@ -146,7 +151,8 @@ func TestAnInterruptedRunFinishesItsCallAndASecondRunWaitsForIt(t *testing.T) {
 	firstSays("Stopping")
 	close(release)
 	firstSays("3 unfinished; run the same command again")
-	if _ = first.Wait(); first.ProcessState.ExitCode() != 130 || strings.Count(firstOut.String(), "\n") != 2 {
+	_ = first.Wait()
+	if first.ProcessState.ExitCode() != 130 || strings.Count(firstOut.String(), "\n") != 2 {
 		t.Errorf("the first run exited %d, want 130 after two results:\n%s", first.ProcessState.ExitCode(), firstOut)
 	}
 	secondSays("5 of 5 jobs succeeded")

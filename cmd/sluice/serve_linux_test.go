@@ -21,7 +21,9 @@ func TestServeStopsWithAnErrorWhenItsDiskIsFull(t *testing.T) {
 	// No file may pass 1 or 2 MB, depending on the shell's unit.
 	serve := exec.CommandContext(ctx, "sh", append([]string{"-c", `ulimit -f 2048 && exec "$@"`, "sh"}, plain.Args...)...)
 	var log strings.Builder
-	serve.Dir, serve.Env, serve.Stderr = plain.Dir, append(plain.Env, "SLUICE_TOKEN="), &log
+	serve.Dir = plain.Dir
+	serve.Env = append(plain.Env, "SLUICE_TOKEN=")
+	serve.Stderr = &log
 	out, err := serve.StdoutPipe()
 	if err == nil {
 		err = serve.Start()

@@ -24,7 +24,8 @@ that is in flight is not stopped; pause first, and none will start meanwhile.`,
   sluice cancel --stack sluice --api books --key tenant-7
   sluice cancel --server http://127.0.0.1:8080 --all --yes`,
 	}, func(ctx context.Context, ids []string) error {
-		switch scope := c.flagScope(); {
+		scope := c.flagScope()
+		switch {
 		case len(ids) > 0 && all:
 			return usageError(errors.New("give ids or --all, not both"))
 		case len(ids) > 0:
@@ -46,7 +47,8 @@ func (c *console) cancelEach(ctx context.Context, scope admin.Scope, ids []strin
 		if err == nil {
 			err = c.show(json.RawMessage(result.JSON()), func(s *sheet) { s.line("Cancelled %s.", id) })
 		}
-		if errs = append(errs, err); err != nil && !errors.Is(err, admin.ErrNotFound) && !errors.Is(err, admin.ErrConflict) {
+		errs = append(errs, err)
+		if err != nil && !errors.Is(err, admin.ErrNotFound) && !errors.Is(err, admin.ErrConflict) {
 			break // the rest would fail alike
 		}
 	}

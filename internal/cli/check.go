@@ -87,7 +87,8 @@ func checkEvent(cmd *cobra.Command, c *config.Config, path string) error {
 		return err
 	}
 	var jobs []job.Job
-	if event, err = textfile.Decode(event); err == nil {
+	event, err = textfile.Decode(event)
+	if err == nil {
 		jobs, err = intake.Jobs(c, event)
 	}
 	for i := range jobs {
@@ -115,7 +116,8 @@ func describe(out io.Writer, path string, c *config.Config) {
 	for _, name := range slices.Sorted(maps.Keys(c.APIs)) {
 		api := c.APIs[name]
 		var parts []string
-		if own := (control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency}).String(); own != "" {
+		own := (control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency}).String()
+		if own != "" {
 			parts = append(parts, own+" for each key")
 		}
 		if len(api.Shared) > 0 {

@@ -129,7 +129,8 @@ func (c *console) showLetter(ctx context.Context, l admin.DeadLetter) error {
 		Result *job.Result `json:"result,omitempty"`
 	}{DeadLetter: l}
 	// A letter outlasts its job's record.
-	if r, err := c.Get(ctx, admin.Ref{Scope: admin.Scope{API: l.API, Key: &l.Key}, ID: l.ID}); err == nil {
+	r, err := c.Get(ctx, admin.Ref{Scope: admin.Scope{API: l.API, Key: &l.Key}, ID: l.ID})
+	if err == nil {
 		whole.Result = &r
 	}
 	return c.show(whole, func(s *sheet) {
@@ -179,7 +180,8 @@ func dlqPurgeCommand() *cobra.Command {
   sluice dlq purge --stack sluice --reason expired --yes`,
 	}, func(ctx context.Context, selection admin.Selection) (err error) {
 		if !c.yes {
-			if selection, err = c.confirmPurge(ctx, selection); err != nil {
+			selection, err = c.confirmPurge(ctx, selection)
+			if err != nil {
 				return err
 			}
 		}
@@ -204,7 +206,8 @@ func (c *console) confirmPurge(ctx context.Context, selection admin.Selection) (
 	selection.DiedBy = slices.MaxFunc([]time.Time{selection.DiedBy, list.DeadLetters[0].Died}, time.Time.Compare)
 	how := count(len(list.DeadLetters), "dead job")
 	if list.Partial {
-		how, selection.DiedBy = "at least "+how, time.Now()
+		how = "at least " + how
+		selection.DiedBy = time.Now()
 	}
 	return selection, c.confirm(ctx, "Delete "+how+" for good?")
 }

@@ -66,7 +66,8 @@ func (f *explainFlags) explain(cmd *cobra.Command, path string) error {
 	}
 	now := time.Now()
 	if f.now != "" {
-		if now, err = time.Parse(time.RFC3339, f.now); err != nil {
+		now, err = time.Parse(time.RFC3339, f.now)
+		if err != nil {
 			return fmt.Errorf("--now %q is not a time such as 2026-01-15T12:00:00Z", f.now)
 		}
 	}

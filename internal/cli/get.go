@@ -37,8 +37,10 @@ func getCommand() *cobra.Command {
 // result leaves out the fields that are empty.
 func (s *sheet) result(r job.Result) {
 	s.fields("Job", r.ID, "API", r.API, "Key", r.Key, "State", string(r.State), "Attempts", strconv.Itoa(r.Attempts))
-	if w := r.Waiting; w != nil {
-		if s.row("Waiting for", w.Reason); !w.Until.IsZero() {
+	w := r.Waiting
+	if w != nil {
+		s.row("Waiting for", w.Reason)
+		if !w.Until.IsZero() {
 			s.row("Until at least", moment(w.Until, time.Now()))
 		}
 	}

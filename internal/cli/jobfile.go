@@ -31,7 +31,8 @@ type fileFlags struct {
 }
 
 func (f *fileFlags) add(cmd *cobra.Command) {
-	flags, r := cmd.Flags(), &f.Route
+	flags := cmd.Flags()
+	r := &f.Route
 	flags.StringVar(&r.Path, "path", "", "make a job of each row or object, with this path `template`, such as '/contacts/{id}'")
 	flags.StringVar(&r.Method, "method", "", "`template` for the method")
 	flags.StringVar(&r.API, "api", "", "`template` for the API's name")
@@ -48,7 +49,8 @@ func (f *fileFlags) add(cmd *cobra.Command) {
 
 // valueTemplate reads a flag as JSON, or else as text with placeholders.
 func valueTemplate(flag, text string) (json.RawMessage, error) {
-	switch trimmed := strings.TrimSpace(text); {
+	trimmed := strings.TrimSpace(text)
+	switch {
 	case text == "":
 		return nil, nil
 	case json.Valid([]byte(text)):
@@ -110,16 +112,20 @@ func (f *fileFlags) read(stdin io.Reader, path string, admit func(*job.Job) erro
 	if err := errors.Join(bodyErr, metadataErr, headersErr); err != nil {
 		return nil, usageError(err)
 	}
-	file, in := &jobFile{name: "standard input"}, stdin
+	file := &jobFile{name: "standard input"}
+	in := stdin
 	if path != "-" {
 		opened, err := os.Open(path)
 		if err != nil {
 			return nil, usageError(err)
 		}
 		defer opened.Close()
-		file.name, file.origin, in = path, identify(opened), opened
+		file.name = path
+		file.origin = identify(opened)
+		in = opened
 	}
-	if file.spool, err = os.CreateTemp("", "sluice-jobs-"); err != nil {
+	file.spool, err = os.CreateTemp("", "sluice-jobs-")
+	if err != nil {
 		return nil, usageError(fmt.Errorf("jobs are checked in a temporary file, so set TMPDIR to a folder that can be written: %w", err))
 	}
 	_ = os.Remove(file.spool.Name()) // at once where the system allows, so that a kill leaves nothing
@@ -158,7 +164,8 @@ func (f *fileFlags) readUntil(ctx context.Context, stdin io.Reader, path string,
 
 // identify names a regular file, wherever the command is run from. A pipe has no name.
 func identify(file *os.File) string {
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
 	return resolve(file.Name())
@@ -167,7 +174,8 @@ func identify(file *os.File) string {
 // resolve returns an absolute path without links, as far as it can.
 func resolve(name string) string {
 	path, err := filepath.Abs(name)
-	if resolved, linkErr := filepath.EvalSymlinks(path); err == nil && linkErr == nil {
+	resolved, linkErr := filepath.EvalSymlinks(path)
+	if err == nil && linkErr == nil {
 		return resolved
 	}
 	return path
@@ -177,7 +185,8 @@ func resolve(name string) string {
 // there, so that the two can be moved together. The data folder must exist.
 func (f *jobFile) settleIn(data string) {
 	home := filepath.Dir(resolve(data))
-	if path, err := filepath.Rel(home, f.origin); err == nil && filepath.IsLocal(path) {
+	path, err := filepath.Rel(home, f.origin)
+	if err == nil && filepath.IsLocal(path) {
 		f.origin = filepath.ToSlash(path)
 	}
 }
@@ -189,14 +198,17 @@ func (f *jobFile) fill(entries iter.Seq2[jobfile.Entry, error], admit func(*job.
 	}
 	var mistakes []error
 	var line []byte
-	seen, content, spool := map[fingerprint]first{}, sha256.New(), bufio.NewWriter(f.spool)
+	seen := map[fingerprint]first{}
+	content := sha256.New()
+	spool := bufio.NewWriter(f.spool)
 	for entry, err := range entries {
 		j := &entry.Job
 		if err == nil {
 			err = f.at(entry.Line, admit(j))
 		}
 		if err == nil && j.ID != "" {
-			ref, this := fingerprintRef(j.Ref()), first{fingerprintOf(j.Digest()), entry.Line}
+			ref := fingerprintRef(j.Ref())
+			this := first{fingerprintOf(j.Digest()), entry.Line}
 			if earlier, twice := seen[ref]; !twice {
 				seen[ref] = this
 			} else if earlier.content == this.content {
@@ -206,7 +218,8 @@ func (f *jobFile) fill(entries iter.Seq2[jobfile.Entry, error], admit func(*job.
 			}
 		}
 		if err != nil {
-			if mistakes = append(mistakes, err); len(mistakes) == maxMistakes {
+			mistakes = append(mistakes, err)
+			if len(mistakes) == maxMistakes {
 				mistakes = append(mistakes, errors.New("stopped reading there"))
 				break
 			}
@@ -215,7 +228,8 @@ func (f *jobFile) fill(entries iter.Seq2[jobfile.Entry, error], admit func(*job.
 		line = append(j.AppendJSON(line[:0]), '\n')
 		content.Write(line)
 		fmt.Fprintf(spool, "%d %s", entry.Line, line) // Flush reports an error
-		f.size, f.urgent = f.size+1, f.urgent || j.Urgent
+		f.size = f.size + 1
+		f.urgent = f.urgent || j.Urgent
 	}
 	if len(mistakes) > 0 {
 		return usageError(errors.Join(append(mistakes, errors.New("nothing was sent"))...))
@@ -247,7 +261,8 @@ type batch struct {
 func (f *jobFile) batches(maxJobs, maxBytes int) iter.Seq2[batch, error] {
 	return func(yield func(batch, error) bool) {
 		var b batch
-		size, alike := 0, map[fingerprint]int{}
+		size := 0
+		alike := map[fingerprint]int{}
 		spool := bufio.NewReader(io.NewSectionReader(f.spool, 0, 1<<62))
 		for range f.size {
 			j, line, n, err := readSpooled(spool)
@@ -264,9 +279,12 @@ func (f *jobFile) batches(maxJobs, maxBytes int) iter.Seq2[batch, error] {
 				if !yield(b, nil) {
 					return
 				}
-				b, size = batch{}, 0
+				b = batch{}
+				size = 0
 			}
-			b.jobs, b.lines, size = append(b.jobs, j), append(b.lines, line), size+n
+			b.jobs = append(b.jobs, j)
+			b.lines = append(b.lines, line)
+			size = size + n
 		}
 		if len(b.jobs) > 0 {
 			yield(b, nil)
@@ -286,7 +304,8 @@ func (f *jobFile) urgentFirst(maxJobs, maxBytes int) iter.Seq2[batch, error] {
 				var part batch
 				for i := range b.jobs {
 					if b.jobs[i].Urgent == urgent {
-						part.jobs, part.lines = append(part.jobs, b.jobs[i]), append(part.lines, b.lines[i])
+						part.jobs = append(part.jobs, b.jobs[i])
+						part.lines = append(part.lines, b.lines[i])
 					}
 				}
 				if (err != nil || len(part.jobs) > 0) && !yield(part, err) {

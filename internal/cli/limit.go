@@ -38,7 +38,8 @@ restarts and deploys until 'sluice limit clear'.`,
   sluice limit set --stack sluice --api books --shared 5000/minute
   sluice limit set --stack sluice --api llm '{rate: 100000/minute, counts: tokens}'`,
 	}, func(ctx context.Context, limits []string) error {
-		if change.Set = limits; c.cmd.Flags().Changed("concurrency") {
+		change.Set = limits
+		if c.cmd.Flags().Changed("concurrency") {
 			change.Concurrency = &concurrency
 		} else if len(limits) == 0 {
 			return usageError(errors.New("give a limit, such as 30/minute, or --concurrency"))
@@ -78,7 +79,8 @@ func limitClearCommand() *cobra.Command {
 }
 
 func (c *console) limits(ctx context.Context, change admin.LimitChange, api ...string) (err error) {
-	if change.Scope, err = c.scope(api...); err != nil {
+	change.Scope, err = c.scope(api...)
+	if err != nil {
 		return err
 	}
 	list, err := c.Limits(ctx, change)
@@ -88,7 +90,8 @@ func (c *console) limits(ctx context.Context, change admin.LimitChange, api ...s
 	return c.show(list, func(s *sheet) {
 		s.row("API", "KEY", "IN FORCE", "SOURCE")
 		for _, q := range list.Quotas {
-			key, source := "(each key)", "configured"
+			key := "(each key)"
+			source := "configured"
 			if q.Shared {
 				key = "(all keys)"
 			} else if q.Key != nil {

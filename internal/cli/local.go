@@ -56,7 +56,8 @@ func emulator(service string, patience time.Duration) (*aws.Config, error) {
 	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 		return nil, fmt.Errorf("%s must be an address such as http://127.0.0.1:8000", name)
 	}
-	if host := strings.ToLower(u.Hostname()); strings.Contains(host, ".amazonaws.") || strings.HasSuffix(host, ".aws") {
+	host := strings.ToLower(u.Hostname())
+	if strings.Contains(host, ".amazonaws.") || strings.HasSuffix(host, ".aws") {
 		return nil, fmt.Errorf("%s names AWS itself, and not an emulator", name)
 	}
 	const pause = 250 * time.Millisecond
@@ -68,7 +69,8 @@ func emulator(service string, patience time.Duration) (*aws.Config, error) {
 		HTTPClient:  awshttp.NewBuildableClient().WithTimeout(emulatorTimeout),
 		Retryer: func() aws.Retryer {
 			return retry.NewStandard(func(o *retry.StandardOptions) {
-				o.MaxAttempts, o.RateLimiter = 1+int(max(0, patience)/pause), ratelimit.None
+				o.MaxAttempts = 1 + int(max(0, patience)/pause)
+				o.RateLimiter = ratelimit.None
 				o.Backoff = retry.BackoffDelayerFunc(func(int, error) (time.Duration, error) { return pause, nil })
 			})
 		},

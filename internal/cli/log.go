@@ -42,7 +42,8 @@ func (h *plainHandler) Handle(_ context.Context, r slog.Record) error {
 	h.printed[r.Message] = r.Time
 	line := "sluice: " + r.Message
 	r.Attrs(func(a slog.Attr) bool {
-		if value := a.Value.String(); value != "" {
+		value := a.Value.String()
+		if value != "" {
 			line += fmt.Sprintf(" %s=%q", a.Key, value)
 		}
 		return true

@@ -50,7 +50,8 @@ func stackSite(t *testing.T) *site {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
 	}
-	s.flags, s.submit = []string{"--stack", rig.StackName}, func(jobs string) {
+	s.flags = []string{"--stack", rig.StackName}
+	s.submit = func(jobs string) {
 		if answer, err := producer.Invoke(t.Context(), []byte(jobs)); err != nil {
 			t.Fatalf("%v: %s", err, answer)
 		}
@@ -67,14 +68,16 @@ func TestOperatingAStack(t *testing.T) {
 
 func TestTwoServersOnOneValkeyAdmitExactlyTheLimit(t *testing.T) {
 	const limit, clients, each = 150, 16, 40
-	binary, store := rig.Build(t, "./cmd/sluice"), valkeytest.Start(t)
+	binary := rig.Build(t, "./cmd/sluice")
+	store := valkeytest.Start(t)
 	p := &project{t: t, dir: t.TempDir()}
 	p.write("rules.yaml", rulesFor(limit))
 	var servers [2]*daemon
 	for i := range servers {
 		// With --fail-closed, a store that is slow on a busy machine admits no one.
 		cmd := exec.Command(binary, "serve", "--rules", "rules.yaml", "--store", store.URL, "--listen", "127.0.0.1:0", "--fail-closed")
-		cmd.Dir, cmd.Stderr = p.dir, t.Output()
+		cmd.Dir = p.dir
+		cmd.Stderr = t.Output()
 		out, _ := cmd.StdoutPipe()
 		if err := cmd.Start(); err != nil {
 			t.Fatal(err)

@@ -37,7 +37,8 @@ func newSite(t *testing.T) *site {
 func servedSite(t *testing.T) *site {
 	s := newSite(t)
 	d := s.serve()
-	s.flags, s.submit = []string{"--server", d.url}, func(jobs string) { d.answers(202, "POST", "/v1/jobs", jobs) }
+	s.flags = []string{"--server", d.url}
+	s.submit = func(jobs string) { d.answers(202, "POST", "/v1/jobs", jobs) }
 	return s
 }
 

@@ -129,7 +129,8 @@ func TestThePageShowsAndSteers(t *testing.T) {
 
 	b.scheme("light")
 	light := b.eval("getComputedStyle(document.body).backgroundColor")
-	if b.scheme("dark"); light == b.eval("getComputedStyle(document.body).backgroundColor") {
+	b.scheme("dark")
+	if light == b.eval("getComputedStyle(document.body).backgroundColor") {
 		t.Error("the page has no dark scheme")
 	}
 	if outside := b.eval(`performance.getEntriesByType("resource").map(r => r.name).filter(name => !name.startsWith(location.origin))`); outside != "" {
@@ -152,7 +153,8 @@ func TestThePageShowsAndSteers(t *testing.T) {
 }
 
 func TestThePageAsksForTheTokenAndSaysWhenTheServerIsGone(t *testing.T) {
-	d, b := newSite(t).serve("--token", "sesame+/="), openTab(t)
+	d := newSite(t).serve("--token", "sesame+/=")
+	b := openTab(t)
 	b.do(chromedp.Navigate(d.url))
 	b.shows("This server needs its token.")
 	b.do(chromedp.SendKeys("#token", "sesame\r"))
@@ -177,7 +179,8 @@ func TestScreenshots(t *testing.T) {
 	}
 	s := newSite(t)
 	s.configure("limits: [20/10s, 5000/day], concurrency: 3, keys: {trial: {limits: [20/10s, 60/day]}}")
-	d, b := s.serve(), openTab(t)
+	d := s.serve()
+	b := openTab(t)
 	s.flags = []string{"--server", d.url}
 	submit := func(key string, n int) {
 		d.answers(202, "POST", "/v1/jobs", "["+strings.Repeat(`{"key": "`+key+`", "path": "/invoices"},`, n-1)+`{"key": "`+key+`", "path": "/invoices"}]`)
@@ -188,7 +191,8 @@ func TestScreenshots(t *testing.T) {
 		{"id": "reminder-7", "key": "tenant-12", "method": "POST", "path": "/reminders", "expires_at": "2026-01-01T00:00:00Z"}]`)
 	b.do(chromedp.Navigate(d.url), chromedp.EmulateViewport(1180, 700))
 	for i, pace := 0, time.Tick(time.Second); i < 62; i++ {
-		if <-pace; i == 44 {
+		<-pace
+		if i == 44 {
 			submit("tenant-7", 900)
 		}
 		submit("tenant-7", 1+i/20%2)

@@ -29,7 +29,8 @@ It sends nothing.`,
   sluice plan --jobs 9000 --stack sluice --key tenant-7`,
 		Args: cobra.NoArgs,
 	}, func(ctx context.Context, _ []string) error {
-		w.Scope, w.Latency = c.flagScope(), latency.Seconds()
+		w.Scope = c.flagScope()
+		w.Latency = latency.Seconds()
 		plan, err := c.plan(ctx, configPath, w)
 		if err != nil {
 			return err

@@ -90,13 +90,17 @@ func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, b
 	if err != nil {
 		return fmt.Errorf("the data folder (--data): %w", err)
 	}
-	p.store, p.closers = store, append(p.closers, store.Close)
+	p.store = store
+	p.closers = append(p.closers, store.Close)
 	o, err := datadir.Options(store, backlog)
 	if err != nil {
 		return err
 	}
-	if p.shared = shared.gates; shared.gates != nil {
-		if o.Gates, o.LimitsVersion = shared.gates, 0; f.replaceLimits {
+	p.shared = shared.gates
+	if shared.gates != nil {
+		o.Gates = shared.gates
+		o.LimitsVersion = 0
+		if f.replaceLimits {
 			o.LimitsVersion = gate.At(time.Now())
 		}
 	}
@@ -105,7 +109,10 @@ func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, b
 	}
 
 	p.secrets = secret.NewResolver(awssecret.Sources(loadAWS), time.Now)
-	o.Config, o.Log, o.Events, o.Parallel = c, log, events, f.parallel
+	o.Config = c
+	o.Log = log
+	o.Events = events
+	o.Parallel = f.parallel
 	o.Announcer = notify.New(c.Targets, notify.Options{Secrets: p.secrets, AWS: awsnotify.New(loadAWS)})
 	o.Upstream = upstream.New(upstream.Options{Secrets: p.secrets, Values: o.Store})
 	p.closers = append(p.closers, func() error {

@@ -73,7 +73,8 @@ func (p *progress) result(r job.Result) {
 	if r.Truncated {
 		p.noteCut(r.ID)
 	}
-	if _, err := p.out.Write(line); err != nil && p.writeErr == nil {
+	_, err := p.out.Write(line)
+	if err != nil && p.writeErr == nil {
 		p.writeErr = fmt.Errorf("printing results: %w", err)
 		if p.onWriteErr != nil {
 			p.onWriteErr()
@@ -110,7 +111,8 @@ func (p *progress) show(news, detail string) {
 	}
 	quiet := time.Since(p.lastLine)
 	if time.Since(p.began) >= slowestLine && quiet >= slowestLine || news != p.lastNews && news != "" && quiet >= fastestLine {
-		p.lastLine, p.lastNews = time.Now(), news
+		p.lastLine = time.Now()
+		p.lastNews = news
 		fmt.Fprintf(p.errOut, "%d/%d %s%s\n", p.done, p.total, news, detail)
 	}
 }
@@ -120,7 +122,8 @@ func (p *progress) show(news, detail string) {
 func fitLine(screen io.Writer, news, detail string, total int) string {
 	width := 80
 	if file, ok := screen.(*os.File); ok {
-		if columns, _, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
+		columns, _, err := term.GetSize(int(file.Fd()))
+		if err == nil && columns > 0 {
 			width = columns
 		}
 	}
@@ -161,7 +164,8 @@ func (p *progress) finish() error {
 	p.bar = nil
 	summary := fmt.Sprintf("%d of %s succeeded in %s", p.byState[job.Succeeded], count(p.total, "job"), roughly(time.Since(p.began)))
 	for _, state := range []job.State{job.Dead, job.Cancelled} {
-		if n := p.byState[state]; n > 0 {
+		n := p.byState[state]
+		if n > 0 {
 			summary += fmt.Sprintf(", %d %s", n, state)
 		}
 	}
@@ -185,7 +189,8 @@ func (p *progress) finish() error {
 // roughly gives a length of time to two units: "4.2s", "12m30s", "3d4h".
 func roughly(d time.Duration) string {
 	const day = 24 * time.Hour
-	switch d = max(d, 0); {
+	d = max(d, 0)
+	switch {
 	case d < 10*time.Second:
 		return fmt.Sprintf("%.1fs", d.Seconds())
 	case d < time.Hour:

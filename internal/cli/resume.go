@@ -74,7 +74,8 @@ func (d *demand) checkSecrets(ctx context.Context, secrets *secret.Resolver) err
 			if secret.PerKey(text) {
 				continue
 			}
-			if _, err := secrets.Resolve(ctx, text, "", nil); errors.Is(err, secret.ErrMissing) {
+			_, err := secrets.Resolve(ctx, text, "", nil)
+			if errors.Is(err, secret.ErrMissing) {
 				missing = append(missing, fmt.Errorf("apis.%s: %w", name, err))
 			}
 		}

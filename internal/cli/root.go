@@ -120,7 +120,8 @@ func addCompletion(root *cobra.Command) {
 }
 
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && Version == "" && info.Main.Version != "" {
+	info, ok := debug.ReadBuildInfo()
+	if ok && Version == "" && info.Main.Version != "" {
 		return info.Main.Version
 	}
 	return Version

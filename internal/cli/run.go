@@ -107,7 +107,8 @@ func (f *runFlags) run(cmd *cobra.Command, c *config.Config, path string) (err e
 	if err := f.call(ctx, p, file, w); err != nil && ctx.Err() == nil {
 		return err
 	}
-	if err = shown.finish(); err != nil && cmd.Context().Err() == nil {
+	err = shown.finish()
+	if err != nil && cmd.Context().Err() == nil {
 		return &exitError{exitFailed, err}
 	}
 	return err
@@ -134,10 +135,12 @@ func (f *runFlags) call(ctx context.Context, p *process, file *jobFile, w *watch
 		return err
 	}
 	defer p.start(ctx)()
-	if err := submitFile(ctx, p, file, submission, w); err != nil && ctx.Err() == nil {
+	err := submitFile(ctx, p, file, submission, w)
+	if err != nil && ctx.Err() == nil {
 		return err
 	}
-	if w.follow(ctx, p.Engine); ctx.Err() != nil {
+	w.follow(ctx, p.Engine)
+	if ctx.Err() != nil {
 		fmt.Fprintln(w.shown, "Stopping once the calls in flight have ended; Ctrl-C again stops at once.")
 	} else if len(p.Config.Targets) > 0 {
 		awaitAnnouncements(ctx, p, w.shown)
@@ -147,7 +150,8 @@ func (f *runFlags) call(ctx context.Context, p *process, file *jobFile, w *watch
 
 // submitFile queues the jobs that are left to do, and prints the others' results.
 func submitFile(ctx context.Context, p *process, file *jobFile, s engine.Submission, w *watch) error {
-	earlier, cutOff := 0, 0
+	earlier := 0
+	cutOff := 0
 	for b, err := range file.urgentFirst(submitJobs, submitBytes) {
 		if err != nil {
 			return err

@@ -35,7 +35,8 @@ func TestRunSendsAJobAsWrittenAndPrintsItsResult(t *testing.T) {
 	end := p.sluice("run", p.write("jobs.jsonl",
 		`{"id": "invoice/42", "key": "t 7", "path": "/invoices", "query": {"q": "a&b"}, "body": {"z": 12.50, "a": "<&>"}, "metadata": {"row": 1}}`)).exits(0)
 
-	call, r := p.called(1)[0], end.results(1)["invoice/42"]
+	call := p.called(1)[0]
+	r := end.results(1)["invoice/42"]
 	if got := fmt.Sprint(call.Method, " ", call.Path, " ", string(call.Body), " ", call.Header.Get("X-Tenant")); got != `POST /v2/invoices?q=a%26b {"z":12.50,"a":"<&>"} t 7` {
 		t.Errorf("the API saw %s", got)
 	}
@@ -121,7 +122,9 @@ func TestRunRetriesTheDeadOnlyWhenAsked(t *testing.T) {
 		return p.write("jobs.jsonl", `{"id": "good", "path": "/ok"} {"id": "down", "path": "/status/500"} {"id": "wrong", "path": "`+wrong+`"}`)
 	}
 	results := p.sluice("run", jobs("/status/400")).exits(1, "1 of 3 jobs succeeded", "2 dead").results(3)
-	if down, wrong := results["down"], results["wrong"]; down.Attempts != 3 || down.Error.Code != "attempts_exhausted" || wrong.Attempts != 1 || wrong.Status != 400 {
+	down := results["down"]
+	wrong := results["wrong"]
+	if down.Attempts != 3 || down.Error.Code != "attempts_exhausted" || wrong.Attempts != 1 || wrong.Status != 400 {
 		t.Errorf("got %+v and %+v", down, wrong)
 	}
 	p.sluice("run", jobs("/status/400")).exits(1).results(3)
@@ -129,7 +132,8 @@ func TestRunRetriesTheDeadOnlyWhenAsked(t *testing.T) {
 	p.called(5)
 
 	results = p.sluice("run", "--retry-dead", jobs("/corrected")).exits(1).results(3)
-	if p.called(5 + 3 + 1); results["wrong"].State != job.Succeeded || results["down"].Attempts != 3 {
+	p.called(5 + 3 + 1)
+	if results["wrong"].State != job.Succeeded || results["down"].Attempts != 3 {
 		t.Errorf("got %+v", results)
 	}
 }
@@ -160,7 +164,8 @@ func TestParallelBoundsCallsWhereNoConcurrencyDoes(t *testing.T) {
 // sharedTable starts a DynamoDB stand-in, and counts the requests to it by operation.
 func sharedTable(t *testing.T) (requests func(operation string) int) {
 	var mu sync.Mutex
-	counts, standIn := map[string]int{}, minidyn.NewServer()
+	counts := map[string]int{}
+	standIn := minidyn.NewServer()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		counts[strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "DynamoDB_20120810.")]++

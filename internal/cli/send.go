@@ -63,7 +63,8 @@ bad input (and then nothing was sent), 130 if interrupted.`,
 }
 
 func (f *sendFlags) connect(ctx context.Context) (*remote.Client, error) {
-	address, o := f.address(), remote.Options{}
+	address := f.address()
+	o := remote.Options{}
 	if f.stack == "" && !strings.Contains(address, ".lambda-url.") {
 		o.Token = tokenOr(f.token)
 	} else {
@@ -71,14 +72,16 @@ func (f *sendFlags) connect(ctx context.Context) (*remote.Client, error) {
 		if err != nil {
 			return nil, usageError(err)
 		}
-		if o.Credentials = cloud.Credentials; f.stack != "" {
+		o.Credentials = cloud.Credentials
+		if f.stack != "" {
 			found, err := deployed.Find(ctx, cloud, f.stack)
 			if errors.Is(err, deployed.ErrNotFound) {
 				return nil, usageError(err)
 			} else if err != nil {
 				return nil, err
 			}
-			address, o.Region = found.URL, cloud.Region
+			address = found.URL
+			o.Region = cloud.Region
 		}
 	}
 	server, err := remote.New(address, o)
@@ -140,7 +143,8 @@ func (s *sending) post(ctx context.Context, b batch, dryRun bool) (answer []byte
 		_, detail, _ := strings.Cut(refusal.Detail, "]")
 		return nil, true, s.jobs.at(b.lines[index], errors.New(strings.TrimLeft(detail, ".: ")))
 	}
-	if denied := accessError(refusal); denied != nil {
+	denied := accessError(refusal)
+	if denied != nil {
 		return nil, true, denied
 	}
 	return nil, false, err
@@ -167,7 +171,8 @@ func (s *sending) check(ctx context.Context) error {
 			_, badInput, err = s.post(ctx, b, true)
 		}
 		if err != nil {
-			if err = fmt.Errorf("%w\nnothing was sent", err); badInput {
+			err = fmt.Errorf("%w\nnothing was sent", err)
+			if badInput {
 				return usageError(err)
 			}
 			return err
@@ -179,7 +184,9 @@ func (s *sending) check(ctx context.Context) error {
 }
 
 func (s *sending) submit(ctx context.Context) error {
-	shown, sent, earlier := s.progress(), 0, 0
+	shown := s.progress()
+	sent := 0
+	earlier := 0
 	defer shown.clear()
 	for b, err := range s.jobs.batches(sendJobs, sendBytes) {
 		var finished int
@@ -189,7 +196,8 @@ func (s *sending) submit(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%w\n%d of %s sent; run the same command again to go on", err, sent, count(s.jobs.size, "job"))
 		}
-		sent, earlier = sent+len(b.jobs), earlier+finished
+		sent = sent + len(b.jobs)
+		earlier = earlier + finished
 		shown.advance(len(b.jobs))
 		shown.show("", "sent")
 	}
@@ -238,7 +246,8 @@ func (s *sending) await(ctx context.Context) error {
 			group.Go(func() error { return s.awaitOne(polling, ref, shown) })
 		}
 	}
-	if err := group.Wait(); err != nil && ctx.Err() == nil {
+	err := group.Wait()
+	if err != nil && ctx.Err() == nil {
 		shown.clear()
 		return fmt.Errorf("%w\nthe jobs are queued; run the same command again for their results", err)
 	}

@@ -28,7 +28,8 @@ func sendFile(t *testing.T, dir, content string, flags ...string) (code int, std
 
 func TestSendWaitsAndPrintsResults(t *testing.T) {
 	t.Setenv("SLUICE_TOKEN", "sesame")
-	site, dir := apitest.New(t, apitest.Options{Token: "sesame"}).Run(), t.TempDir()
+	site := apitest.New(t, apitest.Options{Token: "sesame"}).Run()
+	dir := t.TempDir()
 	flags := []string{"--server", strings.TrimPrefix(site.Listen(), "http://"), "--wait", "--path", "/status/{code}", "--id", "{name}"}
 	code, stdout, stderr := sendFile(t, dir, "\ufeffname;code\r\na/b;200\r\nc;422\r\n", flags...)
 	if code != exitFailed || !strings.Contains(stdout, `{"id":"a/b","api":"books","state":"succeeded"`) || !strings.Contains(stderr, "1 dead") {
@@ -42,7 +43,8 @@ func TestSendWaitsAndPrintsResults(t *testing.T) {
 
 func TestSendChecksTheWholeFileFirst(t *testing.T) {
 	site := apitest.New(t, apitest.Options{Token: "sesame"})
-	server, good := site.Listen(), strings.Repeat(`{"path": "/"}`+"\n", sendJobs+5)
+	server := site.Listen()
+	good := strings.Repeat(`{"path": "/"}`+"\n", sendJobs+5)
 	for last, want := range map[string]string{
 		`{"pth": "/"}`:                fmt.Sprintf("jobs:%d: pth: unknown field", sendJobs+6),
 		`{"path": "/", "api": "crm"}`: fmt.Sprintf("jobs:%d: api: ", sendJobs+6),
@@ -60,7 +62,8 @@ func TestSendChecksTheWholeFileFirst(t *testing.T) {
 }
 
 func TestAnInterruptedSendMakesNoJobTwice(t *testing.T) {
-	site, dir := apitest.New(t, apitest.Options{}).Run(), t.TempDir()
+	site := apitest.New(t, apitest.Options{}).Run()
+	dir := t.TempDir()
 	var batches atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Get("dry_run") == "false" && batches.Add(1) == 2 {

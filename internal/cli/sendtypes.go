@@ -69,7 +69,8 @@ func (s *serverTypes) fetch() error {
 			fmt.Fprintln(s.cmd.ErrOrStderr(), "sluice: the server is an older one, and does not say which Content-Type it sends; if --body is a form, XML or JSON, name its type with --header so that its values are escaped")
 			return nil
 		}
-		if denied := accessError(refusal); denied != nil {
+		denied := accessError(refusal)
+		if denied != nil {
 			return usageError(denied)
 		}
 	}

@@ -115,7 +115,8 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 // load reads the configuration and the rules. One of the two may be nil.
 func (f *serveFlags) load(cmd *cobra.Command) (c *config.Config, set *rules.Set, err error) {
 	if f.rules != "" {
-		if set, err = rules.Load(f.rules); err != nil {
+		set, err = rules.Load(f.rules)
+		if err != nil {
 			return nil, nil, usageError(err)
 		}
 		text, err := os.ReadFile(f.process.config)
@@ -191,7 +192,8 @@ func (s *serving) enforce(set *rules.Set, store gate.Store) error {
 	if err != nil {
 		return usageError(err)
 	}
-	if s.routes.Check = service; s.routes.API != nil {
+	s.routes.Check = service
+	if s.routes.API != nil {
 		s.routes.API = service.LimitSenders(s.routes.API, nil)
 	}
 	s.metrics.WatchRules(service.Counts)

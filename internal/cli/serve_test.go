@@ -44,7 +44,8 @@ func startDaemon(t *testing.T, args ...string) *daemon {
 	})}
 	t.Cleanup(func() { d.stop() })
 	var err error
-	if d.first, err = rest.ReadString('\n'); err != nil {
+	d.first, err = rest.ReadString('\n')
+	if err != nil {
 		t.Fatalf("%v printed nothing: %s", args, d.stop().errOut)
 	}
 	d.url = regexp.MustCompile(`http://\S+`).FindString(d.first)
@@ -108,7 +109,8 @@ func holdsAll(t *testing.T, text string, parts ...string) {
 
 func TestServeEndsItsCallsBeforeItStopsAndGoesOnAtTheNextStart(t *testing.T) {
 	t.Parallel()
-	arrived, release := make(chan struct{}, 2), make(chan struct{})
+	arrived := make(chan struct{}, 2)
+	release := make(chan struct{})
 	p := newProject(t, answering(func(http.ResponseWriter, *http.Request) {
 		arrived <- struct{}{}
 		<-release
@@ -131,7 +133,8 @@ func TestServeEndsItsCallsBeforeItStopsAndGoesOnAtTheNextStart(t *testing.T) {
 			calls++
 		}
 	}
-	if p.called(1); calls != 1 {
+	p.called(1)
+	if calls != 1 {
 		t.Errorf("%d log lines for the one call", calls)
 	}
 
@@ -232,7 +235,8 @@ func TestTheDashboardAndTheManualUseTheMetricsThatThereAre(t *testing.T) {
 			Targets []struct{ Expr, LegendFormat string }
 		}
 	}
-	board, manual := read("examples/grafana/sluice.json"), read("docs/operations.md")
+	board := read("examples/grafana/sluice.json")
+	manual := read("docs/operations.md")
 	if err := json.Unmarshal(board, &dashboard); err != nil {
 		t.Fatal(err)
 	}

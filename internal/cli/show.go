@@ -63,7 +63,8 @@ func harmless(text string) string {
 
 // clip shortens text to fit a column.
 func clip(text string, width int) string {
-	if runes := []rune(text); len(runes) > width {
+	runes := []rune(text)
+	if len(runes) > width {
 		return string(runes[:width-1]) + "…"
 	}
 	return text

@@ -102,7 +102,8 @@ func (c *console) showStatus(status admin.Status) error {
 				}
 				s.row(api.Name, cmp.Or(k.Key, "(none)"), usedOf(k.Gate), inFlight, backlogOf(k.Outlook), finishOf(k.Outlook, status.At), stateOf(k, status.At))
 			}
-			if state := stateOf(admin.KeyStatus{Paused: api.Paused, Gate: api.Shared}, status.At); len(api.Keys) > 1 || len(api.Shared.Limits) > 0 || (state != stateOK && !api.Paused) {
+			state := stateOf(admin.KeyStatus{Paused: api.Paused, Gate: api.Shared}, status.At)
+			if len(api.Keys) > 1 || len(api.Shared.Limits) > 0 || (state != stateOK && !api.Paused) {
 				s.row(api.Name, "(all keys)", usedOf(api.Shared), "", backlogOf(api.Outlook), finishOf(api.Outlook, status.At), state)
 			}
 		}
@@ -160,7 +161,8 @@ func stateOf(k admin.KeyStatus, now time.Time) string {
 	if k.Paused {
 		parts = append(parts, "paused by an operator")
 	}
-	if b := k.Breaker; b != nil && b.Until.After(now) {
+	b := k.Breaker
+	if b != nil && b.Until.After(now) {
 		parts = append(parts, fmt.Sprintf("breaker open until %s: %s", moment(b.Until, now), clip(b.Cause, reasonWidth)))
 	} else if b != nil {
 		parts = append(parts, "breaker open until a call succeeds: "+clip(b.Cause, reasonWidth))

@@ -53,9 +53,11 @@ func openStores(ctx context.Context, urls []string, log *slog.Logger) (sharedSto
 	var table, redisURL string
 	for _, url := range urls {
 		scheme, rest, _ := strings.Cut(url, "://")
-		switch scheme = strings.ToLower(scheme); {
+		scheme = strings.ToLower(scheme)
+		switch {
 		case scheme == "dynamodb" && table == "":
-			if table = strings.TrimSuffix(rest, "/"); !tableName.MatchString(table) {
+			table = strings.TrimSuffix(rest, "/")
+			if !tableName.MatchString(table) {
 				return sharedStores{}, fmt.Errorf("--store %s: %q is not a table's name", url, table)
 			}
 		case rest != "" && (strings.HasPrefix(scheme, "redis") || strings.HasPrefix(scheme, "valkey")) && redisURL == "":
@@ -70,7 +72,8 @@ func openStores(ctx context.Context, urls []string, log *slog.Logger) (sharedSto
 		if err != nil {
 			return s, fmt.Errorf("--store dynamodb://%s: %w", table, err)
 		}
-		s.gates, s.notes = dynamogate.New(client, table), dynamokv.New(client, table)
+		s.gates = dynamogate.New(client, table)
+		s.notes = dynamokv.New(client, table)
 	}
 	if redisURL == "" {
 		return s, nil
@@ -80,11 +83,13 @@ func openStores(ctx context.Context, urls []string, log *slog.Logger) (sharedSto
 		return s, fmt.Errorf("--store: %w", err)
 	}
 	if s.gates == nil {
-		s.gates, s.close = front, front.Close
+		s.gates = front
+		s.close = front.Close
 		return s, nil
 	}
 	tiers := tiergate.New(front, s.gates)
-	s.gates, s.close = tiers, func() error { return errors.Join(tiers.Close(), front.Close()) }
+	s.gates = tiers
+	s.close = func() error { return errors.Join(tiers.Close(), front.Close()) }
 	return s, nil
 }
 

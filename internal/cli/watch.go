@@ -76,20 +76,23 @@ func (w *watch) hold(reason string, until time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if until.After(w.heldUntil) {
-		w.held, w.heldUntil = reason, until
+		w.held = reason
+		w.heldUntil = until
 	}
 }
 
 // called prints, once, each reason for which a call failed that may be made again.
 func (w *watch) called(c engine.Call) {
-	if v := &c.Verdict; c.Renewed || (v.Outcome != reply.Retry && (v.Outcome != reply.Fail || v.Fault == reply.JobFault)) {
+	v := &c.Verdict
+	if c.Renewed || (v.Outcome != reply.Retry && (v.Outcome != reply.Fail || v.Fault == reply.JobFault)) {
 		return
 	}
 	ref := fingerprintRef(c.Ref)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.failing[ref] = struct{}{}
-	if reason := c.Verdict.Reason; !w.told[reason] && len(w.told) < maxMistakes {
+	reason := c.Verdict.Reason
+	if !w.told[reason] && len(w.told) < maxMistakes {
 		w.told[reason] = true
 		fmt.Fprintf(w.shown, "%s:%d: a call failed: %s\n", w.file, w.pending[ref].line, reason)
 	}
@@ -109,11 +112,13 @@ func (w *watch) finished(r job.Result) {
 	j.group.left--
 	w.shown.result(r)
 	if r.State == job.Dead {
-		if w.dead++; w.dead <= maxMistakes {
+		w.dead++
+		if w.dead <= maxMistakes {
 			fmt.Fprintf(w.shown, "%s:%d: job %q is dead: %s\n", w.file, j.line, r.ID, r.Error.Message)
 		}
 	}
-	if w.left--; w.left == 0 {
+	w.left--
+	if w.left == 0 {
 		close(w.done)
 	}
 }
@@ -122,7 +127,8 @@ func (w *watch) refused(_ *permit.Request, no *permit.Refusal) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if no.EndsOnRelease() {
-		w.busy, w.busyAt = *no, time.Now()
+		w.busy = *no
+		w.busyAt = time.Now()
 	} else if no.Until >= w.waiting.Until || no.Reason == w.waiting.Reason {
 		w.waiting = *no
 	}
@@ -147,7 +153,8 @@ func (w *watch) follow(ctx context.Context, e *engine.Engine) {
 			estimateAt = time.Now().Add(estimateEvery)
 			finish = w.expectedFinish(ctx, e)
 		}
-		if left := time.Until(finish.At); left > 0 {
+		left := time.Until(finish.At)
+		if left > 0 {
 			if news != "" {
 				detail += "; "
 			}
@@ -175,7 +182,8 @@ func (w *watch) expectedFinish(ctx context.Context, e *engine.Engine) engine.Fin
 func (w *watch) waitingFor() (news, detail string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if wait := time.Until(w.waiting.Until.Time()); wait > 0 {
+	wait := time.Until(w.waiting.Until.Time())
+	if wait > 0 {
 		return "waiting for " + w.waiting.Reason, " (" + roughly(wait) + ")"
 	}
 	if len(w.failing) == w.left && w.left > 0 {

@@ -35,7 +35,8 @@ type Mapping struct {
 // each consumer that is to run at once.
 func (m *Mapping) Poll(ctx context.Context, consumer Invoker) {
 	for ctx.Err() == nil {
-		if err := m.deliver(ctx, consumer); err != nil && ctx.Err() == nil {
+		err := m.deliver(ctx, consumer)
+		if err != nil && ctx.Err() == nil {
 			m.Log.Warn("could not deliver a batch", "error", err)
 			pause(ctx, errorPause)
 		}
@@ -80,7 +81,8 @@ func eventOf(messages []queue.Message) []byte {
 // As in Lambda, an answer that cannot be understood fails the whole batch.
 func acknowledged(messages []queue.Message, answer []byte) ([]string, error) {
 	var response events.SQSEventResponse
-	if err := json.Unmarshal(answer, &response); err != nil && len(answer) > 0 {
+	err := json.Unmarshal(answer, &response)
+	if err != nil && len(answer) > 0 {
 		return nil, fmt.Errorf("the function's answer is not a batch response: %w", err)
 	}
 	receipts := map[string]string{}
@@ -103,7 +105,8 @@ func Schedule(ctx context.Context, every time.Duration, function Invoker, log *s
 	for ctx.Err() == nil {
 		start := time.Now()
 		event, _ := json.Marshal(events.EventBridgeEvent{Source: "aws.events", DetailType: "Scheduled Event", Time: start.UTC(), Detail: []byte("{}")})
-		if _, err := function(ctx, event); err != nil && ctx.Err() == nil {
+		_, err := function(ctx, event)
+		if err != nil && ctx.Err() == nil {
 			log.Warn("the scheduled run failed", "error", err)
 		}
 		pause(ctx, every-time.Since(start))

@@ -19,7 +19,8 @@ import (
 // CreateTable creates the table, unless it is there.
 func CreateTable(ctx context.Context, db *dynamodb.Client, name string) error {
 	_, err := db.CreateTable(ctx, table.Definition(name))
-	if _, exists := errors.AsType[*dynamotypes.ResourceInUseException](err); err != nil && !exists {
+	_, exists := errors.AsType[*dynamotypes.ResourceInUseException](err)
+	if err != nil && !exists {
 		return fmt.Errorf("creating table %s: %w", name, err)
 	}
 	return nil
@@ -30,10 +31,12 @@ type Queues struct{ Jobs, DLQ, Stranded string }
 
 // CreateQueues creates the queues name, name-dlq and name-stranded, unless they are there.
 func CreateQueues(ctx context.Context, client *sqs.Client, name string) (q Queues, err error) {
-	if q.DLQ, err = createQueue(ctx, client, name+"-dlq", nil); err != nil {
+	q.DLQ, err = createQueue(ctx, client, name+"-dlq", nil)
+	if err != nil {
 		return q, err
 	}
-	if q.Stranded, err = createQueue(ctx, client, name+"-stranded", nil); err != nil {
+	q.Stranded, err = createQueue(ctx, client, name+"-stranded", nil)
+	if err != nil {
 		return q, err
 	}
 	const arn = sqstypes.QueueAttributeNameQueueArn

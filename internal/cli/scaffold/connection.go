@@ -19,7 +19,8 @@ var inSecretsManager = regexp.MustCompile(`^\$\{secretsmanager:([\w/+=.@:-]+)(?:
 // secretValue returns what stands in the template for text, which is never text
 // itself: a dynamic reference, or a new parameter with a name.
 func (t *template) secretValue(name, prefix, text string) any {
-	if m := inSecretsManager.FindStringSubmatch(text); m != nil {
+	m := inSecretsManager.FindStringSubmatch(text)
+	if m != nil {
 		return prefix + "{{resolve:secretsmanager:" + strings.TrimSuffix(m[1]+":SecretString:"+m[2], ":") + "}}"
 	}
 	t.parameters = append(t.parameters, obj(name, obj("Type", "String", "NoEcho", true, "MinLength", 1))...)
@@ -60,8 +61,10 @@ func (t *template) connection() (object, error) {
 	for name, values := range t.api.URL.Query() {
 		fixed[name] = values[0]
 	}
-	headers, query := t.pairs("Header", t.api.Headers), t.pairs("Query", fixed)
-	if key := t.api.Auth.APIKey; key != nil && key.Query != "" {
+	headers := t.pairs("Header", t.api.Headers)
+	query := t.pairs("Query", fixed)
+	key := t.api.Auth.APIKey
+	if key != nil && key.Query != "" {
 		query = append(query, obj("Key", key.Query, "Value", t.secretValue("ApiKey", "", key.Value), "IsValueSecret", true))
 	}
 	var each object
@@ -98,7 +101,8 @@ func (t *template) authorization() (kind string, parameters object, err error) {
 	inHeader := func(name string, value any) (string, object, error) {
 		return "API_KEY", obj("ApiKeyAuthParameters", obj("ApiKeyName", name, "ApiKeyValue", value)), nil
 	}
-	switch auth := t.api.Auth; {
+	auth := t.api.Auth
+	switch {
 	case auth.Bearer != "":
 		return inHeader("Authorization", t.secretValue("Token", "Bearer ", auth.Bearer))
 	case auth.APIKey != nil && auth.APIKey.Header != "":
@@ -127,7 +131,8 @@ func (t *template) oauth(o *config.OAuth2) (kind string, parameters object, err 
 		return "", nil, errors.New("auth.oauth2.request_format: the template asks for its token only with a form")
 	}
 	form := map[string]string{"grant_type": "client_credentials"}
-	if maps.Copy(form, o.Params); len(o.Scopes) > 0 {
+	maps.Copy(form, o.Params)
+	if len(o.Scopes) > 0 {
 		form["scope"] = strings.Join(o.Scopes, " ")
 	}
 	return "OAUTH_CLIENT_CREDENTIALS", obj("OAuthParameters", obj(

@@ -73,7 +73,8 @@ func review(api *config.API) (rate int64, unenforced []string) {
 			note("%s: the lowest rate is 1 a second, which allows %.0f", &l, math.Ceil(l.Period.Seconds()))
 		}
 	}
-	if n := api.PerKey.Concurrency; n > 0 {
+	n := api.PerKey.Concurrency
+	if n > 0 {
 		note("concurrency %d: a destination does not bound the calls at once", n)
 	}
 	for _, key := range slices.Sorted(maps.Keys(api.Keys)) {

@@ -11,7 +11,8 @@ import (
 
 func TestEachTemplateIsLintClean(t *testing.T) {
 	// Not every packaging of cfn-lint has a launcher that works.
-	dir, lint := t.TempDir(), exec.Command("python3", "-c", "from cfnlint.runner import main; main()")
+	dir := t.TempDir()
+	lint := exec.Command("python3", "-c", "from cfnlint.runner import main; main()")
 	lint.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true")
 	for name, c := range auths {
 		text, _, err := template(t, c[0])

@@ -127,14 +127,17 @@ func (a *API) arrive(call Call) (index int, wait time.Duration) {
 	t.arrivals = append(t.arrivals, call.At)
 	for i, l := range a.o.Limits {
 		span := t.arrivals[sort.Search(len(t.arrivals), func(j int) bool { return call.At.Sub(t.arrivals[j]) < l.Per }):]
-		if a.report.Peaks[i] = max(a.report.Peaks[i], len(span)); len(span) > l.Calls {
+		a.report.Peaks[i] = max(a.report.Peaks[i], len(span))
+		if len(span) > l.Calls {
 			wait = max(wait, l.Per-call.At.Sub(span[len(span)-l.Calls]))
 		}
 	}
-	if a.report.PeakOpen = max(a.report.PeakOpen, t.open+1); a.o.Concurrency > 0 && t.open >= a.o.Concurrency {
+	a.report.PeakOpen = max(a.report.PeakOpen, t.open+1)
+	if a.o.Concurrency > 0 && t.open >= a.o.Concurrency {
 		wait = max(wait, time.Second)
 	}
-	if call.Refused = wait > 0; call.Refused {
+	call.Refused = wait > 0
+	if call.Refused {
 		a.report.Refused++
 	} else {
 		t.open++
@@ -166,7 +169,8 @@ func echo(w http.ResponseWriter, call *Call, index, size int) {
 	w.Header().Set("Content-Type", "application/json")
 	path, _, _ := strings.Cut(call.Path, "?")
 	if _, code, ok := strings.Cut(path, "/status/"); ok {
-		if status, err := strconv.Atoi(code); err == nil && status >= 200 && status <= 599 {
+		status, err := strconv.Atoi(code)
+		if err == nil && status >= 200 && status <= 599 {
 			w.WriteHeader(status)
 		}
 	}

@@ -55,7 +55,8 @@ func TestOnlyAFunctionThatIsAlwaysShortKillsAJob(t *testing.T) {
 	}{{2, 1, "succeeded"}, {1000, 0, "timeout_too_long"}} {
 		late := func(_ *Stack, _ *fault.Process, next mapping.Handler) mapping.Handler {
 			return func(ctx context.Context, event events.SQSEvent) (events.SQSEventResponse, error) {
-				if c.lateStarts--; c.lateStarts >= 0 {
+				c.lateStarts--
+				if c.lateStarts >= 0 {
 					time.Sleep(4 * time.Second)
 				}
 				return next(ctx, event)

@@ -140,7 +140,9 @@ func (a *API) connector(p *fault.Process) func(context.Context, *url.URL) (upstr
 		var handshake time.Duration
 		var down bool
 		a.set(func() {
-			if handshake, down = a.handshake, a.down.holds(time.Now()); down {
+			handshake = a.handshake
+			down = a.down.holds(time.Now())
+			if down {
 				a.refusedConnections++
 			}
 		})
@@ -206,7 +208,8 @@ func (a *API) arrive(p *fault.Process, req *http.Request, body []byte) (Answer, 
 	}
 	j := a.stack.submission(id)
 	api := a.stack.Config().APIs[j.API]
-	c.Ref, c.state = j.Ref(), a.stack.record(j).State
+	c.Ref = j.Ref()
+	c.state = a.stack.record(j).State
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	c.Try = len(a.byJob[id]) + 1
@@ -220,12 +223,14 @@ func (a *API) arrive(p *fault.Process, req *http.Request, body []byte) (Answer, 
 	}
 	answer.Status, answer.Latency = cmp.Or(answer.Status, http.StatusOK), cmp.Or(answer.Latency, 300*time.Millisecond)
 	answer.Body = cmp.Or(answer.Body, `{"number":42}`)
-	if c.Status, c.End = answer.Status, c.At.Add(answer.Latency); api != nil && c.Costs != nil {
+	c.Status, c.End = answer.Status, c.At.Add(answer.Latency)
+	if api != nil && c.Costs != nil {
 		c.Actual = api.Actual([]byte(answer.Body))
 	}
 	c.Streamed = answer.Header["Content-Type"] == "text/event-stream"
 	c.Made = req.Method == j.Method && (answer.MadeAnyway || (answer.Status/100 == 2 && !answer.Declined))
-	a.calls, a.byJob[id] = append(a.calls, c), append(a.byJob[id], c)
+	a.calls = append(a.calls, c)
+	a.byJob[id] = append(a.byJob[id], c)
 	return answer, c
 }
 

@@ -35,7 +35,8 @@ func (b Baseline) Handler(s *Stack, p *fault.Process, _ mapping.Handler) mapping
 			}
 			most := min(time.Second<<min(m.Receives, 20), b.MaxBackoff)
 			wait := s.World.Dice(m.ID).WithInt(int64(m.Receives)).Between("backoff", most/2, most)
-			keep, hidings = append(keep, m.ID), append(hidings, queue.Hiding{Receipt: m.Receipt, For: wait})
+			keep = append(keep, m.ID)
+			hidings = append(hidings, queue.Hiding{Receipt: m.Receipt, For: wait})
 		}
 		_ = w.queue.Hide(ctx, hidings) // else the queue's visibility timeout applies
 		return keep
@@ -58,14 +59,16 @@ func (r *recipe) handle(ctx context.Context, m queue.Message) bool {
 		return false
 	}
 	api := r.stack.Config().APIs[wire.Job.API]
-	if deadline, _ := ctx.Deadline(); time.Until(deadline) < api.Timeout+time.Second {
+	deadline, _ := ctx.Deadline()
+	if time.Until(deadline) < api.Timeout+time.Second {
 		return false
 	}
 	const open = "open"
 	var names []string
 	for i, l := range api.PerKey.Limits {
 		name := fmt.Sprint(i, "/", r.process.Now().Truncate(l.Period).Unix())
-		if names = append(names, name); !r.under(ctx, name, l.Amount) {
+		names = append(names, name)
+		if !r.under(ctx, name, l.Amount) {
 			return false
 		}
 	}

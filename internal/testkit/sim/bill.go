@@ -27,7 +27,8 @@ type Bill struct{ DynamoDB, SQS, Lambda, Logs float64 }
 
 // Bill returns the bill so far.
 func (s *Stack) Bill() (b Bill) {
-	used, consumer := s.Table.Usage().Total(), s.consumer.Stats()
+	used := s.Table.Usage().Total()
+	consumer := s.consumer.Stats()
 	b.DynamoDB = float64(used.WriteUnits)*perWriteUnit + used.ReadUnits*perReadUnit
 	b.SQS = float64(consumer.IdlePolls) * perSQSRequest
 	for _, q := range []*sqsmodel.Queue{s.Jobs, s.DLQ, s.Stranded} {

@@ -41,7 +41,8 @@ func TestFaultsThatWouldFailEveryJobKillNone(t *testing.T) {
 		for _, jobs := range []int{2, 100} {
 			t.Run(fmt.Sprint(name, "/", jobs), func(t *testing.T) {
 				simulate(t, Setup{YAML: books(`limits: [60/minute], concurrency: 3, auth: {bearer: "${ssm:/token}"}`)}, func(r rig) {
-					if r.failUntil(length, status); status == 0 {
+					r.failUntil(length, status)
+					if status == 0 {
 						r.API.Outage(length)
 					}
 					r.submit(Jobs("", "job", jobs)...)

@@ -127,15 +127,19 @@ func (c chance) limits(shapes uint64) string {
 func (c chance) workload(s *Stack, clients *sync.WaitGroup, errs chan<- error) {
 	keys := pick(c, []string{""}, []string{"a"}, []string{"a", "a", "b", "c/d"})
 	for burst := range c.between(2, 8) {
-		start, jobs := c.upTo(stormLength*2/3), make([]job.Job, pick(c, 1, 5, 20, 60))
+		start := c.upTo(stormLength * 2 / 3)
+		jobs := make([]job.Job, pick(c, 1, 5, 20, 60))
 		for i := range jobs {
 			jobs[i] = c.job(pick(c, keys...), fmt.Sprintf("job-%d-%d", burst, i), time.Now().Add(start))
 		}
-		again, cancel, pause := c.one(4), c.one(2), c.upTo(2*time.Minute)
+		again := c.one(4)
+		cancel := c.one(2)
+		pause := c.upTo(2 * time.Minute)
 		clients.Go(func() {
 			time.Sleep(start)
 			err := s.Submit(jobs...)
-			if time.Sleep(pause); again && err == nil {
+			time.Sleep(pause)
+			if again && err == nil {
 				err = s.Submit(jobs...)
 			}
 			if err != nil {
@@ -179,17 +183,21 @@ func answerByPath(calm time.Time, latency time.Duration, counts bool) func(*Call
 		if counts && c.At.Before(calm) && c.Dice.Chance("counted", 0.1) {
 			a.Header["X-Remaining"] = strconv.Itoa(int(c.Dice.Between("remaining", 0, 10)))
 		}
-		switch kind := path.Base(path.Dir(c.URL.Path)); {
+		kind := path.Base(path.Dir(c.URL.Path))
+		switch {
 		case kind == "moved":
-			a.Status, a.Header["Location"] = http.StatusTemporaryRedirect, "/v2/images/"+c.ID
+			a.Status = http.StatusTemporaryRedirect
+			a.Header["Location"] = "/v2/images/" + c.ID
 		case kind == "away":
-			a.Status, a.Header["Location"] = http.StatusTemporaryRedirect, "https://elsewhere.invalid/v2/fine/"+c.ID
+			a.Status = http.StatusTemporaryRedirect
+			a.Header["Location"] = "https://elsewhere.invalid/v2/fine/" + c.ID
 		case kind == "wrong":
 			a.Status = http.StatusUnprocessableEntity
 		case kind == "broken", kind == "flaky" && unlucky:
 			a.Status = http.StatusInternalServerError
 		case kind == "throttled" && unlucky:
-			if a.Status = http.StatusTooManyRequests; c.Dice.Chance("says how long", 0.7) {
+			a.Status = http.StatusTooManyRequests
+			if c.Dice.Chance("says how long", 0.7) {
 				a.Header["Retry-After"] = strconv.Itoa(int(c.Dice.Between("wait", 0, 40)))
 			}
 		case kind == "slow" && unlucky:
@@ -265,7 +273,8 @@ func (c chance) faults(s *Stack) {
 		func(time.Duration) { s.API.Tokens.Revoke() },
 		func(time.Duration) { _ = s.Pump() }, // beside the schedule's
 	} {
-		if length := c.upTo(5 * time.Minute); c.one(3) {
+		length := c.upTo(5 * time.Minute)
+		if c.one(3) {
 			s.After(c.during(), func() { strike(length) })
 		}
 	}

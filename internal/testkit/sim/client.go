@@ -51,7 +51,8 @@ func (s *Stack) Do(request func(context.Context, *engine.Engine) error) error {
 	const mostTries = 500 // outlasts any outage that a run injects
 	for try := 1; ; try++ {
 		_, err := s.producer.Invoke(func(ctx context.Context, e *engine.Engine, _ bool) error { return request(ctx, e) })
-		if _, rejected := errors.AsType[*engine.Rejection](err); rejected || err == nil || try == mostTries ||
+		_, rejected := errors.AsType[*engine.Rejection](err)
+		if rejected || err == nil || try == mostTries ||
 			errors.Is(err, jobstore.ErrConflict) || errors.Is(err, engine.ErrNotFound) {
 			return err
 		}
@@ -80,7 +81,8 @@ func (s *Stack) Submit(jobs ...job.Job) error {
 }
 
 func (s *Stack) note(jobs []job.Job) []*submission {
-	c, sent := s.Config(), make([]*submission, len(jobs))
+	c := s.Config()
+	sent := make([]*submission, len(jobs))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, j := range jobs {
@@ -116,14 +118,18 @@ func (s *Stack) Cancel(id string) error {
 
 // Redrive moves the DLQ's messages back to the queue, as the SQS console does.
 func (s *Stack) Redrive() error {
-	ctx, client := context.Background(), s.queues.Client(s.life)
-	from, to := sqsqueue.Queue{Client: client, URL: s.DLQ.Config().URL}, sqsqueue.Queue{Client: client, URL: s.Jobs.Config().URL}
+	ctx := context.Background()
+	client := s.queues.Client(s.life)
+	from := sqsqueue.Queue{Client: client, URL: s.DLQ.Config().URL}
+	to := sqsqueue.Queue{Client: client, URL: s.Jobs.Config().URL}
 	messages, err := from.Receive(ctx, s.DLQ.Stats().Total(), time.Minute, 0)
 	for left := s.DLQ.Stats().Visible; err == nil && len(messages) > 0; left -= len(messages) {
 		for _, m := range messages {
 			s.mu.Lock()
-			if j := s.submitted[jobstore.ReadDeadLetter(m).ID]; j != nil {
-				j.redrives, s.settled = j.redrives+1, 0
+			j := s.submitted[jobstore.ReadDeadLetter(m).ID]
+			if j != nil {
+				j.redrives = j.redrives + 1
+				s.settled = 0
 			}
 			s.mu.Unlock()
 			err = errors.Join(err, to.Send(ctx, []queue.Outgoing{{Body: m.Body, Attributes: m.Attributes}}), from.Delete(ctx, []string{m.Receipt}))
@@ -144,14 +150,16 @@ func (s *Stack) record(j *submission) *jobstore.Record {
 	if err != nil {
 		panic(err) // the peephole cannot fail, so the engine stored what it cannot read
 	}
-	if ending := j.ending.Load(); r.State == "" && ending != nil {
+	ending := j.ending.Load()
+	if r.State == "" && ending != nil {
 		return ending
 	}
 	return r
 }
 
 func (s *Stack) noteEnding(result job.Result) {
-	if j := s.submission(result.ID); j != nil {
+	j := s.submission(result.ID)
+	if j != nil {
 		j.ending.Store(s.record(j))
 	}
 }
@@ -175,7 +183,8 @@ func (s *Stack) drained() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ; s.settled < len(s.accepted); s.settled++ {
-		if r := s.record(s.accepted[s.settled]); !r.State.Finished() || r.HasPendingDelivery() {
+		r := s.record(s.accepted[s.settled])
+		if !r.State.Finished() || r.HasPendingDelivery() {
 			return false
 		}
 	}
@@ -185,7 +194,8 @@ func (s *Stack) drained() bool {
 // Parked counts the jobs that are parked in the table.
 func (s *Stack) Parked() (n int) {
 	for it := range s.Table.Items() {
-		if kind, _, _ := strings.Cut(table.Text(it[table.PartitionKey]), "#"); kind == "parked" || kind == "later" {
+		kind, _, _ := strings.Cut(table.Text(it[table.PartitionKey]), "#")
+		if kind == "parked" || kind == "later" {
 			n++
 		}
 	}

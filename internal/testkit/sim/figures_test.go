@@ -124,7 +124,9 @@ func (b backlog) measure(t *testing.T) (row string) {
 }
 
 func (b backlog) report(r rig) string {
-	used, calls, over := r.Table.Usage(), r.API.Calls(), Findings{}
+	used := r.Table.Usage()
+	calls := r.API.Calls()
+	over := Findings{}
 	r.judgeLimits(over, calls)
 	each := func(n int) float64 { return float64(n) / float64(b.jobs) }
 	writes := func(prefix string) (n int) {
@@ -134,7 +136,8 @@ func (b backlog) report(r rig) string {
 		return n
 	}
 	dead := r.DLQ.Stats().Total() + r.Stranded.Stats().Total()
-	speed, receives := r.Speed(), each(r.Jobs.Stats().Received)
+	speed := r.Speed()
+	receives := each(r.Jobs.Stats().Received)
 	if speed < b.speed || (b.receives > 0 && receives > b.receives) || (b.writes > 0 && each(writes("gate")) > b.writes) || (b.speed > 0 && dead > 0) {
 		r.t.Errorf("a goal is missed: speed %v, receives %v, gate writes %v, none dead", b.speed, b.receives, b.writes)
 	}

@@ -67,7 +67,8 @@ func (s *Stack) Judge(within time.Duration) Findings {
 	s.judgeLimits(f, calls)
 	s.judgeCalls(f, calls)
 	for _, j := range s.accepted {
-		r, calls := s.record(j), s.API.CallsFor(j.ID)
+		r := s.record(j)
+		calls := s.API.CallsFor(j.ID)
 		s.judgeEnding(f, j, r, calls, letters[j.ID])
 		judgeResult(f, r, calls)
 		s.judgeAttempts(f, j, r, calls)
@@ -85,7 +86,8 @@ func (f Findings) secretless(where, text string) {
 
 func (s *Stack) apiOf(name string) *config.API {
 	for _, d := range slices.Backward(s.deploys) {
-		if api := d.config.APIs[name]; api != nil {
+		api := d.config.APIs[name]
+		if api != nil {
 			return api
 		}
 	}
@@ -96,7 +98,8 @@ func (s *Stack) judgeCalls(f Findings, calls []Call) {
 	// The longest life of a permit that was granted just before an outage.
 	const permitLife = 11 * time.Second
 	for _, c := range calls {
-		if base := s.apiOf(c.API).URL; c.URL.Host != base.Host || !strings.HasPrefix(path.Clean(c.URL.Path), base.Path+"/") {
+		base := s.apiOf(c.API).URL
+		if c.URL.Host != base.Host || !strings.HasPrefix(path.Clean(c.URL.Path), base.Path+"/") {
 			f.add(StaysHome, "%s was called at %s", c.ID, c.URL)
 		}
 		if c.state.Finished() {
@@ -129,7 +132,8 @@ func (s *Stack) judgeEnding(f Findings, j *submission, r *jobstore.Record, calls
 		}
 		f.secretless("an announcement", strings.Join(heard, "\n"))
 	})
-	early, late := j.NotBefore.Add(-s.setup.MaxSkew), j.ExpiresAt.Add(s.setup.MaxSkew+maxTransit)
+	early := j.NotBefore.Add(-s.setup.MaxSkew)
+	late := j.ExpiresAt.Add(s.setup.MaxSkew + maxTransit)
 	for _, c := range calls {
 		if c.At.Before(early) || (!j.ExpiresAt.IsZero() && c.At.After(late)) {
 			f.add(WaitingIsFree, "%s was called at %s, outside its not_before and expires_at", j.ID, clock(c.At))
@@ -212,8 +216,10 @@ func (s *Stack) troubled() bool {
 func (s *Stack) judgeRepeats(f Findings, j *submission, r *jobstore.Record, calls []Call) {
 	api := s.apiOf(j.API)
 	for i := 1; i < len(calls) && j.redrives == 0; i++ {
-		before, c := calls[i-1], calls[i]
-		switch header := api.Idempotency.Header; {
+		before := calls[i-1]
+		c := calls[i]
+		header := api.Idempotency.Header
+		switch {
 		case c.Header.Get(header) != before.Header.Get(header):
 			f.add(DoneIsDone, "%s was repeated with another idempotency key", j.ID)
 		case api.DeadOnUnknown && c.Method == j.Method && (before.unclear() || before.Made):
@@ -234,7 +240,8 @@ func (s *Stack) judgeConduct(f Findings) {
 	if consumer.BadResponses+consumer.Timeouts > 0 {
 		f.add(WellBehaved, "the consumer gave %d bad responses, and timed out %d times", consumer.BadResponses, consumer.Timeouts)
 	}
-	if n := s.Jobs.Stats().Expired; n > 0 {
+	n := s.Jobs.Stats().Expired
+	if n > 0 {
 		f.add(NothingLost, "%d messages outlived the queue's retention", n)
 	}
 	s.Log.mu.Lock()

@@ -43,8 +43,10 @@ func TestAThrottlePausesTheKeyOrTheWholeAPI(t *testing.T) {
 
 func TestALaterShorterWaitNeverShortensAPause(t *testing.T) {
 	simulate(t, Setup{YAML: reference, BatchSize: 1}, func(r rig) {
-		long, short := tooMany("300"), tooMany("1")
-		long.Latency, short.Latency = time.Second, 2*time.Second
+		long := tooMany("300")
+		short := tooMany("1")
+		long.Latency = time.Second
+		short.Latency = 2 * time.Second
 		r.API.Answer(func(c *Call) Answer {
 			return map[string]Answer{"job-0/1": long, "job-1/1": short}[fmt.Sprint(c.ID, "/", c.Try)]
 		})

@@ -21,7 +21,8 @@ func (s *Stack) judgeLimits(f Findings, calls []Call) {
 		var settled time.Time
 		var earlier *config.Config
 		if i > 0 {
-			settled, earlier = d.at.Add(s.setup.Timeout), s.deploys[i-1].config
+			settled = d.at.Add(s.setup.Timeout)
+			earlier = s.deploys[i-1].config
 		}
 		excesses[i] = s.excess(calls, d.config, earlier, settled)
 	}
@@ -46,7 +47,9 @@ func (s *Stack) excess(calls []Call, c, earlier *config.Config, settled time.Tim
 		shared   bool
 		limit    int
 	}
-	over, tallies, open := map[int]string{}, map[scope]*tally{}, map[scope][]time.Time{}
+	over := map[int]string{}
+	tallies := map[scope]*tally{}
+	open := map[scope][]time.Time{}
 	for i := range calls {
 		call := &calls[i]
 		api := c.APIs[call.API]
@@ -130,13 +133,15 @@ func (t *tally) spend(c *Call) (used float64, ok bool) {
 		return t.pour(c, declared, declared-least)
 	}
 	for len(t.spent) > 0 && !t.spent[0].until.After(c.At) {
-		t.used, t.spent = t.used-t.spent[0].amount, t.spent[1:]
+		t.used = t.used - t.spent[0].amount
+		t.spent = t.spent[1:]
 	}
 	until := c.At.Add(t.limit.Period)
 	if t.limit.Algorithm == gate.FixedWindow {
 		until = t.limit.WindowEnd(gate.At(c.At)).Time()
 	}
-	t.used, t.spent = t.used+least, append(t.spent, spending{until, least})
+	t.used = t.used + least
+	t.spent = append(t.spent, spending{until, least})
 	return t.used, t.used <= float64(t.limit.Amount)
 }
 
@@ -151,8 +156,11 @@ func (t *tally) pour(c *Call, cost, refund float64) (used float64, ok bool) {
 		return due
 	})
 	before := max(0, t.used-rate*c.At.Sub(t.looked).Seconds())
-	if t.used, t.looked = before+cost, c.At; refund > 0 {
-		t.refunds, t.slack = append(t.refunds, spending{c.End, refund}), max(t.slack, refund)
+	t.used = before + cost
+	t.looked = c.At
+	if refund > 0 {
+		t.refunds = append(t.refunds, spending{c.End, refund})
+		t.slack = max(t.slack, refund)
 	}
 	return t.used, before <= max(float64(t.limit.Burst)-cost, rate*t.jitter.Seconds())+t.slack+rounding
 }
@@ -162,21 +170,27 @@ func (t *tally) pour(c *Call, cost, refund float64) (used float64, ok bool) {
 // from the start; it needs no margin, and knows each call's real cost.
 func (s *Stack) Speed() float64 {
 	calls := slices.DeleteFunc(s.API.Calls(), func(c Call) bool { return !c.succeeded() })
-	start, quota := s.accepted[0].at, s.Config().APIs[calls[0].API].Quota(calls[0].Key)
+	start := s.accepted[0].at
+	quota := s.Config().APIs[calls[0].API].Quota(calls[0].Key)
 	tallies := make([]tally, len(quota.Limits))
 	var open []time.Time
-	at, best, took := start, start, start
+	at := start
+	best := start
+	took := start
 	for _, c := range calls {
 		if len(open) == quota.Concurrency && len(open) > 0 {
-			at, open = later(at, open[0]), open[1:]
+			at = later(at, open[0])
+			open = open[1:]
 		}
 		for i, l := range quota.Limits {
 			tallies[i].limit = l
 			at = tallies[i].earliest(&c, at)
 		}
 		end := at.Add(c.End.Sub(c.At))
-		best, took = later(best, end), later(took, c.End)
-		c.At, c.End = at, at
+		best = later(best, end)
+		took = later(took, c.End)
+		c.At = at
+		c.End = at
 		for i := range tallies {
 			tallies[i].spend(&c)
 		}
@@ -203,7 +217,8 @@ func (t *tally) earliest(c *Call, from time.Time) time.Time {
 		if used+cost <= float64(t.limit.Amount) {
 			break
 		}
-		used, from = used-s.amount, later(from, s.until)
+		used = used - s.amount
+		from = later(from, s.until)
 	}
 	return from
 }

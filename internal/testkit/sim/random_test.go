@@ -58,7 +58,8 @@ func TestOneSeedGivesOneHistory(t *testing.T) {
 		var runs []string
 		next := history(t, seed, nil)
 		for ; !slices.Contains(runs, next); next = history(t, seed, nil) {
-			if runs = append(runs, next); len(runs) == 4 {
+			runs = append(runs, next)
+			if len(runs) == 4 {
 				t.Fatalf("seed %d gave four histories", seed)
 			}
 		}

@@ -95,7 +95,8 @@ func (r rig) callsIn(from, until time.Duration) []Call {
 // answerFirst answers the first n calls one way, and the rest with 200.
 func (r rig) answerFirst(n int, answer Answer) {
 	r.API.Answer(func(*Call) Answer {
-		if n--; n >= 0 {
+		n--
+		if n >= 0 {
 			return answer
 		}
 		return Answer{}

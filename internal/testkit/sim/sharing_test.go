@@ -16,7 +16,10 @@ import (
 func (r rig) resident(parallel int) (stop func()) {
 	r.consumer.Stop()
 	o := r.options(r.World.Steady("resident"), r.Config())
-	o.Host, o.Parallel, o.Stranded, o.FunctionTimeout = engine.InProcess, parallel, nil, 0
+	o.Host = engine.InProcess
+	o.Parallel = parallel
+	o.Stranded = nil
+	o.FunctionTimeout = 0
 	e, err := engine.New(o)
 	r.must(err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -33,7 +36,8 @@ func (r rig) resident(parallel int) (stop func()) {
 
 func weighing(size int, jobs []job.Job) []job.Job {
 	for i := range jobs {
-		jobs[i].Body, jobs[i].Kind = []byte(strings.Repeat("x", size)), job.TextBody
+		jobs[i].Body = []byte(strings.Repeat("x", size))
+		jobs[i].Kind = job.TextBody
 	}
 	return jobs
 }

@@ -272,7 +272,8 @@ func (s *Stack) options(p *fault.Process, c *config.Config) engine.Options {
 	client := s.Table.Client(p)
 	records := jobstore.New(dynamokv.New(client, tableName), p.Now)
 	secrets := secret.NewResolver(map[string]secret.Source{secret.SSM: s.API.secret}, p.Now)
-	ids, dice := new(atomic.Int64), s.World.Dice(p.Name()).WithInt(time.Now().UnixNano())
+	ids := new(atomic.Int64)
+	dice := s.World.Dice(p.Name()).WithInt(time.Now().UnixNano())
 	return engine.Options{
 		Config: c, Store: records, Gates: dynamogate.New(client, tableName),
 		Queue:     &sqsqueue.Queue{Client: s.queues.Client(p), URL: s.Jobs.Config().URL, Fair: true},

@@ -65,8 +65,10 @@ func (t *Tokens) grant(p *fault.Process, body []byte) Answer {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	form, _ := url.ParseQuery(string(body))
-	old, now := form.Get("refresh_token"), time.Now()
-	if first, used := t.used[old]; !strings.HasPrefix(old, planted) || (used && now.Sub(first) > t.grace) {
+	old := form.Get("refresh_token")
+	now := time.Now()
+	first, used := t.used[old]
+	if !strings.HasPrefix(old, planted) || (used && now.Sub(first) > t.grace) {
 		t.refused++
 		return Answer{Status: http.StatusBadRequest, Body: `{"error":"invalid_grant"}`}
 	} else if !used {

@@ -114,7 +114,9 @@ func TestThePumpsWorkGrowsWithWhatIsDue(t *testing.T) {
 		})
 		return units
 	}
-	if small, large := reads(250, 0), reads(2500, 40); large > small*1.2 {
+	small := reads(250, 0)
+	large := reads(2500, 40)
+	if large > small*1.2 {
 		t.Errorf("ten minutes took %v read units with a large backlog and idle keys, and %v without", large, small)
 	}
 }
@@ -200,7 +202,8 @@ func TestAJobExpiresOnTimeWhereverItWaits(t *testing.T) {
 	simulate(t, Setup{YAML: books("limits: [1/day]")}, func(r rig) {
 		r.submit(Jobs("", "first", 1)...)
 		time.Sleep(time.Second)
-		jobs, lives := Jobs("", "job", 3), []time.Duration{20 * time.Second, 10 * time.Minute, 5 * time.Hour}
+		jobs := Jobs("", "job", 3)
+		lives := []time.Duration{20 * time.Second, 10 * time.Minute, 5 * time.Hour}
 		for i := range jobs {
 			jobs[i].ExpiresAt = r.began.Add(lives[i])
 		}
@@ -217,7 +220,8 @@ func TestAJobThatExpiresWhileConnectingIsNotSent(t *testing.T) {
 	simulate(t, Setup{YAML: reference}, func(r rig) {
 		r.API.Handshake(8 * time.Second)
 		for i, j := range Jobs("", "job", 10) {
-			j.Key, j.ExpiresAt = strconv.Itoa(i), time.Now().Add(time.Second)
+			j.Key = strconv.Itoa(i)
+			j.ExpiresAt = time.Now().Add(time.Second)
 			r.submit(j)
 		}
 		r.judge(time.Minute)

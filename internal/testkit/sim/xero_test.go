@@ -24,7 +24,8 @@ type xeroWindow struct {
 
 func (w *xeroWindow) left(now time.Time) int {
 	for !now.Before(w.end) {
-		w.end, w.used = w.end.Add(w.period), 0
+		w.end = w.end.Add(w.period)
+		w.used = 0
 	}
 	return w.quota - w.used
 }
@@ -54,18 +55,21 @@ func (x *xero) call(tenant string, latency time.Duration) Answer {
 	const atOnce = 5
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	now, answer := time.Now(), Answer{Latency: latency, Header: map[string]string{}}
+	now := time.Now()
+	answer := Answer{Latency: latency, Header: map[string]string{}}
 	if x.windows[tenant] == nil {
 		return Answer{Status: http.StatusForbidden, Body: `{"Detail":"AuthenticationUnsuccessful"}`}
 	}
 	for _, w := range x.windows[tenant] {
 		if w.left(now) == 0 {
 			answer = tooMany(strconv.Itoa(int(math.Ceil(w.end.Sub(now).Seconds()))))
-			answer.Header["X-Rate-Limit-Problem"], answer.Latency = w.problem, 30*time.Millisecond
+			answer.Header["X-Rate-Limit-Problem"] = w.problem
+			answer.Latency = 30 * time.Millisecond
 			return answer
 		}
 	}
-	if x.open[tenant] = slices.DeleteFunc(x.open[tenant], now.After); len(x.open[tenant]) == atOnce {
+	x.open[tenant] = slices.DeleteFunc(x.open[tenant], now.After)
+	if len(x.open[tenant]) == atOnce {
 		return Answer{Status: http.StatusTooManyRequests, Latency: 30 * time.Millisecond, Header: map[string]string{"X-Rate-Limit-Problem": "concurrent"}}
 	}
 	x.open[tenant] = append(x.open[tenant], now.Add(latency))

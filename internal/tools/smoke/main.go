@@ -99,7 +99,8 @@ func (s *smoke) expired(ctx context.Context) error {
 	}
 	// The job is recorded as dead a moment before its message reaches the DLQ.
 	for {
-		if _, err = s.sluice(ctx, nil, s.about("dlq", "show", j.ID)...); err == nil {
+		_, err = s.sluice(ctx, nil, s.about("dlq", "show", j.ID)...)
+		if err == nil {
 			_, err = s.sluice(ctx, nil, s.about("dlq", "purge", "--yes", j.ID)...)
 			return err
 		}
@@ -113,7 +114,8 @@ func (s *smoke) expired(ctx context.Context) error {
 
 func (s *smoke) called(ctx context.Context, notBefore time.Time) error {
 	j := s.newJob()
-	j.Path, j.NotBefore = s.path, notBefore
+	j.Path = s.path
+	j.NotBefore = notBefore
 	out, err := s.sluice(ctx, j, "send", "--wait", "-")
 	return expect(job.Succeeded, out, err)
 }
@@ -138,7 +140,8 @@ func (s *smoke) sluice(ctx context.Context, j *job.Job, args ...string) (string,
 		in = string(j.AppendJSON(nil))
 	}
 	var out, errOut strings.Builder
-	if code := cli.Main(ctx, append(args, s.target...), strings.NewReader(in), &out, &errOut); code != 0 {
+	code := cli.Main(ctx, append(args, s.target...), strings.NewReader(in), &out, &errOut)
+	if code != 0 {
 		return out.String(), fmt.Errorf("sluice %s: %s", args[0], strings.TrimSpace(errOut.String()))
 	}
 	return out.String(), nil
@@ -147,7 +150,8 @@ func (s *smoke) sluice(ctx context.Context, j *job.Job, args ...string) (string,
 // expect checks the state of the result that a command printed.
 func expect(want job.State, out string, err error) error {
 	var result job.Result
-	if parseErr := json.Unmarshal([]byte(out), &result); parseErr != nil && err != nil {
+	parseErr := json.Unmarshal([]byte(out), &result)
+	if parseErr != nil && err != nil {
 		return err
 	}
 	if result.State != want {
