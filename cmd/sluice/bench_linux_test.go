@@ -112,7 +112,13 @@ func peakMemory(b *testing.B, cmd *exec.Cmd, n int) (peak float64) {
 
 // BenchmarkRunUnderLimits reports a run's time as a share of what the limits force.
 func BenchmarkRunUnderLimits(b *testing.B) {
-	const jobs, calls, window, margin, latency = 120, 20, 2 * time.Second, 250 * time.Millisecond, 50 * time.Millisecond
+	const (
+		jobs    = 120
+		calls   = 20
+		window  = 2 * time.Second
+		margin  = 250 * time.Millisecond
+		latency = 50 * time.Millisecond
+	)
 	// Five full windows, and then the last 20 calls, three at a time.
 	forced := (jobs/calls-1)*(window+margin) + (calls+2)/3*latency
 	for b.Loop() {

@@ -12,9 +12,9 @@ import (
 )
 
 func cancelCommand() *cobra.Command {
-	var c console
+	var c adminCommand
 	var all bool
-	cmd := c.command(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "cancel [ID...]",
 		Short: "Cancel queued jobs: by id, or all of an API or a key",
 		Long: `Cancel queued jobs by id or, with no id, all those of an API or a key. That asks
@@ -23,8 +23,9 @@ that is in flight is not stopped; pause first, and none will start meanwhile.`,
 		Example: `  sluice cancel --stack sluice invoice-42 --key tenant-7
   sluice cancel --stack sluice --api books --key tenant-7
   sluice cancel --server http://127.0.0.1:8080 --all --yes`,
-	}, func(ctx context.Context, ids []string) error {
-		scope := c.flagScope()
+	}
+	c.bind(cmd, func(ctx context.Context, ids []string) error {
+		scope := c.scope()
 		switch {
 		case len(ids) > 0 && all:
 			return usageError(errors.New("give ids or --all, not both"))
@@ -40,44 +41,44 @@ that is in flight is not stopped; pause first, and none will start meanwhile.`,
 	return cmd
 }
 
-func (c *console) cancelEach(ctx context.Context, scope admin.Scope, ids []string) error {
+func (c *adminCommand) cancelEach(ctx context.Context, scope admin.Scope, ids []string) error {
 	var errs []error
 	for _, id := range ids {
-		result, err := c.Cancel(ctx, admin.Ref{Scope: scope, ID: id})
+		result, err := c.operator.Cancel(ctx, admin.Ref{Scope: scope, ID: id})
 		if err == nil {
-			err = c.show(json.RawMessage(result.JSON()), func(s *sheet) { s.line("Cancelled %s.", id) })
+			err = c.print(json.RawMessage(result.JSON()), func(p *printer) { p.linef("Cancelled %s.", id) })
 		}
 		errs = append(errs, err)
-		if err != nil && !errors.Is(err, admin.ErrNotFound) && !errors.Is(err, admin.ErrConflict) {
+
+		onlyThisJob := errors.Is(err, admin.ErrNotFound) || errors.Is(err, admin.ErrConflict)
+		if err != nil && !onlyThisJob {
 			break // the rest would fail alike
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (c *console) cancelAll(ctx context.Context, scope admin.Scope) error {
-	swept, err := c.CancelAll(ctx, admin.Sweep{Scope: scope, DryRun: !c.yes})
-	if err == nil && !c.yes && swept.Cancelled > 0 {
-		if err := c.confirm(ctx, fmt.Sprintf("Cancel %s of %s?", count(swept.Cancelled, "queued job"), swept.Scope)); err != nil {
+// cancelAll cancels every queued job in scope. Without --yes, it counts them and asks first.
+func (c *adminCommand) cancelAll(ctx context.Context, scope admin.Scope) error {
+	swept, err := c.operator.CancelAll(ctx, admin.Sweep{Scope: scope, DryRun: !c.yes})
+	if err != nil {
+		return withRerunHint(err)
+	}
+	if !c.yes && swept.Cancelled > 0 {
+		question := fmt.Sprintf("Cancel %s of %s?", count(swept.Cancelled, "queued job"), swept.Scope)
+		if err := c.confirm(ctx, question); err != nil {
 			return err
 		}
-		swept, err = c.CancelAll(ctx, admin.Sweep{Scope: scope})
+		swept, err = c.operator.CancelAll(ctx, admin.Sweep{Scope: scope})
+		if err != nil {
+			return withRerunHint(err)
+		}
 	}
-	if err != nil {
-		return repeatable(err)
-	}
-	return c.show(swept, func(s *sheet) {
-		s.line("Cancelled %s of %s.", count(swept.Cancelled, "job"), swept.Scope)
+
+	return c.print(swept, func(p *printer) {
+		p.linef("Cancelled %s of %s.", count(swept.Cancelled, "job"), swept.Scope)
 		if swept.Running > 0 {
-			s.line("%s had started, and will run to the end.", count(swept.Running, "call"))
+			p.linef("%s had started, and will run to the end.", count(swept.Running, "call"))
 		}
 	})
-}
-
-// repeatable adds to the error of a long command that it can be taken up again.
-func repeatable(err error) error {
-	if errors.Is(err, admin.ErrInvalid) {
-		return err
-	}
-	return fmt.Errorf("%w\nsome of the work may be done; run the same command again for the rest", err)
 }

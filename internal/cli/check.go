@@ -19,8 +19,10 @@ import (
 )
 
 type checkFlags struct {
-	config, rules, event string
-	file                 fileFlags
+	config string
+	rules  string
+	event  string
+	file   fileFlags
 }
 
 func checkCommand() *cobra.Command {
@@ -51,46 +53,60 @@ func (f *checkFlags) check(cmd *cobra.Command, files []string) error {
 	if f.event != "" {
 		out = cmd.ErrOrStderr() // standard output is for the jobs
 	}
-	var rulesErr error
-	if f.rules != "" {
-		rulesErr = checkRules(out, f.rules)
-		if !cmd.Flags().Changed("config") && len(files) == 0 && f.event == "" {
-			return rulesErr
-		}
+	if f.rules == "" {
+		return f.checkConfigAndJobs(cmd, out, files)
 	}
+
+	rulesErr := checkRules(out, f.rules)
+	onlyRules := !cmd.Flags().Changed("config") && len(files) == 0 && f.event == ""
+	if onlyRules {
+		return rulesErr
+	}
+	return errors.Join(rulesErr, f.checkConfigAndJobs(cmd, out, files))
+}
+
+// checkConfigAndJobs checks the configuration, and then the files and the event against it.
+func (f *checkFlags) checkConfigAndJobs(cmd *cobra.Command, out io.Writer, files []string) error {
 	c, err := loadConfig(f.config)
 	if err != nil {
-		return errors.Join(rulesErr, err)
+		return err
 	}
-	describe(out, f.config, c)
+	describeConfig(out, f.config, c)
 	for _, warning := range c.Warnings {
 		fmt.Fprintf(cmd.ErrOrStderr(), "sluice: warning: %s: %s\n", f.config, warning)
 	}
+
+	admit := func(j *job.Job) error {
+		_, err := c.Admit(j)
+		return err
+	}
 	f.file.ContentType = c.ContentType
 	for _, path := range files {
-		file, err := f.file.readUntil(cmd.Context(), cmd.InOrStdin(), path, admitter(c))
+		file, err := f.file.readContext(cmd.Context(), cmd.InOrStdin(), path, admit)
 		if err != nil {
-			return errors.Join(rulesErr, err)
+			return err
 		}
-		fmt.Fprintf(out, "%s is valid: %s\n", file.name, count(file.size, "job"))
+		fmt.Fprintf(out, "%s is valid: %s\n", file.name, count(file.total, "job"))
 		file.Close()
 	}
+
 	if f.event != "" {
-		return errors.Join(rulesErr, checkEvent(cmd, c, f.event))
+		return checkEvent(cmd, c, f.event)
 	}
-	return rulesErr
+	return nil
 }
 
+// checkEvent prints the jobs that an event would make, even if it fails to make others.
 func checkEvent(cmd *cobra.Command, c *config.Config, path string) error {
 	event, err := readSmallFile(cmd.InOrStdin(), path)
 	if err != nil {
 		return err
 	}
-	var jobs []job.Job
 	event, err = textfile.Decode(event)
-	if err == nil {
-		jobs, err = intake.Jobs(c, event)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
+	jobs, err := intake.Jobs(c, event)
 	for i := range jobs {
 		fmt.Fprintf(cmd.OutOrStdout(), "%s\n", jobs[i].AppendJSON(nil))
 	}
@@ -101,24 +117,24 @@ func checkEvent(cmd *cobra.Command, c *config.Config, path string) error {
 }
 
 func checkRules(out io.Writer, path string) error {
-	set, err := rules.Load(path)
+	ruleSet, err := rules.Load(path)
 	if err != nil {
 		return err
 	}
-	domains, n := set.Size()
-	fmt.Fprintf(out, "%s is valid: %s in %s\n", path, count(n, "rule"), count(domains, "domain"))
+	domainCount, ruleCount := ruleSet.Size()
+	fmt.Fprintf(out, "%s is valid: %s in %s\n", path, count(ruleCount, "rule"), count(domainCount, "domain"))
 	return nil
 }
 
-// describe shows the limits as they were understood.
-func describe(out io.Writer, path string, c *config.Config) {
+// describeConfig shows the limits as they were understood.
+func describeConfig(out io.Writer, path string, c *config.Config) {
 	fmt.Fprintf(out, "%s is valid\n", path)
 	for _, name := range slices.Sorted(maps.Keys(c.APIs)) {
 		api := c.APIs[name]
 		var parts []string
-		own := (control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency}).String()
-		if own != "" {
-			parts = append(parts, own+" for each key")
+		perKey := control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency}.String()
+		if perKey != "" {
+			parts = append(parts, perKey+" for each key")
 		}
 		if len(api.Shared) > 0 {
 			parts = append(parts, control.Terms{Limits: api.Shared}.String()+" for all keys together")

@@ -24,3 +24,11 @@ func loadConfig(path string) (*config.Config, error) {
 	}
 	return c, usageError(err)
 }
+
+func addPresetFlag(cmd *cobra.Command, name *string) {
+	cmd.Flags().StringVar(name, "preset", "", "a provider's `name`, such as xero, github or openai")
+	complete := func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		return config.Presets(), cobra.ShellCompDirectiveNoFileComp
+	}
+	_ = cmd.RegisterFlagCompletionFunc("preset", complete) // fails only for an unknown flag
+}

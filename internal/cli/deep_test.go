@@ -11,15 +11,15 @@ import (
 func TestTheDeepestJobThatIsAcceptedCanBeReadBackAndRedriven(t *testing.T) {
 	t.Parallel()
 	const deepest = 9900
-	nested := func(levels int) string {
-		return `{"a":` + strings.Repeat("[", levels-1) + strings.Repeat("]", levels-1) + "}"
+	nested := func(depth int) string {
+		return `{"a":` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + "}"
 	}
 	s := newSite(t)
 	d := s.serve()
 	s.flags = []string{"--server", d.url}
 	for i, field := range []string{"body", "metadata"} {
-		deepJob := func(levels int) string {
-			return fmt.Sprintf(`{"id": %q, "path": "/broken", %q: %s}`, field, field, nested(levels))
+		deepJob := func(depth int) string {
+			return fmt.Sprintf(`{"id": %q, "path": "/broken", %q: %s}`, field, field, nested(depth))
 		}
 		holdsAll(t, d.answers(400, "POST", "/v1/jobs", deepJob(deepest+1)), field+": nests more than")
 		d.answers(202, "POST", "/v1/jobs", "["+deepJob(deepest)+"]")

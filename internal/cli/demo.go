@@ -54,11 +54,13 @@ func demo(cmd *cobra.Command) error {
 		return err
 	}
 	defer os.RemoveAll(data)
-	c, err := config.Parse("demo", fmt.Appendf(nil, "apis: {books: {url: 'http://%s', limits: [%d/%s], concurrency: %d}}",
-		listener.Addr(), demoCalls, demoWindow, demoConcurrency))
+	yaml := fmt.Appendf(nil, "apis: {books: {url: 'http://%s', limits: [%d/%s], concurrency: %d}}",
+		listener.Addr(), demoCalls, demoWindow, demoConcurrency)
+	c, err := config.Parse("demo", yaml)
 	if err != nil {
 		return err
 	}
+
 	var jobs strings.Builder
 	for n := 1; n <= demoJobs; n++ {
 		fmt.Fprintf(&jobs, `{"id": "invoice-%d", "path": "/invoices", "body": {"total": %d.50}}`+"\n", n, 10*n)
@@ -66,11 +68,13 @@ func demo(cmd *cobra.Command) error {
 	cmd.SetIn(strings.NewReader(jobs.String()))
 
 	out := cmd.ErrOrStderr()
-	fmt.Fprintf(out, "Sending %d jobs at once to an API that allows %d calls in any %s, and %d at a time.\n\n", demoJobs, demoCalls, demoWindow, demoConcurrency)
+	fmt.Fprintf(out, "Sending %d jobs at once to an API that allows %d calls in any %s, and %d at a time.\n\n",
+		demoJobs, demoCalls, demoWindow, demoConcurrency)
 	flags := runFlags{process: processFlags{data: data, parallel: defaultParallel}}
 	if err := flags.run(cmd, c, "-"); err != nil {
 		return err
 	}
+
 	report := api.Report()
 	fmt.Fprintf(out, `
 The API counted:
@@ -90,7 +94,9 @@ Next: 'sluice init' writes a configuration for your own API.
 func demoAPI() *strictapi.API {
 	var calls atomic.Int64
 	return strictapi.New(strictapi.Options{
-		Limits: []strictapi.Limit{{Calls: demoCalls, Per: demoWindow}}, Concurrency: demoConcurrency, Latency: demoLatency,
+		Limits:      []strictapi.Limit{{Calls: demoCalls, Per: demoWindow}},
+		Concurrency: demoConcurrency,
+		Latency:     demoLatency,
 		Answer: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			n := calls.Add(1)
 			if n == demoFailingCall {

@@ -2,12 +2,9 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -17,10 +14,17 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/reply"
+	"github.com/sluice/sluice/internal/text/plainjson"
 	"github.com/sluice/sluice/internal/text/textfile"
 )
 
-type explainFlags struct{ preset, config, api, now, method string }
+type explainFlags struct {
+	preset string
+	config string
+	api    string
+	now    string
+	method string
+}
 
 func explainCommand() *cobra.Command {
 	var f explainFlags
@@ -48,13 +52,6 @@ Without --method the call is taken for a write, and a redirect for a GET's.`,
 	return cmd
 }
 
-func addPresetFlag(cmd *cobra.Command, name *string) {
-	cmd.Flags().StringVar(name, "preset", "", "a provider's `name`, such as xero, github or openai")
-	_ = cmd.RegisterFlagCompletionFunc("preset", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		return config.Presets(), cobra.ShellCompDirectiveNoFileComp
-	})
-}
-
 func (f *explainFlags) explain(cmd *cobra.Command, path string) error {
 	api, err := f.findAPI(cmd)
 	if err != nil {
@@ -71,12 +68,15 @@ func (f *explainFlags) explain(cmd *cobra.Command, path string) error {
 			return fmt.Errorf("--now %q is not a time such as 2026-01-15T12:00:00Z", f.now)
 		}
 	}
+
 	saved, err := readSmallFile(cmd.InOrStdin(), path)
 	if err != nil {
 		return err
 	}
-	if text, err := textfile.Decode(saved); err == nil {
-		saved = text // otherwise the body is not text, and stays as it is
+	// If this fails the body is not text, and it stays as it is.
+	text, err := textfile.Decode(saved)
+	if err == nil {
+		saved = text
 	}
 	response, err := reply.ParseSaved(saved)
 	if err != nil {
@@ -84,14 +84,15 @@ func (f *explainFlags) explain(cmd *cobra.Command, path string) error {
 	}
 	response.Request.Method = method
 	if reply.IsRedirect(response.Status) {
-		response.Request.Method = cmp.Or(response.Request.Method, http.MethodGet)
-		response.MayFollow = mayLeadUnder(api.URL, response.Header.Get("Location"))
+		response.Request.Method = cmp.Or(method, http.MethodGet)
+		response.MayFollow = mayRedirectUnder(api.URL, response.Header.Get("Location"))
 	}
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(explanationOf(api.Replies.Read(response, now)))
+
+	verdict := api.Replies.Read(response, now)
+	return plainjson.NewEncoder(cmd.OutOrStdout()).Encode(explanationOf(verdict))
 }
 
+// An explanation is what the command prints.
 type explanation struct {
 	Outcome reply.Outcome `json:"outcome"`
 	Wait    *float64      `json:"wait_s"`
@@ -100,31 +101,34 @@ type explanation struct {
 	Fault   string        `json:"fault,omitempty"`
 }
 
-func explanationOf(v reply.Verdict) explanation {
-	e := explanation{Outcome: v.Outcome, Effect: v.Effect.String(), Reason: v.Reason}
-	if v.Outcome == reply.Retry || v.Outcome == reply.Fail {
-		e.Fault = v.Fault.String()
+func explanationOf(verdict reply.Verdict) explanation {
+	e := explanation{Outcome: verdict.Outcome, Effect: verdict.Effect.String(), Reason: verdict.Reason}
+	if verdict.Outcome == reply.Retry || verdict.Outcome == reply.Fail {
+		e.Fault = verdict.Fault.String()
 	}
-	if v.HasWait || v.JobWait > 0 {
-		e.Wait = new(max(v.WaitSeconds(), v.JobWait.Seconds()))
+	if verdict.HasWait || verdict.JobWait > 0 {
+		e.Wait = new(max(verdict.WaitSeconds(), verdict.JobWait.Seconds()))
 	}
 	return e
 }
 
-// mayLeadUnder reports whether a redirect can be one to a place under base,
-// which is nil if it is not known. A saved response does not say what was asked
-// for, so a relative path gets the benefit of the doubt.
-func mayLeadUnder(base *url.URL, location string) bool {
+// mayRedirectUnder reports whether location could be a place under base, which is nil
+// if it is not known. A saved response does not say which URL was requested, so a
+// relative path is assumed to stay under base.
+func mayRedirectUnder(base *url.URL, location string) bool {
 	target, err := url.Parse(location)
-	switch {
-	case location == "" || err != nil || target.User != nil:
+	if location == "" || err != nil || target.User != nil {
 		return false
-	case base == nil, target.Host == "" && !strings.HasPrefix(target.Path, "/"):
+	}
+	relative := target.Host == "" && !strings.HasPrefix(target.Path, "/")
+	if base == nil || relative {
 		return true
 	}
 	return job.Under(base, base.ResolveReference(target))
 }
 
+// findAPI returns the API whose rules read the response: a configured one if --api or
+// --config is given, and otherwise the preset's or the default.
 func (f *explainFlags) findAPI(cmd *cobra.Command) (*config.API, error) {
 	if f.api == "" && !cmd.Flags().Changed("config") {
 		return config.PresetAPI(f.preset)
@@ -134,21 +138,4 @@ func (f *explainFlags) findAPI(cmd *cobra.Command) (*config.API, error) {
 		return nil, err
 	}
 	return c.Find(f.api)
-}
-
-// readSmallFile reads one response or event, from standard input for "-".
-func readSmallFile(stdin io.Reader, path string) ([]byte, error) {
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		stdin = file
-	}
-	data, err := io.ReadAll(io.LimitReader(stdin, job.MaxEncoded+1))
-	if err == nil && len(data) > job.MaxEncoded {
-		err = fmt.Errorf("%s is larger than %d MiB", path, job.MaxEncoded>>20)
-	}
-	return data, err
 }

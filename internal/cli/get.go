@@ -17,58 +17,56 @@ import (
 const bodyWidth = 400
 
 func getCommand() *cobra.Command {
-	var c console
-	return c.command(&cobra.Command{
+	var c adminCommand
+	cmd := &cobra.Command{
 		Use:   "get ID",
 		Short: "Show a job's result, or why it is waiting or dead",
 		Long:  "Show a job's result, or why it is waiting or dead. A job that has a key needs --key.",
 		Example: `  sluice get --stack sluice invoice-42 --key tenant-7
   sluice get --server http://127.0.0.1:8080 invoice-42 --json`,
 		Args: cobra.ExactArgs(1),
-	}, func(ctx context.Context, args []string) error {
-		result, err := c.Get(ctx, admin.Ref{Scope: c.flagScope(), ID: args[0]})
+	}
+	c.bind(cmd, func(ctx context.Context, args []string) error {
+		result, err := c.operator.Get(ctx, admin.Ref{Scope: c.scope(), ID: args[0]})
 		if err != nil {
 			return err
 		}
-		return c.show(json.RawMessage(result.JSON()), func(s *sheet) { s.result(result) })
+		return c.print(json.RawMessage(result.JSON()), func(p *printer) { printJob(p, result) })
 	})
+	return cmd
 }
 
-// result leaves out the fields that are empty.
-func (s *sheet) result(r job.Result) {
-	s.fields("Job", r.ID, "API", r.API, "Key", r.Key, "State", string(r.State), "Attempts", strconv.Itoa(r.Attempts))
-	w := r.Waiting
-	if w != nil {
-		s.row("Waiting for", w.Reason)
-		if !w.Until.IsZero() {
-			s.row("Until at least", moment(w.Until, time.Now()))
+func printJob(p *printer, result job.Result) {
+	p.field("Job", result.ID)
+	p.field("API", result.API)
+	p.field("Key", result.Key)
+	p.field("State", string(result.State))
+	p.field("Attempts", strconv.Itoa(result.Attempts))
+	if result.Waiting != nil {
+		p.row("Waiting for", result.Waiting.Reason)
+		if !result.Waiting.Until.IsZero() {
+			p.row("Until at least", formatTime(result.Waiting.Until, time.Now()))
 		}
 	}
-	if r.Error != nil {
-		s.row("Reason", r.Error.Code+": "+r.Error.Message)
+	if result.Error != nil {
+		p.row("Reason", result.Error.Code+": "+result.Error.Message)
 	}
-	s.reply(r)
-	s.fields("Metadata", clip(string(r.Metadata), bodyWidth))
-	if r.State == job.Dead {
-		s.line("Once the cause is mended, 'sluice dlq redrive ID' tries it again.")
-	}
-}
-
-func (s *sheet) reply(r job.Result) {
-	body := clip(string(r.Body), bodyWidth)
-	if len(r.BodyBase64) > 0 {
-		body = fmt.Sprintf("%d bytes; see --json", len(r.BodyBase64))
-	}
-	if r.Status != 0 {
-		s.fields("Status", strconv.Itoa(r.Status), "Body", body)
+	printReply(p, result)
+	p.field("Metadata", truncate(string(result.Metadata), bodyWidth))
+	if result.State == job.Dead {
+		p.linef("Once the cause is mended, 'sluice dlq redrive ID' tries it again.")
 	}
 }
 
-// fields prints names and values in pairs, but for the values that are empty.
-func (s *sheet) fields(pairs ...string) {
-	for ; len(pairs) > 1; pairs = pairs[2:] {
-		if pairs[1] != "" {
-			s.row(pairs[0], pairs[1])
-		}
+// printReply prints the API's reply to a job, if there was one.
+func printReply(p *printer, result job.Result) {
+	if result.Status == 0 {
+		return
 	}
+	body := truncate(string(result.Body), bodyWidth)
+	if len(result.BodyBase64) > 0 {
+		body = fmt.Sprintf("%d bytes; see --json", len(result.BodyBase64))
+	}
+	p.field("Status", strconv.Itoa(result.Status))
+	p.field("Body", body)
 }

@@ -17,8 +17,12 @@ import (
 const destinationFile = "api-destination.yaml"
 
 type initFlags struct {
-	config, preset, api     string
-	sam, destination, force bool
+	config      string
+	preset      string
+	api         string
+	sam         bool
+	destination bool
+	force       bool
 }
 
 func initCommand() *cobra.Command {
@@ -59,29 +63,31 @@ through EventBridge alone, without Sluice. It lists the limits that it cannot ke
 	return cmd
 }
 
-func (f *initFlags) writeConfig(cmd *cobra.Command, next string) error {
+// writeConfig writes a starter configuration, and tells the user the next steps.
+func (f *initFlags) writeConfig(cmd *cobra.Command, nextSteps string) error {
 	text, err := config.Starter(f.preset)
 	if err != nil {
 		return usageError(err)
 	}
-	if err := f.checkFree(f.config); err != nil {
+	if err := f.refuseOverwrite(f.config); err != nil {
 		return err
 	}
 	if err := writeFile(f.config, text); err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. %s\n", f.config, next)
+	fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. %s\n", f.config, nextSteps)
 	return nil
 }
 
-// existingConfig loads the configuration, writing a starter first if there is none.
-func (f *initFlags) existingConfig(cmd *cobra.Command) (*config.Config, error) {
+// loadOrWriteConfig loads the configuration, writing a starter first if there is none.
+func (f *initFlags) loadOrWriteConfig(cmd *cobra.Command) (*config.Config, error) {
 	if !exists(f.config) {
 		if err := f.writeConfig(cmd, "Edit it before you deploy."); err != nil {
 			return nil, err
 		}
 	} else if f.preset != "" {
-		return nil, usageError(fmt.Errorf("%s is there already, so --preset has nothing to write: name the preset in that file", f.config))
+		err := fmt.Errorf("%s is there already, so --preset has nothing to write: name the preset in that file", f.config)
+		return nil, usageError(err)
 	}
 	return loadConfig(f.config)
 }
@@ -92,43 +98,48 @@ func (f *initFlags) writeProject(cmd *cobra.Command) error {
 		return usageError(fmt.Errorf("a stack's configuration is named %s: rename %s", defaultConfig, f.config))
 	}
 	source := filepath.Join(dir, scaffold.SourceFolder)
-	if err := f.checkFree(filepath.Join(dir, "template.yaml"), filepath.Join(dir, "Makefile"), source); err != nil {
+	if err := f.refuseOverwrite(filepath.Join(dir, "template.yaml"), filepath.Join(dir, "Makefile"), source); err != nil {
 		return err
 	}
-	if _, err := f.existingConfig(cmd); err != nil {
+	if _, err := f.loadOrWriteConfig(cmd); err != nil {
 		return err
 	}
+
 	files, err := scaffold.Files()
-	if err == nil {
-		err = os.RemoveAll(source) // an older version's files could break the build
+	if err != nil {
+		return err
+	}
+	// An older version's files could break the build.
+	if err := os.RemoveAll(source); err != nil {
+		return err
 	}
 	if exists(filepath.Join(dir, scaffold.Settings)) {
 		delete(files, scaffold.Settings)
 	}
 	for name, content := range files {
-		if err == nil {
-			err = writeFile(filepath.Join(dir, filepath.FromSlash(name)), content)
+		if err := writeFile(filepath.Join(dir, filepath.FromSlash(name)), content); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		fmt.Fprintf(cmd.OutOrStdout(), "Wrote a SAM project for %s. With Go, make and the SAM CLI, in its folder:\n  sam build && sam deploy --guided\n", f.config)
-	}
-	return err
+	fmt.Fprintf(cmd.OutOrStdout(), "Wrote a SAM project for %s. With Go, make and the SAM CLI, in its folder:\n"+
+		"  sam build && sam deploy --guided\n", f.config)
+	return nil
 }
 
 func (f *initFlags) writeDestination(cmd *cobra.Command) error {
 	path := filepath.Join(filepath.Dir(f.config), destinationFile)
-	if err := f.checkFree(path); err != nil {
+	if err := f.refuseOverwrite(path); err != nil {
 		return err
 	}
-	c, err := f.existingConfig(cmd)
+	c, err := f.loadOrWriteConfig(cmd)
 	if err != nil {
 		return err
 	}
 	api, err := c.Find(f.api)
 	if err != nil {
-		return usageError(fmt.Errorf("--%w", err))
+		return usageError(fmt.Errorf("--%w", err)) // the error starts with "api", which is the flag's name too
 	}
+
 	text, unenforced, err := scaffold.Template(api)
 	if err != nil {
 		return usageError(err)
@@ -136,6 +147,7 @@ func (f *initFlags) writeDestination(cmd *cobra.Command) error {
 	if err := writeFile(path, text); err != nil {
 		return err
 	}
+
 	out := cmd.OutOrStdout()
 	fmt.Fprintf(out, "Wrote %s for %s.\n", path, api.Name)
 	if len(unenforced) > 0 {
@@ -147,8 +159,8 @@ func (f *initFlags) writeDestination(cmd *cobra.Command) error {
 	return nil
 }
 
-// checkFree refuses to overwrite anything without --force.
-func (f *initFlags) checkFree(paths ...string) error {
+// refuseOverwrite fails if any of the paths exists, unless --force is given.
+func (f *initFlags) refuseOverwrite(paths ...string) error {
 	for _, path := range paths {
 		if !f.force && exists(path) {
 			return usageError(fmt.Errorf("%s is there already, so nothing was written; --force overwrites it", path))

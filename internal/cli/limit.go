@@ -11,7 +11,7 @@ import (
 )
 
 func limitCommand() *cobra.Command {
-	return parent(&cobra.Command{
+	return withSubcommands(&cobra.Command{
 		Use:   "limit",
 		Short: "Override limits with no deploy, or show or clear overrides",
 		Example: `  sluice limit set --stack sluice --api books 30/minute
@@ -21,10 +21,10 @@ func limitCommand() *cobra.Command {
 }
 
 func limitSetCommand() *cobra.Command {
-	var c console
+	var c adminCommand
 	var change admin.LimitChange
 	var concurrency int
-	cmd := c.command(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "set [LIMIT...]",
 		Short: "Override an API's or a key's limits",
 		Long: `Override limits, written as in sluice.yaml. Each takes the place of the limit with
@@ -37,14 +37,15 @@ restarts and deploys until 'sluice limit clear'.`,
   sluice limit set --stack sluice --api books --key big-tenant 120/minute 10000/day --concurrency 5
   sluice limit set --stack sluice --api books --shared 5000/minute
   sluice limit set --stack sluice --api llm '{rate: 100000/minute, counts: tokens}'`,
-	}, func(ctx context.Context, limits []string) error {
+	}
+	c.bind(cmd, func(ctx context.Context, limits []string) error {
 		change.Set = limits
-		if c.cmd.Flags().Changed("concurrency") {
+		if cmd.Flags().Changed("concurrency") {
 			change.Concurrency = &concurrency
 		} else if len(limits) == 0 {
 			return usageError(errors.New("give a limit, such as 30/minute, or --concurrency"))
 		}
-		return c.limits(ctx, change)
+		return c.changeLimits(ctx, change, nil)
 	})
 	cmd.Flags().IntVar(&concurrency, "concurrency", 0, "most calls at once for each key; 0 for any `number`")
 	cmd.Flags().BoolVar(&change.Shared, "shared", false, "the limits bind all keys together")
@@ -53,55 +54,67 @@ restarts and deploys until 'sluice limit clear'.`,
 }
 
 func limitShowCommand() *cobra.Command {
-	var c console
-	return c.command(&cobra.Command{
+	var c adminCommand
+	cmd := &cobra.Command{
 		Use:     "show [API]",
 		Aliases: []string{"list"},
 		Short:   "Show the limits in force beside those configured",
 		Example: "  sluice limit show --stack sluice",
 		Args:    cobra.MaximumNArgs(1),
-	}, func(ctx context.Context, args []string) error { return c.limits(ctx, admin.LimitChange{}, args...) })
+	}
+	c.bind(cmd, func(ctx context.Context, args []string) error {
+		return c.changeLimits(ctx, admin.LimitChange{}, args)
+	})
+	return cmd
 }
 
 func limitClearCommand() *cobra.Command {
-	var c console
+	var c adminCommand
 	change := admin.LimitChange{Clear: true}
-	cmd := c.command(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "clear [API]",
 		Short: "Go back to the configured limits",
 		Long:  "Clear one key's override or, without --key, all of an API's.",
 		Example: `  sluice limit clear --stack sluice --api books
   sluice limit clear --stack sluice --api books --key big-tenant`,
 		Args: cobra.MaximumNArgs(1),
-	}, func(ctx context.Context, args []string) error { return c.limits(ctx, change, args...) })
+	}
+	c.bind(cmd, func(ctx context.Context, args []string) error {
+		return c.changeLimits(ctx, change, args)
+	})
 	cmd.Flags().BoolVar(&change.Shared, "shared", false, "only the override on all keys together")
 	return cmd
 }
 
-func (c *console) limits(ctx context.Context, change admin.LimitChange, api ...string) (err error) {
-	change.Scope, err = c.scope(api...)
+// changeLimits makes a change, which may be empty, and shows the limits that are then
+// in force. args may name the API.
+func (c *adminCommand) changeLimits(ctx context.Context, change admin.LimitChange, args []string) error {
+	scope, err := c.scopeWithArgs(args)
 	if err != nil {
 		return err
 	}
-	list, err := c.Limits(ctx, change)
+	change.Scope = scope
+	limits, err := c.operator.Limits(ctx, change)
 	if err != nil {
 		return err
 	}
-	return c.show(list, func(s *sheet) {
-		s.row("API", "KEY", "IN FORCE", "SOURCE")
-		for _, q := range list.Quotas {
-			key := "(each key)"
-			source := "configured"
-			if q.Shared {
-				key = "(all keys)"
-			} else if q.Key != nil {
-				key = cmp.Or(*q.Key, "(none)")
-			}
-			if q.Overridden {
-				source = "overridden; configured: " + cmp.Or(q.Configured, "none")
-			}
-			s.row(q.API, key, cmp.Or(q.InForce, "none"), source)
+	return c.print(limits, func(p *printer) { printLimits(p, limits) })
+}
+
+func printLimits(p *printer, limits admin.Limits) {
+	p.row("API", "KEY", "IN FORCE", "SOURCE")
+	for _, quota := range limits.Quotas {
+		key := "(each key)"
+		if quota.Shared {
+			key = "(all keys)"
+		} else if quota.Key != nil {
+			key = cmp.Or(*quota.Key, "(none)")
 		}
-		s.notes(list.Notes)
-	})
+		source := "configured"
+		if quota.Overridden {
+			source = "overridden; configured: " + cmp.Or(quota.Configured, "none")
+		}
+		p.row(quota.API, key, cmp.Or(quota.InForce, "none"), source)
+	}
+	p.lines(limits.Notes)
 }

@@ -62,12 +62,16 @@ func stackSite(t *testing.T) *site {
 func TestOperatingAStack(t *testing.T) {
 	s := stackSite(t)
 	execute(t, "", "status", "--stack", "other").exits(2, `"other"`, "AWS_REGION")
-	s.steersABacklog()
+	s.managesABacklog()
 	s.managesTheDead()
 }
 
 func TestTwoServersOnOneValkeyAdmitExactlyTheLimit(t *testing.T) {
-	const limit, clients, each = 150, 16, 40
+	const (
+		limit   = 150
+		clients = 16
+		each    = 40
+	)
 	binary := rig.Build(t, "./cmd/sluice")
 	store := valkeytest.Start(t)
 	p := &project{t: t, dir: t.TempDir()}
@@ -98,7 +102,7 @@ func TestTwoServersOnOneValkeyAdmitExactlyTheLimit(t *testing.T) {
 	for i := range clients {
 		load.Go(func() {
 			for range each {
-				switch status, text := servers[i%2].ask("GET", "/v1/check?domain=web&user=ann", ""); status {
+				switch status, text := servers[i%2].request("GET", "/v1/check?domain=web&user=ann", ""); status {
 				case 200:
 					admitted.Add(1)
 				case 429:

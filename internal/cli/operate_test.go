@@ -78,7 +78,7 @@ func (s *site) awaitDead(n int) {
 	s.await("the DLQ is as expected", func(st admin.Status) bool { return st.Dead == n && st.Queue == 0 })
 }
 
-func (s *site) steersABacklog() {
+func (s *site) managesABacklog() {
 	s.prints("status", "books (none) 0 of 100/hour, 0 of 5000/day 0 of 3 0 - ok", "DLQ: 0 dead jobs")
 	s.prints("pause", "Paused books.")
 	s.submit(`[{"id": "a1", "key": "a", "path": "/1"}, {"id": "a2", "key": "a", "path": "/2"}, {"id": "a3", "key": "a", "path": "/3"},
@@ -132,7 +132,7 @@ func (s *site) managesTheDead() {
 	s.awaitDead(3)
 	s.prints("dlq list", "d1 books -", "POST /broken rejected", "d2 books k", "GET /late expired")
 	if list := decoded[admin.DeadLetters](s.do("dlq list --reason REJECTED --json")); len(list.DeadLetters) != 2 || list.Partial {
-		s.t.Errorf("the listing before took letters away, or the filter is wrong: %+v", list)
+		s.t.Errorf("the listing before took dead letters away, or the filter is wrong: %+v", list)
 	}
 	s.prints("dlq show d1", "Code rejected", "Status 404", "no such shelf", `"total": 12.50`)
 	s.prints("get d1", "State dead", "Reason rejected:", "dlq redrive")
@@ -153,9 +153,9 @@ func (s *site) managesTheDead() {
 	s.prints("get d3", "State dead")
 }
 
-func TestSteeringAServer(t *testing.T) {
+func TestOperatingAServer(t *testing.T) {
 	t.Parallel()
-	servedSite(t).steersABacklog()
+	servedSite(t).managesABacklog()
 }
 
 func TestAServersDeadJobs(t *testing.T) {
@@ -163,7 +163,7 @@ func TestAServersDeadJobs(t *testing.T) {
 	servedSite(t).managesTheDead()
 }
 
-func TestOrdersOutlastARestart(t *testing.T) {
+func TestPausesAndOverridesOutlastARestart(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	d := s.serve()
@@ -219,14 +219,14 @@ func TestAMistypedFilterDoesNotPassForAnEmptyDLQ(t *testing.T) {
 	}
 	holdsAll(t, execute(t, "", "dlq", "list", "--server", d.url, "--reason", "rejcted").exits(0).out, "No dead job matches.")
 
-	// An API that has left the configuration still has its letters.
+	// An API that has left the configuration still has its dead letters.
 	d.stop().exits(0)
 	s.write("sluice.yaml", "apis: {other: {url: 'http://127.0.0.1', limits: [1/hour]}}")
 	holdsAll(t, execute(t, "", "dlq", "purge", "--yes", "--server", s.serve().url, "--api", "books").exits(0).out, "Purged 1 job.")
 }
 
 func TestTextFromOutsideCannotCommandTheTerminal(t *testing.T) {
-	if got := harmless("a\x1b[2J\tb\r\nc\u202ed\u009b é"); got != "a [2J b  c d  é" {
+	if got := blankControls("a\x1b[2J\tb\r\nc\u202ed\u009b é"); got != "a [2J b  c d  é" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -4,26 +4,39 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/term"
+
+	"github.com/sluice/sluice/internal/text/terminal"
 )
 
 const (
 	// outputGrace is how long, in all, a command that was told to stop waits for
 	// one of its outputs to be read.
 	outputGrace = 2 * time.Second
-	// outputChunk bounds the copy that a write which never ends is left with.
+	// outputChunk is the most that is written at once. Each write is given a copy,
+	// because one that is abandoned may still read it.
 	outputChunk = 256 << 10
 )
 
 var errNotRead = errors.New("stopped while the output was not being read")
 
+func isTerminal(stream io.Writer) bool {
+	file, ok := terminal.Raw(stream).(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
 // interruptible returns w with writes that give up soon after ctx ends. A write to
 // a full pipe cannot be cancelled, and would keep the command from stopping.
 func interruptible(ctx context.Context, w io.Writer) io.Writer {
 	if isTerminal(w) {
-		return w // Ctrl-C restarts its output, and the progress bar must know it for a terminal
+		// Ctrl-C restarts a terminal's output, and the progress bar must be able to
+		// tell that it is a terminal.
+		return w
 	}
 	return &interruptibleWriter{w: w, stop: ctx.Done(), grace: outputGrace}
 }
@@ -44,7 +57,7 @@ func (w *interruptibleWriter) Write(p []byte) (written int, err error) {
 		if w.grace <= 0 {
 			return written, errNotRead
 		}
-		n, err := w.write(slices.Clone(chunk))
+		n, err := w.writeChunk(slices.Clone(chunk))
 		written += n
 		if err != nil {
 			return written, err
@@ -53,7 +66,9 @@ func (w *interruptibleWriter) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-func (w *interruptibleWriter) write(chunk []byte) (int, error) {
+// writeChunk waits for the write without limit until the command is told to stop,
+// and from then on for what is left of the grace.
+func (w *interruptibleWriter) writeChunk(chunk []byte) (int, error) {
 	var n int
 	var err error
 	done := make(chan struct{})
@@ -66,6 +81,7 @@ func (w *interruptibleWriter) write(chunk []byte) (int, error) {
 		return n, err
 	case <-w.stop:
 	}
+
 	began := time.Now()
 	select {
 	case <-done:

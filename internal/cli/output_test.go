@@ -48,7 +48,7 @@ func TestACommandStopsWhileItsOutputIsFullAndARerunPrintsEveryResult(t *testing.
 	for _, c := range []struct{ command, full string }{{"run", "out"}, {"run", "error"}, {"run", "both"}, {"send", "out"}, {"send", "error"}} {
 		t.Run(c.command+" "+c.full, func(t *testing.T) {
 			t.Parallel()
-			// A dead job is told of on both outputs.
+			// A dead job is reported on both outputs.
 			p := newProject(t, answering(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNotFound) }), roomy)
 			args := []string{"run", "--config", filepath.Join(p.dir, "sluice.yaml")}
 			if c.command == "send" {

@@ -87,7 +87,7 @@ func (b tab) scheme(name string) {
 	}
 }
 
-func TestThePageShowsAndSteers(t *testing.T) {
+func TestThePageShowsAndActs(t *testing.T) {
 	const markup = `<img src=x onerror=alert(1)>`
 	s := servedSite(t)
 	s.prints("limit set 2/hour --key slow")
@@ -152,7 +152,7 @@ func TestThePageShowsAndSteers(t *testing.T) {
 	s.prints("dlq list", "invoice-9")
 }
 
-func TestThePageAsksForTheTokenAndSaysWhenTheServerIsGone(t *testing.T) {
+func TestThePagePromptsForTheTokenAndSaysWhenTheServerIsGone(t *testing.T) {
 	d := newSite(t).serve("--token", "sesame+/=")
 	b := openTab(t)
 	b.do(chromedp.Navigate(d.url))
@@ -190,7 +190,8 @@ func TestScreenshots(t *testing.T) {
 	d.answers(202, "POST", "/v1/jobs", `[{"id": "invoice-42", "key": "tenant-12", "method": "PUT", "path": "/invoices/broken"},
 		{"id": "reminder-7", "key": "tenant-12", "method": "POST", "path": "/reminders", "expires_at": "2026-01-01T00:00:00Z"}]`)
 	b.do(chromedp.Navigate(d.url), chromedp.EmulateViewport(1180, 700))
-	for i, pace := 0, time.Tick(time.Second); i < 62; i++ {
+	pace := time.Tick(time.Second)
+	for i := range 62 {
 		<-pace
 		if i == 44 {
 			submit("tenant-7", 900)

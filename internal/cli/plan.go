@@ -12,11 +12,11 @@ import (
 )
 
 func planCommand() *cobra.Command {
-	c := console{standsAlone: true}
-	var w admin.Workload
+	c := adminCommand{targetOptional: true}
+	var workload admin.Workload
 	var configPath string
 	var latency time.Duration
-	cmd := c.command(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "plan --jobs N",
 		Short: "Say when a backlog would finish, which limit binds, and the AWS cost",
 		Long: `Work out when N jobs would finish, which limit binds, and what they would cost
@@ -28,53 +28,67 @@ It sends nothing.`,
   sluice plan --jobs 20000 --api llm --cost tokens=1000
   sluice plan --jobs 9000 --stack sluice --key tenant-7`,
 		Args: cobra.NoArgs,
-	}, func(ctx context.Context, _ []string) error {
-		w.Scope = c.flagScope()
-		w.Latency = latency.Seconds()
-		plan, err := c.plan(ctx, configPath, w)
+	}
+	c.bind(cmd, func(ctx context.Context, _ []string) error {
+		workload.Scope = c.scope()
+		workload.Latency = latency.Seconds()
+		plan, err := c.plan(ctx, configPath, workload)
 		if err != nil {
 			return err
 		}
-		return c.show(plan, func(s *sheet) { s.plan(plan) })
+		return c.print(plan, func(p *printer) { printPlan(p, plan) })
 	})
 	addConfigFlag(cmd, &configPath)
 	flags := cmd.Flags()
-	flags.IntVar(&w.Jobs, "jobs", 0, "`number` of jobs")
-	flags.IntVar(&w.Keys, "keys", 1, "`number` of keys that share them evenly")
+	flags.IntVar(&workload.Jobs, "jobs", 0, "`number` of jobs")
+	flags.IntVar(&workload.Keys, "keys", 1, "`number` of keys that share them evenly")
 	flags.DurationVar(&latency, "latency", 0, "how long a call takes (default as last measured, or 300ms)")
-	flags.StringToInt64Var(&w.Cost, "cost", nil, "what each job costs, as `name=amount`, for limits that count a cost")
-	flags.StringVar(&w.Method, "method", "GET", "the jobs' `method`, for limits with a match")
-	flags.StringVar(&w.Path, "path", "/", "the jobs' `path`, for limits with a match")
+	flags.StringToInt64Var(&workload.Cost, "cost", nil, "what each job costs, as `name=amount`, for limits that count a cost")
+	flags.StringVar(&workload.Method, "method", "GET", "the jobs' `method`, for limits with a match")
+	flags.StringVar(&workload.Path, "path", "/", "the jobs' `path`, for limits with a match")
 	_ = cmd.MarkFlagRequired("jobs") // fails only for an unknown flag
 	cmd.MarkFlagsMutuallyExclusive("config", "stack")
 	cmd.MarkFlagsMutuallyExclusive("config", "server")
 	return cmd
 }
 
-func (c *console) plan(ctx context.Context, configPath string, w admin.Workload) (admin.Plan, error) {
-	if c.Operator != nil {
-		return c.Plan(ctx, w)
+// plan starts from the target's state or, if there is no target, from the configuration alone.
+func (c *adminCommand) plan(ctx context.Context, configPath string, workload admin.Workload) (admin.Plan, error) {
+	if c.operator != nil {
+		return c.operator.Plan(ctx, workload)
 	}
 	config, err := loadConfig(configPath)
 	if err != nil {
 		return admin.Plan{}, err
 	}
-	return admin.PlanAfresh(ctx, config, w)
+	return admin.PlanAfresh(ctx, config, workload)
 }
 
-func (s *sheet) plan(p admin.Plan) {
-	jobs := fmt.Sprintf("%d to %s, of %s each", p.Jobs, p.API, time.Duration(p.Latency*float64(time.Second)).Round(time.Millisecond))
-	if p.Ahead > 0 {
-		jobs += fmt.Sprintf(", behind %d that wait already", p.Ahead)
+func printPlan(p *printer, plan admin.Plan) {
+	latency := time.Duration(plan.Latency * float64(time.Second)).Round(time.Millisecond)
+	jobs := fmt.Sprintf("%d to %s, of %s each", plan.Jobs, plan.API, latency)
+	if plan.Ahead > 0 {
+		jobs += fmt.Sprintf(", behind %d that wait already", plan.Ahead)
 	}
-	s.fields("Jobs", jobs, "Finish", moment(p.Finish, p.At), "Bound by", p.Binding, "AWS cost", "about "+dollars(p.Cost)+", at us-east-1 list prices and without the free tier")
-	s.line("")
-	s.row("ITEM", "EACH JOB", "$ A MILLION", "COST")
-	for _, item := range p.Items {
-		s.row(item.Name, fmt.Sprintf("%.3g", item.PerJob), strings.TrimRight(strings.TrimRight(fmt.Sprintf("%.3f", item.Price*1e6), "0"), "."), dollars(item.Cost))
+	p.field("Jobs", jobs)
+	p.field("Finish", formatTime(plan.Finish, plan.At))
+	p.field("Bound by", plan.Binding)
+	p.field("AWS cost", "about "+dollars(plan.Cost)+", at us-east-1 list prices and without the free tier")
+
+	p.linef("")
+	p.row("ITEM", "EACH JOB", "$ A MILLION", "COST")
+	for _, item := range plan.Items {
+		p.row(item.Name, fmt.Sprintf("%.3g", item.PerJob), pricePerMillion(item.Price), dollars(item.Cost))
 	}
-	s.line("")
-	s.notes(p.Notes)
+	p.linef("")
+	p.lines(plan.Notes)
+}
+
+// pricePerMillion gives up to three decimals, with no zeros at their end.
+func pricePerMillion(price float64) string {
+	text := fmt.Sprintf("%.3f", price*1e6)
+	text = strings.TrimRight(text, "0")
+	return strings.TrimRight(text, ".")
 }
 
 func dollars(amount float64) string {

@@ -28,7 +28,8 @@ const defaultParallel = 64
 
 // processFlags say how run and serve set up the engine in this process.
 type processFlags struct {
-	config, data  string
+	config        string
+	data          string
 	stores        []string
 	replaceLimits bool
 	parallel      int
@@ -48,82 +49,93 @@ func (f *processFlags) dataDir() string {
 	return cmp.Or(f.data, filepath.Join(filepath.Dir(f.config), ".sluice"))
 }
 
-// A process is an engine and all that it has open.
+// A process is an engine and all that it has open. In a server that only enforces
+// inbound rules, nothing is set but sharedGates and closers.
 type process struct {
 	*engine.Engine
-	options engine.Options
-	store   *embedded.Store
-	secrets *secret.Resolver
-	// shared is what --store names, or nil.
-	shared  gate.Store
-	closers []func() error
+	// dataStore is the store in the data folder.
+	dataStore *embedded.Store
+	secrets   *secret.Resolver
+	// sharedGates is the store that --store names, or nil.
+	sharedGates gate.Store
+	closers     []func() error
 }
 
-// tokenGrace outlasts a token request and the saving of its answer.
+// tokenGrace outlasts a request for an OAuth token and the saving of its answer.
 const tokenGrace = 35 * time.Second
 
-// open sets up an engine on the embedded store. It makes no call until it is Run.
-func (f *processFlags) open(ctx context.Context, c *config.Config, backlog datadir.Backlog, log *slog.Logger, events engine.Events) (*process, error) {
+// open sets up an engine on the data folder. It makes no call until it is run.
+func (f *processFlags) open(
+	ctx context.Context, c *config.Config, backlog datadir.Backlog, log *slog.Logger, events engine.Events,
+) (_ *process, err error) {
 	p := &process{}
-	if err := p.open(ctx, f, c, backlog, log, events); err != nil {
+	defer func() {
+		if err == nil {
+			return
+		}
 		if ctx.Err() == nil {
 			err = usageError(err)
 		}
-		return nil, errors.Join(err, p.Close())
+		err = errors.Join(err, p.Close())
+	}()
+
+	if f.parallel < 1 {
+		return nil, fmt.Errorf("--parallel must be at least 1, not %d", f.parallel)
+	}
+	shared, err := openSharedStores(ctx, f.stores, log)
+	if err != nil {
+		return nil, err
+	}
+	p.sharedGates = shared.gates
+	p.closers = append(p.closers, shared.close)
+
+	p.dataStore, err = embedded.Open(ctx, f.dataDir(), func() {
+		log.Warn("another sluice process is using " + f.dataDir() + "; waiting for it to finish")
+	})
+	if err != nil {
+		return nil, fmt.Errorf("the data folder (--data): %w", err)
+	}
+	p.closers = append(p.closers, p.dataStore.Close)
+
+	opts, err := datadir.Options(p.dataStore, backlog)
+	if err != nil {
+		return nil, err
+	}
+	if shared.gates != nil {
+		// This process follows the limits in the shared store, unless it was told to
+		// replace them.
+		opts.Gates = shared.gates
+		opts.LimitsVersion = 0
+		if f.replaceLimits {
+			opts.LimitsVersion = gate.At(time.Now())
+		}
+	}
+	if shared.values != nil {
+		opts.Store.Values = shared.values // so that rotating tokens are shared too
+	}
+
+	p.secrets = secret.NewResolver(awssecret.Sources(loadAWS), time.Now)
+	opts.Config = c
+	opts.Log = log
+	opts.Events = events
+	opts.Parallel = f.parallel
+	opts.Announcer = notify.New(c.Targets, notify.Options{Secrets: p.secrets, AWS: awsnotify.New(loadAWS)})
+	opts.Upstream = upstream.New(upstream.Options{Secrets: p.secrets, Values: opts.Store})
+	p.closers = append(p.closers, func() error { return closeUpstream(opts.Upstream) })
+
+	p.Engine, err = engine.New(opts)
+	if err != nil {
+		return nil, err
 	}
 	return p, nil
 }
 
-func (p *process) open(ctx context.Context, f *processFlags, c *config.Config, backlog datadir.Backlog, log *slog.Logger, events engine.Events) error {
-	if f.parallel < 1 {
-		return fmt.Errorf("--parallel must be at least 1, not %d", f.parallel)
-	}
-	shared, err := openStores(ctx, f.stores, log)
-	if err != nil {
-		return err
-	}
-	p.closers = append(p.closers, shared.close)
-
-	store, err := embedded.Open(ctx, f.dataDir(), func() {
-		log.Warn("another sluice process is using " + f.dataDir() + "; waiting for it to finish")
-	})
-	if err != nil {
-		return fmt.Errorf("the data folder (--data): %w", err)
-	}
-	p.store = store
-	p.closers = append(p.closers, store.Close)
-	o, err := datadir.Options(store, backlog)
-	if err != nil {
-		return err
-	}
-	p.shared = shared.gates
-	if shared.gates != nil {
-		o.Gates = shared.gates
-		o.LimitsVersion = 0
-		if f.replaceLimits {
-			o.LimitsVersion = gate.At(time.Now())
-		}
-	}
-	if shared.notes != nil {
-		o.Store.Values = shared.notes // so that rotating tokens are shared too
-	}
-
-	p.secrets = secret.NewResolver(awssecret.Sources(loadAWS), time.Now)
-	o.Config = c
-	o.Log = log
-	o.Events = events
-	o.Parallel = f.parallel
-	o.Announcer = notify.New(c.Targets, notify.Options{Secrets: p.secrets, AWS: awsnotify.New(loadAWS)})
-	o.Upstream = upstream.New(upstream.Options{Secrets: p.secrets, Values: o.Store})
-	p.closers = append(p.closers, func() error {
-		defer o.Upstream.Close()
-		flushCtx, cancel := context.WithTimeout(context.Background(), tokenGrace)
-		defer cancel()
-		return o.Upstream.Flush(flushCtx)
-	})
-	p.options = o
-	p.Engine, err = engine.New(o)
-	return err
+// closeUpstream closes client once every OAuth token that it requested is in the store.
+func closeUpstream(client *upstream.Client) error {
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), tokenGrace)
+	defer cancel()
+	return client.Flush(ctx)
 }
 
 // start runs the engine until the returned function is called or ctx ends. That

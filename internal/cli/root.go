@@ -1,4 +1,14 @@
 // Package cli is the sluice command: its flags, its output and its exit codes.
+//
+// Start with [Main] in root.go. Each command has a file of its name, and a large
+// one has further files that start with its name. There are four kinds:
+//
+//   - run, serve and demo run an engine in this process, which process.go sets up.
+//   - send submits jobs to an engine elsewhere. It reads job files as run and check
+//     do, with jobfile.go.
+//   - status, get, cancel, pause, resume, limit, dlq and plan call package admin on
+//     a server or a stack. What they share is in admin.go.
+//   - init, check, explain and local help to set Sluice up.
 package cli
 
 import (
@@ -12,13 +22,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/text/terminal"
-)
-
-// Exit codes.
-const (
-	exitFailed      = 1 // some jobs are dead, or the command could not finish
-	exitUsage       = 2 // bad input or configuration, and nothing was sent
-	exitInterrupted = 130
 )
 
 // Version is set by the release build. Otherwise the module's version is shown.
@@ -36,6 +39,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	addCompletion(root)
+
 	// Until a command starts, any error is about its name, flags or arguments.
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -70,51 +74,55 @@ func rootCommand() *cobra.Command {
   sluice init              # write sluice.yaml
   sluice run jobs.jsonl    # make the calls in a file`,
 		Version:       version(),
-		SilenceErrors: true, SilenceUsage: true,
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
-	for _, g := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Make calls:", []*cobra.Command{demoCommand(), runCommand(), sendCommand(), serveCommand()}},
-		{"Operate:", []*cobra.Command{statusCommand(), getCommand(), cancelCommand(), pauseCommand(), resumeCommand(), limitCommand(), dlqCommand(), planCommand()}},
-		{"Set up:", []*cobra.Command{initCommand(), checkCommand(), explainCommand(), localCommand()}},
-	} {
-		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})
-		for _, cmd := range g.commands {
-			cmd.GroupID = g.title
-			root.AddCommand(cmd)
-		}
-	}
+	addGroup(root, "Make calls:", demoCommand(), runCommand(), sendCommand(), serveCommand())
+	addGroup(root, "Operate:",
+		statusCommand(), getCommand(), cancelCommand(), pauseCommand(), resumeCommand(),
+		limitCommand(), dlqCommand(), planCommand())
+	addGroup(root, "Set up:", initCommand(), checkCommand(), explainCommand(), localCommand())
 	return root
 }
 
-// parent makes cmd the parent of others.
-func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
-	cmd.AddCommand(children...)
-	needsOneOf(cmd, children)
+// addGroup adds commands that the help lists together, under a title.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// withSubcommands returns cmd as a command that only groups others.
+func withSubcommands(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(subcommands...)
+	requireSubcommand(cmd, subcommands)
 	return cmd
 }
 
-// needsOneOf makes a misspelled child an error, where cobra would print help and succeed.
-func needsOneOf(cmd *cobra.Command, children []*cobra.Command) {
+// requireSubcommand makes a missing or misspelled subcommand an error. Cobra would
+// print the help and succeed.
+func requireSubcommand(cmd *cobra.Command, subcommands []*cobra.Command) {
 	var names []string
-	for _, child := range children {
-		names = append(names, child.Name())
+	for _, subcommand := range subcommands {
+		names = append(names, subcommand.Name())
 	}
 	cmd.FParseErrWhitelist.UnknownFlags = true
 	cmd.Args = func(*cobra.Command, []string) error {
 		return fmt.Errorf("%s needs one of %s", cmd.Name(), strings.Join(names, ", "))
 	}
-	cmd.Run = func(*cobra.Command, []string) {} // so that Args is asked
+	// Cobra checks the arguments only of a command that can be run.
+	cmd.Run = func(*cobra.Command, []string) {}
 }
 
-// addCompletion adds cobra's command, which writes to the output that root has by now.
+// addCompletion adds cobra's completion command. That command keeps the output that
+// root has at this moment, so set the output first.
 func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if cmd.Name() == "completion" {
-			needsOneOf(cmd, cmd.Commands())
+			requireSubcommand(cmd, cmd.Commands())
 		}
 	}
 }
@@ -125,28 +133,4 @@ func version() string {
 		return info.Main.Version
 	}
 	return Version
-}
-
-// An exitError chooses the exit code.
-type exitError struct {
-	code int
-	error
-}
-
-func (e *exitError) Unwrap() error { return e.error }
-
-// usageError marks err, unless it is nil, as bad input or configuration.
-func usageError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &exitError{exitUsage, err}
-}
-
-// count gives "1 job" or "2 jobs".
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -18,13 +18,13 @@ import (
 )
 
 const (
-	// Jobs are submitted, and so committed, this many at a time.
+	// Jobs are submitted, and so committed, in batches of at most this size.
 	submitJobs  = 500
 	submitBytes = 8 << 20
-	// manyJobs take long enough to queue that it is worth saying so.
+	// A file of manyJobs takes long enough to queue that it is worth saying so.
 	manyJobs = 20_000
-	// announcePatience is how long a finished run stays to announce its results.
-	announcePatience = 20 * time.Second
+	// announceTimeout is how long a finished run stays to announce its results.
+	announceTimeout = 20 * time.Second
 )
 
 type runFlags struct {
@@ -65,139 +65,150 @@ configuration (and then nothing was sent), 130 if interrupted.`,
 	return cmd
 }
 
-func admitter(c *config.Config) func(*job.Job) error {
-	return func(j *job.Job) error {
-		_, err := c.Admit(j)
-		return err
-	}
-}
-
+// run checks the whole file, then makes its calls and prints their results.
 func (f *runFlags) run(cmd *cobra.Command, c *config.Config, path string) (err error) {
-	// halt stops the run as Ctrl-C does, when going on is of no use.
-	ctx, halt := context.WithCancel(cmd.Context())
-	defer halt()
-	asked := newDemand(c)
+	// abort stops the run as Ctrl-C does, when going on is of no use.
+	ctx, abort := context.WithCancel(cmd.Context())
+	defer abort()
+
+	needs := newRequirements(c)
 	f.file.ContentType = c.ContentType
-	file, err := f.file.readUntil(ctx, cmd.InOrStdin(), path, asked.admit)
+	file, err := f.file.readContext(ctx, cmd.InOrStdin(), path, needs.admit)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if file.size == 0 {
+	if file.total == 0 {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s holds no jobs\n", file.name)
 		return nil
 	}
 
-	shown := newProgress(cmd.OutOrStdout(), cmd.ErrOrStderr(), file.size)
-	w := newWatch(shown, file, c)
-	// A run has no DLQ to speak of, and the watch tells of its dead.
-	p, err := f.process.open(ctx, asked.lasting(), datadir.Scratch, plainLog(shown, "sent to the DLQ"), w.events())
+	progress := newProgressReporter(cmd.OutOrStdout(), cmd.ErrOrStderr(), file.total)
+	tracker := newRunTracker(progress, file, c)
+	// A run's DLQ is of no use to the user, and the tracker reports dead jobs itself.
+	log := plainLogger(progress, "sent to the DLQ")
+	p, err := f.process.open(ctx, needs.configWithRetention(), datadir.Scratch, log, tracker.events())
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
-	file.settleIn(f.process.dataDir())
-	shown.onWriteErr = halt
-	p.store.OnFailure(halt)
-	defer surviveClosedPipe()()
+	file.makeOriginRelative(f.process.dataDir())
 
-	if err := asked.checkSecrets(ctx, p.secrets); err != nil {
+	progress.onWriteErr = abort
+	p.dataStore.OnFailure(abort)
+	restoreSIGPIPE := catchSIGPIPE()
+	defer restoreSIGPIPE()
+
+	if err := needs.checkSecrets(ctx, p.secrets); err != nil {
 		return err
 	}
-	if err := f.call(ctx, p, file, w); err != nil && ctx.Err() == nil {
+	err = f.runJobs(ctx, p, file, tracker)
+	if err != nil && ctx.Err() == nil {
 		return err
 	}
-	err = shown.finish()
+	err = progress.finish()
 	if err != nil && cmd.Context().Err() == nil {
+		// The user did not interrupt, so jobs that are unfinished make this a failure.
 		return &exitError{exitFailed, err}
 	}
 	return err
 }
 
-// surviveClosedPipe makes a write to a closed standard output fail, as it does
-// after "| head", instead of killing the process with calls in flight.
-func surviveClosedPipe() (undo func()) {
-	unread := make(chan os.Signal, 1)
-	signal.Notify(unread, syscall.SIGPIPE)
-	return func() { signal.Stop(unread) }
+// catchSIGPIPE makes a write to a closed standard output fail, as it does after
+// "| head", instead of killing the process with calls in flight.
+func catchSIGPIPE() (restore func()) {
+	ignored := make(chan os.Signal, 1)
+	signal.Notify(ignored, syscall.SIGPIPE)
+	return func() { signal.Stop(ignored) }
 }
 
-// call returns once every job has finished, or ctx and the calls in flight have ended.
-func (f *runFlags) call(ctx context.Context, p *process, file *jobFile, w *watch) error {
+// runJobs returns once every job has finished, or ctx and the calls in flight have ended.
+func (f *runFlags) runJobs(ctx context.Context, p *process, file *jobFile, tracker *runTracker) error {
+	progress := tracker.progress
 	submission := engine.Submission{RetryDead: f.retryDead}
-	if file.size >= manyJobs {
-		fmt.Fprintf(w.shown, "Queueing %s; calls begin meanwhile\n", count(file.size, "job"))
+	if file.total >= manyJobs {
+		fmt.Fprintf(progress, "Queueing %s; calls begin meanwhile\n", count(file.total, "job"))
 	}
-	if err := vetFile(ctx, p, file, submission); err != nil {
+	if err := validateIDs(ctx, p, file, submission); err != nil {
 		return err
 	}
-	if err := retryAtOnce(ctx, p, file); err != nil {
+	if err := probeOpenBreakers(ctx, p, file); err != nil {
 		return err
 	}
-	defer p.start(ctx)()
-	err := submitFile(ctx, p, file, submission, w)
+
+	stop := p.start(ctx)
+	defer stop()
+	err := submitFile(ctx, p, file, submission, tracker)
 	if err != nil && ctx.Err() == nil {
 		return err
 	}
-	w.follow(ctx, p.Engine)
+	tracker.wait(ctx, p.Estimator)
+
 	if ctx.Err() != nil {
-		fmt.Fprintln(w.shown, "Stopping once the calls in flight have ended; Ctrl-C again stops at once.")
+		fmt.Fprintln(progress, "Stopping once the calls in flight have ended; Ctrl-C again stops at once.")
 	} else if len(p.Config.Targets) > 0 {
-		awaitAnnouncements(ctx, p, w.shown)
+		awaitAnnouncements(ctx, p, progress)
 	}
 	return nil
 }
 
-// submitFile queues the jobs that are left to do, and prints the others' results.
-func submitFile(ctx context.Context, p *process, file *jobFile, s engine.Submission, w *watch) error {
-	earlier := 0
+// submitFile queues the jobs that are left to do, and prints the results of those
+// that an earlier run finished.
+func submitFile(ctx context.Context, p *process, file *jobFile, submission engine.Submission, tracker *runTracker) error {
+	finishedEarlier := 0
 	cutOff := 0
-	for b, err := range file.urgentFirst(submitJobs, submitBytes) {
+	for batch, err := range file.urgentFirst(submitJobs, submitBytes) {
 		if err != nil {
 			return err
 		}
-		w.expect(b)
-		receipts, err := p.Producer.Submit(ctx, b.jobs, s)
+		tracker.add(batch)
+		receipts, err := p.Producer.Submit(ctx, batch.jobs, submission)
 		if err != nil {
 			return err
 		}
+
 		for _, receipt := range receipts {
 			if receipt.State == job.Queued {
 				continue
 			}
-			r, err := p.Jobs.Find(ctx, receipt.Ref)
+			record, err := p.Jobs.Find(ctx, receipt.Ref)
 			if err != nil {
 				return err
 			}
-			if receipt.State.Finished() {
-				result, err := p.Jobs.Result(ctx, r)
-				if err != nil {
-					return err
-				}
-				w.finished(result)
-				earlier++
-			} else {
-				w.hold("the calls that were cut off to time out", r.Until.Time())
+			if !receipt.State.Finished() {
+				// An earlier run was killed during this job's call, and its claim must lapse.
+				tracker.recordDelay("the calls that were cut off to time out", record.Until.Time())
 				cutOff++
+				continue
 			}
+			result, err := p.Jobs.Result(ctx, record)
+			if err != nil {
+				return err
+			}
+			tracker.onFinished(result)
+			finishedEarlier++
 		}
 	}
-	if earlier > 0 {
-		fmt.Fprintf(w.shown, "%s had finished in an earlier run, and will not be called again\n", count(earlier, "job"))
+
+	if finishedEarlier > 0 {
+		fmt.Fprintf(tracker.progress, "%s had finished in an earlier run, and will not be called again\n",
+			count(finishedEarlier, "job"))
 	}
 	if cutOff > 0 {
-		fmt.Fprintf(w.shown, "%s had been cut off in mid-call, and must wait out the timeout, since the API may still be at work\n", count(cutOff, "job"))
+		fmt.Fprintf(tracker.progress,
+			"%s had been cut off in mid-call, and must wait out the timeout, since the API may still be at work\n",
+			count(cutOff, "job"))
 	}
 	return nil
 }
 
-// awaitAnnouncements gives targets that have failed some time to recover. Once
-// every job has finished, only such a job's message is still in the queue.
-func awaitAnnouncements(ctx context.Context, p *process, shown *progress) {
-	ctx, cancel := context.WithTimeout(ctx, announcePatience)
+// awaitAnnouncements gives targets that have failed some time to recover. Once every
+// job has finished, a message is still in the queue only if its job is unannounced.
+func awaitAnnouncements(ctx context.Context, p *process, progress *progressReporter) {
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
 	for {
-		depth, err := p.options.Queue.Depth(ctx)
+		depth, err := p.Queue.Depth(ctx)
 		left := depth.Ready + depth.Hidden
 		if err != nil || left == 0 {
 			return
@@ -205,7 +216,8 @@ func awaitAnnouncements(ctx context.Context, p *process, shown *progress) {
 		select {
 		case <-time.After(redrawEvery):
 		case <-ctx.Done():
-			fmt.Fprintf(shown, "%s could not be announced; run the same command again to try once more\n", count(left, "result"))
+			fmt.Fprintf(progress, "%s could not be announced; run the same command again to try once more\n",
+				count(left, "result"))
 			return
 		}
 	}

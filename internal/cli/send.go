@@ -2,35 +2,22 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
-	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/stack/deployed"
 )
 
-const (
-	// A batch is queued well within the producer's timeout, and needs no upload.
-	sendJobs  = 250
-	sendBytes = 1 << 20
-	// waitWidth is how many jobs are polled at once. They finish roughly in order.
-	waitWidth = 16
-)
-
 type sendFlags struct {
-	targetFlags
-	file            fileFlags
-	wait, retryDead bool
+	target    targetFlags
+	file      fileFlags
+	wait      bool
+	retryDead bool
 }
 
 func sendCommand() *cobra.Command {
@@ -53,7 +40,7 @@ bad input (and then nothing was sent), 130 if interrupted.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.send(cmd, args[0]) },
 	}
 	f.file.add(cmd)
-	f.add(cmd)
+	f.target.add(cmd)
 	cmd.Flag("server").Usage += ", or a stack's Function URL"
 	flags := cmd.Flags()
 	flags.BoolVar(&f.wait, "wait", false, "wait for the jobs, and print their results")
@@ -62,212 +49,88 @@ bad input (and then nothing was sent), 130 if interrupted.`,
 	return cmd
 }
 
-func (f *sendFlags) connect(ctx context.Context) (*remote.Client, error) {
-	address := f.address()
-	o := remote.Options{}
-	if f.stack == "" && !strings.Contains(address, ".lambda-url.") {
-		o.Token = tokenOr(f.token)
-	} else {
-		cloud, err := loadAWS(ctx)
-		if err != nil {
-			return nil, usageError(err)
-		}
-		o.Credentials = cloud.Credentials
-		if f.stack != "" {
-			found, err := deployed.Find(ctx, cloud, f.stack)
-			if errors.Is(err, deployed.ErrNotFound) {
-				return nil, usageError(err)
-			} else if err != nil {
-				return nil, err
-			}
-			address = found.URL
-			o.Region = cloud.Region
-		}
-	}
-	server, err := remote.New(address, o)
-	return server, usageError(err)
-}
-
 func (f *sendFlags) send(cmd *cobra.Command, path string) error {
 	ctx := cmd.Context()
+	// Reading the file may need the server. If it does not, the file's mistakes are
+	// reported without one.
 	connect := sync.OnceValues(func() (*remote.Client, error) { return f.connect(ctx) })
-	file, err := f.read(cmd, path, connect)
+	file, err := f.readFile(cmd, path, connect)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if file.size == 0 {
+	if file.total == 0 {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s holds no jobs\n", file.name)
 		return nil
 	}
+
 	server, err := connect()
 	if err != nil {
 		return err
 	}
-	s := &sending{sendFlags: f, cmd: cmd, to: server, jobs: file}
+	s := &sender{
+		server:        server,
+		file:          file,
+		out:           cmd.OutOrStdout(),
+		errOut:        cmd.ErrOrStderr(),
+		retryDead:     f.retryDead,
+		printReceipts: !f.wait,
+	}
 	if err := s.check(ctx); err != nil {
 		return err
 	}
-	if err := s.submit(ctx); err != nil || !f.wait {
+	if err := s.submit(ctx); err != nil {
 		return err
 	}
-	return s.await(ctx)
-}
-
-// A sending is one file on its way to one server.
-type sending struct {
-	*sendFlags
-	cmd  *cobra.Command
-	to   *remote.Client
-	jobs *jobFile
-}
-
-func (s *sending) progress() *progress {
-	return newProgress(s.cmd.OutOrStdout(), s.cmd.ErrOrStderr(), s.jobs.size)
-}
-
-// post sends a batch. If the server refuses one of its jobs, the error has that job's line.
-func (s *sending) post(ctx context.Context, b batch, dryRun bool) (answer []byte, badInput bool, err error) {
-	body := []byte{'['}
-	for i := range b.jobs {
-		body = append(b.jobs[i].AppendJSON(body), ',')
-	}
-	body[len(body)-1] = ']'
-	answer, err = s.to.Submit(ctx, body, url.Values{"dry_run": {strconv.FormatBool(dryRun)}, "retry_dead": {strconv.FormatBool(s.retryDead)}})
-	refusal, refused := errors.AsType[*remote.Refusal](err)
-	if !refused {
-		return answer, false, err
-	}
-	var index int
-	if _, err := fmt.Sscanf(refusal.Field, "[%d]", &index); err == nil && 0 <= index && index < len(b.lines) {
-		_, detail, _ := strings.Cut(refusal.Detail, "]")
-		return nil, true, s.jobs.at(b.lines[index], errors.New(strings.TrimLeft(detail, ".: ")))
-	}
-	denied := accessError(refusal)
-	if denied != nil {
-		return nil, true, denied
-	}
-	return nil, false, err
-}
-
-// accessError says how to be let in, or returns nil for any other refusal.
-func accessError(refusal *remote.Refusal) error {
-	switch refusal.Status {
-	case http.StatusUnauthorized:
-		return errors.New("the server wants its token: give it with --token or SLUICE_TOKEN")
-	case http.StatusForbidden:
-		return fmt.Errorf("%w; a stack's senders need the policy in its output SenderPolicyArn", refusal)
+	if f.wait {
+		return s.awaitResults(ctx)
 	}
 	return nil
 }
 
-// check has the server try every job against its configuration and the ids it knows.
-func (s *sending) check(ctx context.Context) error {
-	shown := s.progress()
-	defer shown.clear()
-	for b, err := range s.jobs.batches(sendJobs, sendBytes) {
-		var badInput bool
-		if err == nil {
-			_, badInput, err = s.post(ctx, b, true)
-		}
-		if err != nil {
-			err = fmt.Errorf("%w\nnothing was sent", err)
-			if badInput {
-				return usageError(err)
-			}
-			return err
-		}
-		shown.advance(len(b.jobs))
-		shown.show("", "checked")
-	}
-	return nil
-}
+// readFile reads the job file. Only the server has the configuration, so it is asked
+// for its Content-Types if a template needs them.
+func (f *sendFlags) readFile(cmd *cobra.Command, path string, connect func() (*remote.Client, error)) (*jobFile, error) {
+	contentTypes := &serverContentTypes{cmd: cmd, connect: connect}
+	f.file.ContentType = contentTypes.of
+	admitAll := func(*job.Job) error { return nil }
+	file, err := f.file.readContext(cmd.Context(), cmd.InOrStdin(), path, admitAll)
 
-func (s *sending) submit(ctx context.Context) error {
-	shown := s.progress()
-	sent := 0
-	earlier := 0
-	defer shown.clear()
-	for b, err := range s.jobs.batches(sendJobs, sendBytes) {
-		var finished int
-		if err == nil {
-			finished, err = s.submitBatch(ctx, b, shown)
-		}
-		if err != nil {
-			return fmt.Errorf("%w\n%d of %s sent; run the same command again to go on", err, sent, count(s.jobs.size, "job"))
-		}
-		sent = sent + len(b.jobs)
-		earlier = earlier + finished
-		shown.advance(len(b.jobs))
-		shown.show("", "sent")
+	// After an interruption the reading may still be going on, so contentTypes is not safe to read.
+	if cmd.Context().Err() != nil || contentTypes.err == nil {
+		return file, err
 	}
-	fmt.Fprintf(shown, "%s sent\n", count(sent, "job"))
-	if earlier > 0 {
-		fmt.Fprintf(shown, "%s had finished after an earlier send, and will not be called again\n", count(earlier, "job"))
-	}
-	return nil
-}
-
-// submitBatch prints the receipts unless results will follow, and counts the jobs that are over already.
-func (s *sending) submitBatch(ctx context.Context, b batch, shown *progress) (finished int, err error) {
-	answer, _, err := s.post(ctx, b, false)
-	if err != nil {
-		return 0, err
-	}
-	var receipts []json.RawMessage
-	if json.Unmarshal(answer, &receipts) != nil || len(receipts) != len(b.jobs) {
-		return 0, errors.New("the server's answer does not list the jobs; is it Sluice?")
-	}
-	var lines []byte
-	for _, receipt := range receipts {
-		var r job.Result
-		if json.Unmarshal(receipt, &r) == nil && r.State.Finished() {
-			finished++
-		}
-		lines = append(append(lines, receipt...), '\n')
-	}
-	if !s.wait {
-		shown.clear()
-		_, err = s.cmd.OutOrStdout().Write(lines)
-	}
-	return finished, err
-}
-
-func (s *sending) await(ctx context.Context) error {
-	shown := s.progress()
-	group, polling := errgroup.WithContext(ctx)
-	group.SetLimit(waitWidth)
-	for b, err := range s.jobs.batches(sendJobs, sendBytes) {
-		if err != nil {
-			group.Go(func() error { return err })
-		}
-		for i := 0; i < len(b.jobs) && polling.Err() == nil; i++ {
-			ref := remote.Ref(b.jobs[i].Ref())
-			group.Go(func() error { return s.awaitOne(polling, ref, shown) })
-		}
-	}
-	err := group.Wait()
-	if err != nil && ctx.Err() == nil {
-		shown.clear()
-		return fmt.Errorf("%w\nthe jobs are queued; run the same command again for their results", err)
-	}
-	return shown.finish()
-}
-
-func (s *sending) awaitOne(ctx context.Context, ref remote.Ref, shown *progress) error {
-	answer, err := s.to.Wait(ctx, ref, func(reason string) {
-		if reason != "" {
-			shown.show("waiting for "+reason, "")
-		}
-	})
-	var result job.Result
 	if err == nil {
-		err = json.Unmarshal(answer, &result)
+		file.Close()
 	}
+	return nil, fmt.Errorf("%w\nnothing was sent", contentTypes.err)
+}
+
+// connect returns a client that carries a server's token, or signs its requests to a
+// stack with the user's AWS credentials.
+func (f *sendFlags) connect(ctx context.Context) (*remote.Client, error) {
+	address := f.target.address()
+	if f.target.stack == "" && !isFunctionURL(address) {
+		server, err := remote.New(address, remote.Options{Token: bearerToken(f.target.token)})
+		return server, usageError(err)
+	}
+
+	awsConfig, err := loadAWS(ctx)
 	if err != nil {
-		return fmt.Errorf("job %q: %w", ref.ID, err)
+		return nil, usageError(err)
 	}
-	shown.result(result)
-	shown.show("", "finished")
-	return nil
+	options := remote.Options{Credentials: awsConfig.Credentials}
+	if f.target.stack != "" {
+		stack, err := deployed.Find(ctx, awsConfig, f.target.stack)
+		if errors.Is(err, deployed.ErrNotFound) {
+			return nil, usageError(err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		address = stack.URL
+		options.Region = awsConfig.Region
+	}
+	server, err := remote.New(address, options)
+	return server, usageError(err)
 }

@@ -32,9 +32,11 @@ import (
 const shutdownGrace = 25 * time.Second
 
 type serveFlags struct {
-	process              processFlags
-	listen, token, rules string
-	failClosed           bool
+	process    processFlags
+	listen     string
+	token      string
+	rules      string
+	failClosed bool
 }
 
 func serveCommand() *cobra.Command {
@@ -71,13 +73,16 @@ the next start.`,
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
-	c, set, err := f.load(cmd)
+	c, ruleSet, err := f.load(cmd)
 	if err != nil {
 		return err
 	}
-	s := &serving{
-		serveFlags: f, log: slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)),
-		metrics: prom.New(), routes: server.Routes{Token: tokenOr(f.token)}, grace: shutdownGrace,
+	s := &serverParts{
+		flags:   f,
+		log:     slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)),
+		metrics: prom.New(),
+		routes:  server.Routes{Token: bearerToken(f.token)},
+		grace:   shutdownGrace,
 	}
 	s.routes.Metrics = s.metrics.Handler()
 	listener, err := listen(f.listen, s.routes.Token != "")
@@ -88,22 +93,32 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
-	p, err := s.open(ctx, c)
+	var p *process
+	if c != nil {
+		p, err = s.addEngine(ctx, c)
+	} else {
+		p, err = s.openStoresOnly(ctx)
+	}
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
-	if p.store != nil {
-		// Only a restart mends the store, and until then /healthz would pass. Close says why.
-		p.store.OnFailure(stop)
+	if p.dataStore != nil {
+		// Only a restart mends a store that has failed, and /healthz would pass until
+		// then. So the server stops, and p.Close returns the cause.
+		p.dataStore.OnFailure(stop)
 	}
-	if err := s.enforce(set, p.shared); err != nil {
-		return err
+	if ruleSet != nil {
+		if err := s.addRules(ruleSet, p.sharedGates); err != nil {
+			return err
+		}
 	}
 
 	var running sync.WaitGroup
-	defer running.Wait()
-	defer stop()
+	defer func() {
+		stop()
+		running.Wait()
+	}()
 	for _, work := range s.background {
 		running.Go(func() { work(ctx) })
 	}
@@ -112,83 +127,90 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	return server.Serve(ctx, listener, &s.routes, s.grace, s.log)
 }
 
-// load reads the configuration and the rules. One of the two may be nil.
-func (f *serveFlags) load(cmd *cobra.Command) (c *config.Config, set *rules.Set, err error) {
+// load reads the configuration and the inbound rules. One of the two may be nil.
+func (f *serveFlags) load(cmd *cobra.Command) (c *config.Config, ruleSet *rules.Set, err error) {
 	if f.rules != "" {
-		set, err = rules.Load(f.rules)
+		ruleSet, err = rules.Load(f.rules)
 		if err != nil {
 			return nil, nil, usageError(err)
 		}
 		text, err := os.ReadFile(f.process.config)
-		if (err == nil && isBlank(text)) || (errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config")) {
-			return nil, set, nil
+		blank := err == nil && isBlankConfig(text)
+		absent := errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config")
+		if blank || absent {
+			return nil, ruleSet, nil
 		}
 	}
 	c, err = loadConfig(f.process.config)
-	return c, set, err
+	return c, ruleSet, err
 }
 
-// isBlank reports whether a configuration holds nothing but, perhaps, an empty "apis".
-func isBlank(text []byte) bool {
+// isBlankConfig reports whether a configuration has nothing in it but, perhaps, an empty "apis".
+func isBlankConfig(text []byte) bool {
 	root, err := yamldoc.Parse("", text)
 	if err != nil {
 		return false
 	}
-	root.Fields("apis")
+	root.Fields("apis") // any other field becomes root's error
 	return len(root.Get("apis").Entries()) == 0 && root.Err() == nil
 }
 
-// A serving is a server while it is put together.
-type serving struct {
-	*serveFlags
+// serverParts collects what a server is made of, to which the engine and the inbound
+// rules each add their share.
+type serverParts struct {
+	flags   *serveFlags
 	log     *slog.Logger
 	metrics *prom.Metrics
 	routes  server.Routes
-	grace   time.Duration
+	// grace is how long requests may take to finish once the server is told to stop.
+	grace time.Duration
 	// background is work that goes on until the server stops.
 	background []func(context.Context)
 }
 
-// open sets up the engine or, with no configuration, only the shared store: then
-// there is no data folder to lock.
-func (s *serving) open(ctx context.Context, c *config.Config) (*process, error) {
-	if c == nil {
-		stores, err := openStores(ctx, s.process.stores, s.log)
-		if err != nil {
-			return nil, usageError(err)
-		}
-		return &process{shared: stores.gates, closers: []func() error{stores.close}}, nil
-	}
-	var direct *admin.Direct // set before the first call
-	p, err := s.process.open(ctx, c, datadir.Served, s.log, engine.Events{
-		Refused: s.metrics.Refused, Finished: s.metrics.Finished,
+// addEngine sets up the engine, with the HTTP API, the admin routes and the status page.
+func (s *serverParts) addEngine(ctx context.Context, c *config.Config) (*process, error) {
+	var operator *admin.Direct // it needs the engine, and is set before the first call
+	events := engine.Events{
+		Refused:  s.metrics.Refused,
+		Finished: s.metrics.Finished,
 		Called: func(call engine.Call) {
 			s.metrics.Called(call)
-			direct.Called(call)
+			operator.Called(call)
 		},
-	})
+	}
+	p, err := s.flags.process.open(ctx, c, datadir.Served, s.log, events)
 	if err != nil {
 		return nil, err
 	}
-	direct = admin.New(p.Engine, admin.Options{})
-	s.metrics.WatchEngine(c, direct)
-	budget := membudget.New(s.process.dataDir())
+	operator = admin.New(p.Engine, admin.Options{})
+	s.metrics.WatchEngine(c, operator)
+
+	budget := membudget.New(s.flags.process.dataDir())
 	s.routes.API = budget.Wrap(httpapi.New(p.Engine, httpapi.Options{Token: s.routes.Token, Log: s.log}))
-	s.routes.Admin = budget.Wrap(admin.Handler(direct))
+	s.routes.Admin = budget.Wrap(admin.Handler(operator))
 	s.routes.Page = statuspage.Handler()
-	s.background = append(s.background, p.Run, direct.Follow)
+	s.background = append(s.background, p.Run, operator.Follow)
 	for _, api := range c.APIs {
 		s.grace = max(s.grace, shutdownGrace+api.Timeout)
 	}
 	return p, nil
 }
 
-// enforce puts the rules, if there are any, in force. They never limit an operator.
-func (s *serving) enforce(set *rules.Set, store gate.Store) error {
-	if set == nil {
-		return nil
+// openStoresOnly is for a server that has inbound rules and no configuration. It needs
+// no data folder, and so locks none.
+func (s *serverParts) openStoresOnly(ctx context.Context) (*process, error) {
+	shared, err := openSharedStores(ctx, s.flags.process.stores, s.log)
+	if err != nil {
+		return nil, usageError(err)
 	}
-	service, err := rules.New(set, rules.Options{Store: store, FailClosed: s.failClosed, Log: s.log})
+	return &process{sharedGates: shared.gates, closers: []func() error{shared.close}}, nil
+}
+
+// addRules puts inbound rules in force. They limit those who send jobs, but never the
+// admin routes.
+func (s *serverParts) addRules(ruleSet *rules.Set, store gate.Store) error {
+	service, err := rules.New(ruleSet, rules.Options{Store: store, FailClosed: s.flags.failClosed, Log: s.log})
 	if err != nil {
 		return usageError(err)
 	}
@@ -205,7 +227,8 @@ func listen(address string, hasToken bool) (*net.TCPListener, error) {
 	listener, err := server.Listen(address, hasToken)
 	switch {
 	case errors.Is(err, server.ErrNeedsToken):
-		err = fmt.Errorf("--listen %s would let other machines in: set a token with --token or SLUICE_TOKEN, or listen on 127.0.0.1", address)
+		err = fmt.Errorf("--listen %s would let other machines in: "+
+			"set a token with --token or SLUICE_TOKEN, or listen on 127.0.0.1", address)
 	case err != nil:
 		err = fmt.Errorf("--listen %s: %w; give a free HOST:PORT, such as 127.0.0.1:8080 or 127.0.0.1:0", address, err)
 	}

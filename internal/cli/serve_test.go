@@ -56,8 +56,8 @@ func (p *project) serve(flags ...string) *daemon {
 	return startDaemon(p.t, append([]string{"serve", "--config", filepath.Join(p.dir, "sluice.yaml"), "--listen", "127.0.0.1:0"}, flags...)...)
 }
 
-// ask makes a request, whose headers come as names and values, and returns the answer.
-func (d *daemon) ask(method, path, body string, headers ...string) (int, string) {
+// request makes a request, whose headers come as names and values, and returns the answer.
+func (d *daemon) request(method, path, body string, headers ...string) (int, string) {
 	request, err := http.NewRequest(method, d.url+path, strings.NewReader(body))
 	if err != nil {
 		d.t.Error(err)
@@ -78,7 +78,7 @@ func (d *daemon) ask(method, path, body string, headers ...string) (int, string)
 
 func (d *daemon) answers(status int, method, path, body string, headers ...string) string {
 	d.t.Helper()
-	got, text := d.ask(method, path, body, headers...)
+	got, text := d.request(method, path, body, headers...)
 	if got != status {
 		d.t.Fatalf("%s %s: got %d %s, want %d", method, path, got, text, status)
 	}
@@ -120,7 +120,7 @@ func TestServeEndsItsCallsBeforeItStopsAndGoesOnAtTheNextStart(t *testing.T) {
 	<-arrived
 	go d.stop()
 	until(t, "the server stops listening", func() bool {
-		status, _ := d.ask("GET", "/healthz", "")
+		status, _ := d.request("GET", "/healthz", "")
 		return status == 0
 	})
 	close(release)
@@ -184,7 +184,7 @@ func TestServeWithOnlyRulesNeedsNoFolderAndReloadsThem(t *testing.T) {
 
 	p.write("rules.yaml", rulesFor(3))
 	until(t, "the raised limit admits one more", func() bool {
-		status, _ := first.ask("GET", check, "")
+		status, _ := first.request("GET", check, "")
 		return status == 200
 	})
 	first.answers(429, "GET", check, "")

@@ -23,8 +23,8 @@ const (
 	Scratch Backlog = "run"
 )
 
-// Options returns the parts of an engine that the store provides. Call it once
-// for each store.
+// Options returns the parts of an engine that the store provides. Call it only
+// once for each store.
 func Options(store *embedded.Store, backlog Backlog) (engine.Options, error) {
 	name := string(backlog)
 	dlqName := name + "-dead"
@@ -33,6 +33,7 @@ func Options(store *embedded.Store, backlog Backlog) (engine.Options, error) {
 			return engine.Options{}, err
 		}
 	}
+
 	records, recordsErr := store.KV("records")
 	lines, linesErr := store.KV(name)
 	queue, queueErr := store.Queue(name)

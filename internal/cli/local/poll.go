@@ -38,7 +38,7 @@ func (m *Mapping) Poll(ctx context.Context, consumer Invoker) {
 		err := m.deliver(ctx, consumer)
 		if err != nil && ctx.Err() == nil {
 			m.Log.Warn("could not deliver a batch", "error", err)
-			pause(ctx, errorPause)
+			sleep(ctx, errorPause)
 		}
 	}
 }
@@ -48,7 +48,7 @@ func (m *Mapping) deliver(ctx context.Context, consumer Invoker) error {
 	if err != nil || len(messages) == 0 {
 		return err
 	}
-	answer, err := consumer(ctx, eventOf(messages))
+	answer, err := consumer(ctx, sqsEvent(messages))
 	if err != nil {
 		return err
 	}
@@ -60,11 +60,14 @@ func (m *Mapping) deliver(ctx context.Context, consumer Invoker) error {
 	return m.Queue.Delete(ctx, done)
 }
 
-func eventOf(messages []queue.Message) []byte {
+func sqsEvent(messages []queue.Message) []byte {
 	var event events.SQSEvent
 	for _, m := range messages {
 		record := events.SQSMessage{
-			MessageId: m.ID, ReceiptHandle: m.Receipt, Body: string(m.Body), EventSource: "aws:sqs",
+			MessageId:         m.ID,
+			ReceiptHandle:     m.Receipt,
+			Body:              string(m.Body),
+			EventSource:       "aws:sqs",
 			Attributes:        map[string]string{"ApproximateReceiveCount": strconv.Itoa(m.Receives)},
 			MessageAttributes: map[string]events.SQSMessageAttribute{},
 		}
@@ -73,11 +76,11 @@ func eventOf(messages []queue.Message) []byte {
 		}
 		event.Records = append(event.Records, record)
 	}
-	data, _ := json.Marshal(event) // plain data
+	data, _ := json.Marshal(event) // plain data cannot fail to encode
 	return data
 }
 
-// acknowledged returns the receipts of the messages that answer does not report.
+// acknowledged returns the receipts of the messages that answer does not report as failed.
 // As in Lambda, an answer that cannot be understood fails the whole batch.
 func acknowledged(messages []queue.Message, answer []byte) ([]string, error) {
 	var response events.SQSEventResponse
@@ -85,6 +88,7 @@ func acknowledged(messages []queue.Message, answer []byte) ([]string, error) {
 	if err != nil && len(answer) > 0 {
 		return nil, fmt.Errorf("the function's answer is not a batch response: %w", err)
 	}
+
 	receipts := map[string]string{}
 	for _, m := range messages {
 		receipts[m.ID] = m.Receipt
@@ -104,16 +108,21 @@ func acknowledged(messages []queue.Message, answer []byte) ([]string, error) {
 func Schedule(ctx context.Context, every time.Duration, function Invoker, log *slog.Logger) {
 	for ctx.Err() == nil {
 		start := time.Now()
-		event, _ := json.Marshal(events.EventBridgeEvent{Source: "aws.events", DetailType: "Scheduled Event", Time: start.UTC(), Detail: []byte("{}")})
+		event, _ := json.Marshal(events.EventBridgeEvent{
+			Source:     "aws.events",
+			DetailType: "Scheduled Event",
+			Time:       start.UTC(),
+			Detail:     []byte("{}"),
+		})
 		_, err := function(ctx, event)
 		if err != nil && ctx.Err() == nil {
 			log.Warn("the scheduled run failed", "error", err)
 		}
-		pause(ctx, every-time.Since(start))
+		sleep(ctx, every-time.Since(start))
 	}
 }
 
-func pause(ctx context.Context, d time.Duration) {
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():

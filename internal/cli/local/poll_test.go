@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/queue"
 )
 
-// oneBatch delivers the messages a and b, and notes what is deleted.
+// oneBatch delivers the messages a and b, and records what is deleted.
 type oneBatch struct {
 	queue.Queue
 	deleted []string

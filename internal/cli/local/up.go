@@ -1,5 +1,6 @@
 // Package local stands in for the parts of AWS that emulators and sam local
-// lack: CloudFormation, the event source mapping and the schedule.
+// lack: CloudFormation (up.go), and the event source mapping and the pump's
+// schedule (poll.go).
 package local
 
 import (
@@ -30,24 +31,28 @@ func CreateTable(ctx context.Context, db *dynamodb.Client, name string) error {
 type Queues struct{ Jobs, DLQ, Stranded string }
 
 // CreateQueues creates the queues name, name-dlq and name-stranded, unless they are there.
-func CreateQueues(ctx context.Context, client *sqs.Client, name string) (q Queues, err error) {
-	q.DLQ, err = createQueue(ctx, client, name+"-dlq", nil)
+func CreateQueues(ctx context.Context, client *sqs.Client, name string) (queues Queues, err error) {
+	queues.DLQ, err = createQueue(ctx, client, name+"-dlq", nil)
 	if err != nil {
-		return q, err
+		return queues, err
 	}
-	q.Stranded, err = createQueue(ctx, client, name+"-stranded", nil)
+	queues.Stranded, err = createQueue(ctx, client, name+"-stranded", nil)
 	if err != nil {
-		return q, err
+		return queues, err
 	}
+
+	// As in the template, the job queue's redrive policy leads to the stranded queue.
 	const arn = sqstypes.QueueAttributeNameQueueArn
-	stranded, err := client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{QueueUrl: &q.Stranded, AttributeNames: []sqstypes.QueueAttributeName{arn}})
-	if err != nil {
-		return q, fmt.Errorf("reading queue %s-stranded: %w", name, err)
-	}
-	q.Jobs, err = createQueue(ctx, client, name, map[string]string{
-		"RedrivePolicy": fmt.Sprintf(`{"deadLetterTargetArn":%q,"maxReceiveCount":1000}`, stranded.Attributes[string(arn)]),
+	stranded, err := client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{
+		QueueUrl:       &queues.Stranded,
+		AttributeNames: []sqstypes.QueueAttributeName{arn},
 	})
-	return q, err
+	if err != nil {
+		return queues, fmt.Errorf("reading queue %s-stranded: %w", name, err)
+	}
+	policy := fmt.Sprintf(`{"deadLetterTargetArn":%q,"maxReceiveCount":1000}`, stranded.Attributes[string(arn)])
+	queues.Jobs, err = createQueue(ctx, client, name, map[string]string{"RedrivePolicy": policy})
+	return queues, err
 }
 
 func createQueue(ctx context.Context, client *sqs.Client, name string, attributes map[string]string) (string, error) {

@@ -16,13 +16,20 @@ import (
 // connection. It reads a SecureString from SSM only for a few other resources.
 var inSecretsManager = regexp.MustCompile(`^\$\{secretsmanager:([\w/+=.@:-]+)(?:#([\w.-]+))?\}$`)
 
-// secretValue returns what stands in the template for text, which is never text
-// itself: a dynamic reference, or a new parameter with a name.
+// secretValue returns what stands in the template for prefix+text, so that the secret
+// itself is never written there. That is a dynamic reference to Secrets Manager, or
+// else a new parameter of that name.
 func (t *template) secretValue(name, prefix, text string) any {
-	m := inSecretsManager.FindStringSubmatch(text)
-	if m != nil {
-		return prefix + "{{resolve:secretsmanager:" + strings.TrimSuffix(m[1]+":SecretString:"+m[2], ":") + "}}"
+	match := inSecretsManager.FindStringSubmatch(text)
+	if match != nil {
+		reference := match[1] + ":SecretString"
+		jsonKey := match[2]
+		if jsonKey != "" {
+			reference += ":" + jsonKey
+		}
+		return prefix + "{{resolve:secretsmanager:" + reference + "}}"
 	}
+
 	t.parameters = append(t.parameters, obj(name, obj("Type", "String", "NoEcho", true, "MinLength", 1))...)
 	if prefix == "" {
 		return ref(name)
@@ -30,7 +37,7 @@ func (t *template) secretValue(name, prefix, text string) any {
 	return obj("Fn::Sub", prefix+"${"+name+"}")
 }
 
-// value is for text that is secret only if it holds a reference.
+// value is [template.secretValue] for text that is secret only if it refers to a secret.
 func (t *template) value(name, text string) any {
 	if secret.Has(text) {
 		return t.secretValue(name, "", text)
@@ -40,63 +47,71 @@ func (t *template) value(name, text string) any {
 
 var notInName = regexp.MustCompile(`[^A-Za-z0-9]`)
 
-// pairs lists headers or parameters. kind starts the name of each secret's parameter.
-func (t *template) pairs(kind string, values map[string]string) (list []object) {
+// keyValues lists headers or parameters as a connection takes them. kind starts the
+// name of the template's parameter for each one that is secret.
+func (t *template) keyValues(kind string, values map[string]string) []object {
+	var list []object
 	for i, key := range slices.Sorted(maps.Keys(values)) {
 		name := fmt.Sprintf("%s%d%s", kind, i+1, notInName.ReplaceAllString(key, ""))
-		list = append(list, obj("Key", key, "Value", t.value(name, values[key]), "IsValueSecret", secret.Has(values[key])))
+		text := values[key]
+		list = append(list, obj("Key", key, "Value", t.value(name, text), "IsValueSecret", secret.Has(text)))
 	}
 	return list
 }
 
+// connection returns the properties of the EventBridge connection: the credentials,
+// and the headers and query parameters that go with every call.
 func (t *template) connection() (object, error) {
-	if err := oneForAllKeys(t.api); err != nil {
-		return nil, err
+	if hasPerKeyCredentials(t.api) {
+		return nil, errors.New("auth: a connection has one set of credentials, and this API has one for each key")
 	}
 	kind, parameters, err := t.authorization()
 	if err != nil {
 		return nil, err
 	}
-	fixed := map[string]string{}
+
+	urlQuery := map[string]string{}
 	for name, values := range t.api.URL.Query() {
-		fixed[name] = values[0]
+		urlQuery[name] = values[0]
 	}
-	headers := t.pairs("Header", t.api.Headers)
-	query := t.pairs("Query", fixed)
-	key := t.api.Auth.APIKey
-	if key != nil && key.Query != "" {
-		query = append(query, obj("Key", key.Query, "Value", t.secretValue("ApiKey", "", key.Value), "IsValueSecret", true))
+	headers := t.keyValues("Header", t.api.Headers)
+	query := t.keyValues("Query", urlQuery)
+	apiKey := t.api.Auth.APIKey
+	if apiKey != nil && apiKey.Query != "" {
+		value := t.secretValue("ApiKey", "", apiKey.Value)
+		query = append(query, obj("Key", apiKey.Query, "Value", value, "IsValueSecret", true))
 	}
-	var each object
+
+	var everyCall object
 	if len(headers) > 0 {
-		each = obj("HeaderParameters", headers)
+		everyCall = obj("HeaderParameters", headers)
 	}
 	if len(query) > 0 {
-		each = append(each, obj("QueryStringParameters", query)...)
+		everyCall = append(everyCall, obj("QueryStringParameters", query)...)
 	}
-	if each != nil {
-		parameters = append(parameters, obj("InvocationHttpParameters", each)...)
+	if everyCall != nil {
+		parameters = append(parameters, obj("InvocationHttpParameters", everyCall)...)
 	}
 	return obj("AuthorizationType", kind, "AuthParameters", parameters), nil
 }
 
-func oneForAllKeys(api *config.API) error {
+func hasPerKeyCredentials(api *config.API) bool {
 	auth := api.Auth
-	texts := append(slices.Collect(maps.Values(api.Headers)), auth.Bearer)
+	texts := slices.Collect(maps.Values(api.Headers))
+	texts = append(texts, auth.Bearer)
 	switch {
 	case auth.Basic != nil:
 		texts = append(texts, auth.Basic.Username, auth.Basic.Password)
 	case auth.APIKey != nil:
 		texts = append(texts, auth.APIKey.Value)
 	case auth.OAuth2 != nil:
-		texts = append(slices.AppendSeq(texts, maps.Values(auth.OAuth2.Params)), auth.OAuth2.ClientID, auth.OAuth2.ClientSecret)
+		texts = slices.AppendSeq(texts, maps.Values(auth.OAuth2.Params))
+		texts = append(texts, auth.OAuth2.ClientID, auth.OAuth2.ClientSecret)
 	}
-	if slices.ContainsFunc(texts, secret.PerKey) {
-		return errors.New("auth: a connection has one set of credentials, and this API has one for each key")
-	}
-	return nil
+	return slices.ContainsFunc(texts, secret.PerKey)
 }
 
+// authorization returns the connection's AuthorizationType and its AuthParameters.
 func (t *template) authorization() (kind string, parameters object, err error) {
 	inHeader := func(name string, value any) (string, object, error) {
 		return "API_KEY", obj("ApiKeyAuthParameters", obj("ApiKeyName", name, "ApiKeyValue", value)), nil
@@ -112,7 +127,8 @@ func (t *template) authorization() (kind string, parameters object, err error) {
 	case auth.Basic != nil:
 		// Some providers take the key as the user's name, so that is secret too.
 		return "BASIC", obj("BasicAuthParameters", obj(
-			"Username", t.secretValue("Username", "", auth.Basic.Username), "Password", t.secretValue("Password", "", auth.Basic.Password),
+			"Username", t.secretValue("Username", "", auth.Basic.Username),
+			"Password", t.secretValue("Password", "", auth.Basic.Password),
 		)), nil
 	case auth.OAuth2 != nil:
 		return t.oauth(auth.OAuth2)
@@ -130,14 +146,19 @@ func (t *template) oauth(o *config.OAuth2) (kind string, parameters object, err 
 	if len(o.RequestFormats) > 0 && !slices.Contains(o.RequestFormats, config.FormRequest) {
 		return "", nil, errors.New("auth.oauth2.request_format: the template asks for its token only with a form")
 	}
+
 	form := map[string]string{"grant_type": "client_credentials"}
 	maps.Copy(form, o.Params)
 	if len(o.Scopes) > 0 {
 		form["scope"] = strings.Join(o.Scopes, " ")
 	}
 	return "OAUTH_CLIENT_CREDENTIALS", obj("OAuthParameters", obj(
-		"AuthorizationEndpoint", t.value("TokenUrl", o.TokenURL), "HttpMethod", "POST",
-		"ClientParameters", obj("ClientID", t.value("ClientId", o.ClientID), "ClientSecret", t.secretValue("ClientSecret", "", o.ClientSecret)),
-		"OAuthHttpParameters", obj("BodyParameters", t.pairs("TokenField", form)),
+		"AuthorizationEndpoint", t.value("TokenUrl", o.TokenURL),
+		"HttpMethod", "POST",
+		"ClientParameters", obj(
+			"ClientID", t.value("ClientId", o.ClientID),
+			"ClientSecret", t.secretValue("ClientSecret", "", o.ClientSecret),
+		),
+		"OAuthHttpParameters", obj("BodyParameters", t.keyValues("TokenField", form)),
 	)), nil
 }

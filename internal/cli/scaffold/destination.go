@@ -14,16 +14,17 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
+// These are EventBridge's bounds.
 const (
-	// EventBridge's bounds: a call's time, a destination's default quota of calls
-	// a second, and the retries of one event.
 	callTimeout = 5 * time.Second
-	maxRate     = 300
-	maxRetries  = 185
+	// maxRate is a destination's default quota of calls a second.
+	maxRate = 300
+	// maxRetries is for one event.
+	maxRetries = 185
 )
 
-// Template returns the template for an API, and a sentence for each thing in its
-// configuration that the template does not enforce.
+// Template returns a CloudFormation template that calls an API through an EventBridge
+// API destination, and a sentence for each setting that the template does not enforce.
 func Template(api *config.API) (text []byte, unenforced []string, err error) {
 	if api.URL.Scheme != "https" {
 		return nil, nil, fmt.Errorf("apis.%s.url: an API destination calls only https URLs", api.Name)
@@ -33,11 +34,13 @@ func Template(api *config.API) (text []byte, unenforced []string, err error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("apis.%s.%w", api.Name, err)
 	}
-	rate, unenforced := review(api)
+	rate := chooseRate(api)
+	unenforced = listUnenforced(api, rate)
 	text, err = yaml.MarshalWithOptions(t.document(connection, rate), yaml.IndentSequence(true))
 	return append(preamble(unenforced), text...), unenforced, err
 }
 
+// preamble is the comment at the top of the template.
 func preamble(unenforced []string) []byte {
 	text := `# Each event on the bus with the detail-type in DetailType becomes one call.
 # Its detail is {"path": "invoices/42", "body": {...}}, with no slash before the path.
@@ -51,42 +54,49 @@ func preamble(unenforced []string) []byte {
 	return []byte(text)
 }
 
-// review picks the highest whole rate a second that keeps every limit which some
-// such rate can keep, and lists what is left.
-func review(api *config.API) (rate int64, unenforced []string) {
-	note := func(format string, args ...any) { unenforced = append(unenforced, fmt.Sprintf(format, args...)) }
-	limits := slices.Concat(api.PerKey.Limits, api.Shared)
-	rate = maxRate
-	for _, l := range limits {
-		if l.Counts == "" && l.Match == "" {
-			rate = min(rate, max(1, perSecond(l)))
+// chooseRate returns the highest whole rate a second that keeps every limit on all
+// calls. It is never below 1, even if that breaks a limit.
+func chooseRate(api *config.API) int64 {
+	rate := int64(maxRate)
+	for _, limit := range slices.Concat(api.PerKey.Limits, api.Shared) {
+		if limit.Counts == "" && limit.Match == "" {
+			rate = min(rate, max(1, perSecond(limit)))
 		}
 	}
-	for _, l := range limits {
+	return rate
+}
+
+// listUnenforced has a sentence for each setting that a destination with that rate does not keep.
+func listUnenforced(api *config.API, rate int64) []string {
+	var sentences []string
+	add := func(format string, args ...any) {
+		sentences = append(sentences, fmt.Sprintf(format, args...))
+	}
+	for _, limit := range slices.Concat(api.PerKey.Limits, api.Shared) {
 		switch {
-		case l.Counts != "":
-			note("%s: a destination counts only calls", &l)
-		case perSecond(l) >= rate:
-		case l.Match != "":
-			note("%s: a destination has one rate for all paths", &l)
+		case limit.Counts != "":
+			add("%s: a destination counts only calls", &limit)
+		case perSecond(limit) >= rate:
+			// The rate keeps this limit.
+		case limit.Match != "":
+			add("%s: a destination has one rate for all paths", &limit)
 		default:
-			note("%s: the lowest rate is 1 a second, which allows %.0f", &l, math.Ceil(l.Period.Seconds()))
+			add("%s: the lowest rate is 1 a second, which allows %.0f", &limit, math.Ceil(limit.Period.Seconds()))
 		}
 	}
-	n := api.PerKey.Concurrency
-	if n > 0 {
-		note("concurrency %d: a destination does not bound the calls at once", n)
+	if api.PerKey.Concurrency > 0 {
+		add("concurrency %d: a destination does not bound the calls at once", api.PerKey.Concurrency)
 	}
 	for _, key := range slices.Sorted(maps.Keys(api.Keys)) {
-		note("the limits of key %q: a destination has one rate for all keys", key)
+		add("the limits of key %q: a destination has one rate for all keys", key)
 	}
 	if api.Timeout > callTimeout {
-		note("timeout %s: EventBridge gives up on a call after %s, and makes it again", api.Timeout, callTimeout)
+		add("timeout %s: EventBridge gives up on a call after %s, and makes it again", api.Timeout, callTimeout)
 	}
 	if api.DeadOnUnknown {
-		note("on_unknown dead: EventBridge repeats a call whose outcome is unknown")
+		add("on_unknown dead: EventBridge repeats a call whose outcome is unknown")
 	}
-	return rate, unenforced
+	return sentences
 }
 
 // perSecond is the most calls that each second may have without breaking l.

@@ -8,10 +8,10 @@ import (
 	"github.com/sluice/sluice/internal/config"
 )
 
-// An object keeps its members in the order written.
+// An object is a YAML mapping that keeps its members in the order written.
 type object = yaml.MapSlice
 
-// obj takes names and values in turn.
+// obj makes an object of names and values, given in turn.
 func obj(pairs ...any) object {
 	var o object
 	for i := 0; i < len(pairs); i += 2 {
@@ -23,11 +23,14 @@ func obj(pairs ...any) object {
 func ref(name string) object       { return obj("Ref", name) }
 func arnOf(resource string) object { return obj("Fn::GetAtt", []string{resource, "Arn"}) }
 
+// policy returns an IAM policy that allows one statement.
 func policy(statement object) object {
-	return obj("Version", "2012-10-17", "Statement", []object{append(obj("Effect", "Allow"), statement...)})
+	allowed := append(obj("Effect", "Allow"), statement...)
+	return obj("Version", "2012-10-17", "Statement", []object{allowed})
 }
 
-// A template gathers the parameters that its parts need.
+// A template is the template for one API while it is built. It gathers the parameters
+// that its parts need, so [template.document] must be called last.
 type template struct {
 	api        *config.API
 	parameters object
@@ -37,13 +40,15 @@ func (t *template) document(connection object, rate int64) object {
 	eventBridge := obj("Service", "events.amazonaws.com")
 	endpoint := *t.api.URL
 	endpoint.RawQuery = "" // the connection adds it
+	methods := []string{"GET", "POST", "PUT", "PATCH", "DELETE"}
+
 	return obj(
 		"AWSTemplateFormatVersion", "2010-09-09",
 		"Description", "Calls "+t.api.Name+" through an EventBridge API destination.",
 		"Parameters", append(obj(
 			"EventBusName", obj("Type", "String", "Default", "default"),
 			"DetailType", obj("Type", "String", "Default", t.api.Name+" call"),
-			"Method", obj("Type", "String", "Default", "POST", "AllowedValues", []string{"GET", "POST", "PUT", "PATCH", "DELETE"}),
+			"Method", obj("Type", "String", "Default", "POST", "AllowedValues", methods),
 		), t.parameters...),
 		"Resources", obj(
 			"Connection", resource("Events::Connection", connection),
@@ -65,11 +70,16 @@ func (t *template) document(connection object, rate int64) object {
 					"PolicyDocument", policy(obj("Action", "events:InvokeApiDestination", "Resource", arnOf("Destination"))),
 				)},
 			)),
-			"DeadLetterQueue", resource("SQS::Queue", obj("SqsManagedSseEnabled", true, "MessageRetentionPeriod", 14*24*60*60)),
+			"DeadLetterQueue", resource("SQS::Queue", obj(
+				"SqsManagedSseEnabled", true,
+				"MessageRetentionPeriod", 14*24*60*60,
+			)),
 			"DeadLetterPolicy", resource("SQS::QueuePolicy", obj(
 				"Queues", []object{ref("DeadLetterQueue")},
 				"PolicyDocument", policy(obj(
-					"Principal", eventBridge, "Action", "sqs:SendMessage", "Resource", arnOf("DeadLetterQueue"),
+					"Principal", eventBridge,
+					"Action", "sqs:SendMessage",
+					"Resource", arnOf("DeadLetterQueue"),
 					"Condition", obj("ArnEquals", obj("aws:SourceArn", arnOf("Rule"))),
 				)),
 			)),
@@ -82,15 +92,20 @@ func resource(kind string, properties object) object {
 	return obj("Type", "AWS::"+kind, "Properties", properties)
 }
 
+// target is the rule's target, which turns an event into a call.
 func (t *template) target() object {
 	request := obj("PathParameterValues", []string{"$.detail.path"})
 	if t.api.KeyHeader != "" {
 		request = append(request, obj("HeaderParameters", obj(t.api.KeyHeader, "$.detail.key"))...)
 	}
 	return obj(
-		"Id", "api", "Arn", arnOf("Destination"), "RoleArn", arnOf("RuleRole"),
-		"InputPath", "$.detail.body", "HttpParameters", request,
-		// Events wait for the rate in the same way as for a retry, so both bounds are the highest.
+		"Id", "api",
+		"Arn", arnOf("Destination"),
+		"RoleArn", arnOf("RuleRole"),
+		"InputPath", "$.detail.body",
+		"HttpParameters", request,
+		// An event that waits for the rate counts as being retried, so both bounds are
+		// the highest that EventBridge allows.
 		"RetryPolicy", obj("MaximumEventAgeInSeconds", 24*60*60, "MaximumRetryAttempts", maxRetries),
 		"DeadLetterConfig", obj("Arn", arnOf("DeadLetterQueue")),
 	)

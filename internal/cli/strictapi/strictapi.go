@@ -4,6 +4,7 @@
 package strictapi
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"math"
@@ -58,7 +59,7 @@ type Report struct {
 
 // An API is an [http.Handler].
 type API struct {
-	o Options
+	opts Options
 
 	mu      sync.Mutex
 	tenants map[string]*tenant
@@ -72,20 +73,30 @@ type tenant struct {
 
 // New returns an API that has seen no call.
 func New(o Options) *API {
-	return &API{o: o, tenants: map[string]*tenant{}, report: Report{Peaks: make([]int, len(o.Limits))}}
+	return &API{
+		opts:    o,
+		tenants: map[string]*tenant{},
+		report:  Report{Peaks: make([]int, len(o.Limits))},
+	}
 }
 
 // Report returns the counts so far.
 func (a *API) Report() Report {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	r := a.report
-	r.Calls, r.Peaks = slices.Clone(r.Calls), slices.Clone(r.Peaks)
-	return r
+	report := a.report
+	report.Calls = slices.Clone(report.Calls)
+	report.Peaks = slices.Clone(report.Peaks)
+	return report
 }
 
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	call := Call{Key: r.Header.Get(a.o.KeyHeader), Method: r.Method, Path: r.URL.RequestURI(), Header: r.Header.Clone()}
+	call := Call{
+		Key:    r.Header.Get(a.opts.KeyHeader),
+		Method: r.Method,
+		Path:   r.URL.RequestURI(),
+		Header: r.Header.Clone(),
+	}
 	index, wait := a.arrive(call)
 	if wait > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait.Seconds()))))
@@ -101,13 +112,14 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	a.report.Calls[index].Body = body
 	a.mu.Unlock()
 	select {
-	case <-time.After(a.o.Latency):
+	case <-time.After(a.opts.Latency):
 	case <-r.Context().Done():
 		return
 	}
-	if a.o.Answer != nil {
-		r.Body = io.NopCloser(strings.NewReader(string(body)))
-		a.o.Answer.ServeHTTP(&closingWriter{w, leave}, r)
+
+	if a.opts.Answer != nil {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		a.opts.Answer.ServeHTTP(&closingWriter{w, leave}, r)
 		return
 	}
 	leave()
@@ -115,6 +127,7 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // arrive counts a call. If that breaks a limit, it says how long to wait.
+// index is the call's place in the report.
 func (a *API) arrive(call Call) (index int, wait time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -125,17 +138,22 @@ func (a *API) arrive(call Call) (index int, wait time.Duration) {
 	}
 	call.At = time.Now()
 	t.arrivals = append(t.arrivals, call.At)
-	for i, l := range a.o.Limits {
-		span := t.arrivals[sort.Search(len(t.arrivals), func(j int) bool { return call.At.Sub(t.arrivals[j]) < l.Per }):]
-		a.report.Peaks[i] = max(a.report.Peaks[i], len(span))
-		if len(span) > l.Calls {
-			wait = max(wait, l.Per-call.At.Sub(span[len(span)-l.Calls]))
+
+	for i, limit := range a.opts.Limits {
+		first := sort.Search(len(t.arrivals), func(j int) bool { return call.At.Sub(t.arrivals[j]) < limit.Per })
+		window := t.arrivals[first:]
+		a.report.Peaks[i] = max(a.report.Peaks[i], len(window))
+		if len(window) > limit.Calls {
+			// There is room again when this arrival has left the window.
+			blocking := window[len(window)-limit.Calls]
+			wait = max(wait, limit.Per-call.At.Sub(blocking))
 		}
 	}
 	a.report.PeakOpen = max(a.report.PeakOpen, t.open+1)
-	if a.o.Concurrency > 0 && t.open >= a.o.Concurrency {
+	if a.opts.Concurrency > 0 && t.open >= a.opts.Concurrency {
 		wait = max(wait, time.Second)
 	}
+
 	call.Refused = wait > 0
 	if call.Refused {
 		a.report.Refused++
@@ -165,6 +183,7 @@ func (w *closingWriter) Write(p []byte) (int, error) {
 
 func (w *closingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
+// echo is the default answer; see [Options.Answer].
 func echo(w http.ResponseWriter, call *Call, index, size int) {
 	w.Header().Set("Content-Type", "application/json")
 	path, _, _ := strings.Cut(call.Path, "?")
@@ -174,5 +193,6 @@ func echo(w http.ResponseWriter, call *Call, index, size int) {
 			w.WriteHeader(status)
 		}
 	}
-	_ = json.NewEncoder(w).Encode(map[string]any{"call": index + 1, "method": call.Method, "path": call.Path, "bytes": size})
+	answer := map[string]any{"call": index + 1, "method": call.Method, "path": call.Path, "bytes": size}
+	_ = json.NewEncoder(w).Encode(answer)
 }

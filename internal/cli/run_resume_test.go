@@ -81,13 +81,13 @@ func TestALongRunRemembersItsFirstJobs(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		asked := newDemand(c)
+		needs := newRequirements(c)
 		for n := range 100 {
-			if err := asked.admit(&job.Job{Key: fmt.Sprint(n % 2), Method: "GET", Path: "/ping", Cost: map[string]int64{"cost": 3}}); err != nil {
+			if err := needs.admit(&job.Job{Key: fmt.Sprint(n % 2), Method: "GET", Path: "/ping", Cost: map[string]int64{"cost": 3}}); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if got := asked.lasting().Retention; got != want {
+		if got := needs.configWithRetention().Retention; got != want {
 			t.Errorf("%s: the retention is %v, want %v", limits, got, want)
 		}
 	}
