@@ -85,7 +85,8 @@ func (w *world) putEvent(source, kind, detail string) {
 
 // streamed changes a table, and returns the event that its stream would give a function.
 func (w *world) streamed() string {
-	const db, streams = "DynamoDB_20120810.", "DynamoDBStreams_20120810."
+	const db = "DynamoDB_20120810."
+	const streams = "DynamoDBStreams_20120810."
 	stream := w.service("dynamodb", db+"CreateTable", `{"TableName": "contacts", "BillingMode": "PAY_PER_REQUEST",
 		"AttributeDefinitions": [{"AttributeName": "id", "AttributeType": "S"}], "KeySchema": [{"AttributeName": "id", "KeyType": "HASH"}],
 		"StreamSpecification": {"StreamEnabled": true, "StreamViewType": "NEW_AND_OLD_IMAGES"}}`).Get("TableDescription.LatestStreamArn").Raw
@@ -164,8 +165,8 @@ func TestEventsFromEachSourceBecomeCalls(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Errorf("the API saw %q\nwant %q", got, want)
 	}
-	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(jobstore.ReadDeadLetter(letters[0]).Message, `"Order Lost" from "shop" carries no job`) {
-		t.Errorf("the DLQ has %+v", letters)
+	if deadLetters := rig.Drain(t, w.DLQ); len(deadLetters) != 1 || !strings.Contains(jobstore.ReadDeadLetter(deadLetters[0]).Message, `"Order Lost" from "shop" carries no job`) {
+		t.Errorf("the DLQ has %+v", deadLetters)
 	}
 }
 
@@ -184,7 +185,11 @@ func (rec *recorder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, action, isTask := strings.Cut(r.Header.Get("X-Amz-Target"), "."); isTask {
 		rec.tasks[gjson.GetBytes(body, "taskToken").Str] = action + " " + gjson.GetBytes(body, "error").Str
 		fmt.Fprint(w, "{}")
-	} else if rec.webhooks, rec.bodies = append(rec.webhooks, r), append(rec.bodies, string(body)); len(rec.webhooks) == 1 {
+		return
+	}
+	rec.webhooks = append(rec.webhooks, r)
+	rec.bodies = append(rec.bodies, string(body))
+	if len(rec.webhooks) == 1 {
 		w.WriteHeader(http.StatusBadGateway)
 	}
 }
@@ -205,8 +210,8 @@ targets:
   bus: {eventbridge: default}
   hook: {webhook: "` + fake.URL + `", secret: whsec_` + base64.StdEncoding.EncodeToString([]byte("signing key")) + `}
 `})
-	heard, heardARN := w.newQueue("heard")
-	w.addRule("heard", `{"source": ["sluice"], "detail-type": ["Sluice Job Succeeded"]}`, heardARN)
+	announced, announcedARN := w.newQueue("heard")
+	w.addRule("heard", `{"source": ["sluice"], "detail-type": ["Sluice Job Succeeded"]}`, announcedARN)
 
 	w.producer.Send(t, `{"id": "a", "path": "/a", "notify": ["results", "bus", "hook"]}`)
 	w.producer.Send(t, `{"task_token": "good", "job": {"path": "/task"}}`)
@@ -219,7 +224,7 @@ targets:
 	w.await("a", job.Succeeded)
 	w.awaitEmptyQueue()
 
-	for path, q := range map[string]queue.Queue{"id": w.Queue("ResultsQueueUrl"), "detail.id": heard} {
+	for path, q := range map[string]queue.Queue{"id": w.Queue("ResultsQueueUrl"), "detail.id": announced} {
 		if got := rig.Drain(t, q); len(got) != 1 || gjson.GetBytes(got[0].Body, path).Str != "a" {
 			t.Errorf("%s: %+v", path, got)
 		}

@@ -74,8 +74,8 @@ func TestConsumersKilledMidCallLoseNothing(t *testing.T) {
 			}
 		}
 	}
-	if letters := rig.Drain(t, w.DLQ); len(letters) > 0 {
-		t.Errorf("the DLQ has %v", letters)
+	if deadLetters := rig.Drain(t, w.DLQ); len(deadLetters) > 0 {
+		t.Errorf("the DLQ has %v", deadLetters)
 	}
 }
 
@@ -106,7 +106,7 @@ func TestNoCallIsMadeWhileTheTableIsUnreachable(t *testing.T) {
 	if calls := w.calls(); len(calls) != len(ids) {
 		t.Errorf("%d jobs were called, want %d", len(calls), len(ids))
 	}
-	if letters := rig.Drain(t, w.DLQ); len(letters) > 0 {
-		t.Errorf("the DLQ has %v", letters)
+	if deadLetters := rig.Drain(t, w.DLQ); len(deadLetters) > 0 {
+		t.Errorf("the DLQ has %v", deadLetters)
 	}
 }

@@ -94,13 +94,13 @@ func TestThePumpMindsParkedAndStrandedJobs(t *testing.T) {
 
 	pump := w.Start(rig.Pump)
 	pump.Send(t, "{}")
-	rig.Eventually(t, "the pump's survey", func() bool { return len(logged("Backlog", pump)) > 0 })
-	if survey := logged("Backlog", pump)[0]; survey.Get("Backlog").Int() != 5 || survey.Get("LongLimitUsed").Int() != 100 {
-		t.Errorf("the survey is %s, want a backlog of 5 and the day used up", survey)
+	rig.Eventually(t, "the pump's stats", func() bool { return len(logged("Backlog", pump)) > 0 })
+	if stats := logged("Backlog", pump)[0]; stats.Get("Backlog").Int() != 5 || stats.Get("LongLimitUsed").Int() != 100 {
+		t.Errorf("the stats are %s, want a backlog of 5 and the day used up", stats)
 	}
 	w.await("stranded0", job.Dead)
-	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || jobstore.ReadDeadLetter(letters[0]).Code != "stranded" {
-		t.Errorf("the DLQ has %v, want the stranded job", letters)
+	if deadLetters := rig.Drain(t, w.DLQ); len(deadLetters) != 1 || jobstore.ReadDeadLetter(deadLetters[0]).Code != "stranded" {
+		t.Errorf("the DLQ has %v, want the stranded job", deadLetters)
 	}
 	w.expect(http.StatusOK, http.MethodDelete, "/v1/jobs/"+ids[6], "")
 	if calls := w.calls(); len(calls) != 2 {
@@ -184,7 +184,7 @@ func TestATimeoutThatTheFunctionCannotHoldIsReported(t *testing.T) {
 	must(t, w.Jobs.Send(t.Context(), []queue.Outgoing{{Body: []byte(`{"path": "/slow"}`)}}))
 	w.Consume(1)
 	w.awaitEmptyQueue()
-	if letters := rig.Drain(t, w.DLQ); len(letters) != 1 || !strings.Contains(jobstore.ReadDeadLetter(letters[0]).Message, "FunctionTimeout") {
-		t.Errorf("the DLQ has %v, want the job and what to change", letters)
+	if deadLetters := rig.Drain(t, w.DLQ); len(deadLetters) != 1 || !strings.Contains(jobstore.ReadDeadLetter(deadLetters[0]).Message, "FunctionTimeout") {
+		t.Errorf("the DLQ has %v, want the job and what to change", deadLetters)
 	}
 }

@@ -52,10 +52,10 @@ apis:
 	}
 	dead := map[string]string{}
 	for _, m := range rig.Drain(t, w.DLQ) {
-		letter := jobstore.ReadDeadLetter(m)
-		dead[letter.ID] += letter.Code
-		if letter.ID == "" && string(letter.Body) != "not a job" {
-			t.Errorf("the unreadable message became %q", letter.Body)
+		deadLetter := jobstore.ReadDeadLetter(m)
+		dead[deadLetter.ID] += deadLetter.Code
+		if deadLetter.ID == "" && string(deadLetter.Body) != "not a job" {
+			t.Errorf("the unreadable message became %q", deadLetter.Body)
 		}
 	}
 	if want := (map[string]string{"refused": "rejected", "failing": "attempts_exhausted", "": "unreadable"}); !maps.Equal(dead, want) {
@@ -73,8 +73,8 @@ apis:
 		succeeded := 0
 		failed := 0
 		for _, line := range logged("_aws", consumers...) {
-			succeeded = succeeded + int(line.Get("CallsSucceeded").Int())
-			failed = failed + int(line.Get("CallsFailed").Int())
+			succeeded += int(line.Get("CallsSucceeded").Int())
+			failed += int(line.Get("CallsFailed").Int())
 		}
 		return succeeded == len(healthy) && failed == 3
 	})

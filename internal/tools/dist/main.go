@@ -15,41 +15,50 @@ import (
 	"strings"
 )
 
-const folder = "dist"
+const (
+	folder         = "dist"
+	defaultSystems = "linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64"
+)
 
 func main() {
 	version := flag.String("version", "dev", "what --version prints")
-	systems := flag.String("systems", "linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64", "systems to build the command for")
+	systems := flag.String("systems", defaultSystems, "systems to build the command for")
 	flag.Parse()
 	log.SetFlags(0)
 
-	err := errors.Join(os.RemoveAll(folder), os.Mkdir(folder, 0o755))
-	for _, system := range strings.Fields(*systems) {
-		if err == nil {
-			err = buildCommand(system, *version)
-		}
-	}
-	for _, function := range []string{"Producer", "Consumer", "Pump"} {
-		if err == nil {
-			err = buildFunction(function)
-		}
-	}
-	if err == nil {
-		err = writeChecksums()
-	}
-	if err != nil {
+	if err := build(strings.Fields(*systems), *version); err != nil {
 		log.Fatal("dist: ", err)
 	}
 }
 
+func build(systems []string, version string) error {
+	if err := errors.Join(os.RemoveAll(folder), os.Mkdir(folder, 0o755)); err != nil {
+		return err
+	}
+	for _, system := range systems {
+		if err := buildCommand(system, version); err != nil {
+			return err
+		}
+	}
+	for _, function := range []string{"Producer", "Consumer", "Pump"} {
+		if err := buildFunction(function); err != nil {
+			return err
+		}
+	}
+	return writeChecksums()
+}
+
+// buildCommand builds the command for a system such as "linux/amd64".
 func buildCommand(system, version string) error {
 	goos, goarch, _ := strings.Cut(system, "/")
 	name := "sluice-" + goos + "-" + goarch
 	if goos == "windows" {
 		name += ".exe"
 	}
-	return run([]string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0"}, "go", "build", "-trimpath", "-buildvcs=false",
-		"-ldflags", "-s -w -X github.com/sluice/sluice/internal/cli.Version="+version, "-o", filepath.Join(folder, name), "./cmd/sluice")
+	env := []string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0"}
+	ldflags := "-s -w -X github.com/sluice/sluice/internal/cli.Version=" + version
+	output := filepath.Join(folder, name)
+	return run(env, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags", ldflags, "-o", output, "./cmd/sluice")
 }
 
 // buildFunction zips what "sam build" would make of a function.
@@ -62,6 +71,7 @@ func buildFunction(name string) error {
 	if err := run([]string{"ARTIFACTS_DIR=" + artifacts}, "make", "--silent", "build-"+name+"Function"); err != nil {
 		return err
 	}
+
 	file, err := os.Create(filepath.Join(folder, strings.ToLower(name)+".zip"))
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-// Smoke checks a deployment from outside, with the sluice command's own steps.
+// Smoke checks a deployment from outside, by running the sluice command against it.
 package main
 
 import (
@@ -17,8 +17,8 @@ import (
 	"github.com/sluice/sluice/internal/job"
 )
 
-// patience bounds the whole check: a wait for the pump, and a busy API.
-const patience = 10 * time.Minute
+// timeout bounds the whole check. It allows for a wait for the pump, and a busy API.
+const timeout = 10 * time.Minute
 
 func main() {
 	// Further off than the horizon, a job is parked, and only the pump brings it back.
@@ -43,24 +43,29 @@ type smoke struct {
 	// target is the flags that name the deployment.
 	target         []string
 	api, key, path string
-	delay          time.Duration
+	// delay is how far off a job must be for it to be parked.
+	delay time.Duration
+}
+
+type step struct {
+	// shows is what the step shows to be true, if it passes.
+	shows    string
+	callsAPI bool
+	check    func(context.Context) error
 }
 
 func (s *smoke) run(ctx context.Context, out io.Writer) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for _, step := range []struct {
-		shows string
-		calls bool
-		check func(context.Context) error
-	}{
-		{"the status can be read", false, s.status},
-		{"the producer accepts a job, and it can be cancelled", false, s.cancelled},
-		{"the consumer sends an expired job to the DLQ", false, s.expired},
-		{"the consumer calls the API", true, func(ctx context.Context) error { return s.called(ctx, time.Time{}) }},
-		{"the pump brings back a parked job", true, func(ctx context.Context) error { return s.called(ctx, time.Now().Add(s.delay)) }},
-	} {
-		if step.calls && s.path == "" {
+	steps := []step{
+		{shows: "the status can be read", check: s.checkStatus},
+		{shows: "the producer accepts a job, and it can be cancelled", check: s.checkCancel},
+		{shows: "the consumer sends an expired job to the DLQ", check: s.checkDLQ},
+		{shows: "the consumer calls the API", callsAPI: true, check: s.checkCall},
+		{shows: "the pump brings back a parked job", callsAPI: true, check: s.checkPump},
+	}
+	for _, step := range steps {
+		if step.callsAPI && s.path == "" {
 			fmt.Fprintf(out, "not checked, since no GET=/path is given: %s\n", step.shows)
 			continue
 		}
@@ -72,36 +77,36 @@ func (s *smoke) run(ctx context.Context, out io.Writer) error {
 	return nil
 }
 
-func (s *smoke) status(ctx context.Context) error {
+func (s *smoke) checkStatus(ctx context.Context) error {
 	_, err := s.sluice(ctx, nil, "status")
 	return err
 }
 
-func (s *smoke) cancelled(ctx context.Context) error {
+func (s *smoke) checkCancel(ctx context.Context) error {
 	j := s.newJob()
 	j.NotBefore = time.Now().Add(24 * time.Hour)
 	if _, err := s.sluice(ctx, j, "send", "-"); err != nil {
 		return err
 	}
-	if _, err := s.sluice(ctx, nil, s.about("cancel", j.ID)...); err != nil {
+	if _, err := s.sluice(ctx, nil, s.withScope("cancel", j.ID)...); err != nil {
 		return err
 	}
-	out, err := s.sluice(ctx, nil, s.about("get", j.ID, "--json")...)
-	return expect(job.Cancelled, out, err)
+	out, err := s.sluice(ctx, nil, s.withScope("get", j.ID, "--json")...)
+	return expectState(job.Cancelled, out, err)
 }
 
-func (s *smoke) expired(ctx context.Context) error {
+func (s *smoke) checkDLQ(ctx context.Context) error {
 	j := s.newJob()
 	j.ExpiresAt = time.Now().Add(-time.Minute)
 	out, err := s.sluice(ctx, j, "send", "--wait", "-")
-	if err := expect(job.Dead, out, err); err != nil {
+	if err := expectState(job.Dead, out, err); err != nil {
 		return err
 	}
 	// The job is recorded as dead a moment before its message reaches the DLQ.
 	for {
-		_, err = s.sluice(ctx, nil, s.about("dlq", "show", j.ID)...)
+		_, err = s.sluice(ctx, nil, s.withScope("dlq", "show", j.ID)...)
 		if err == nil {
-			_, err = s.sluice(ctx, nil, s.about("dlq", "purge", "--yes", j.ID)...)
+			_, err = s.sluice(ctx, nil, s.withScope("dlq", "purge", "--yes", j.ID)...)
 			return err
 		}
 		select {
@@ -112,21 +117,37 @@ func (s *smoke) expired(ctx context.Context) error {
 	}
 }
 
-func (s *smoke) called(ctx context.Context, notBefore time.Time) error {
+func (s *smoke) checkCall(ctx context.Context) error {
+	return s.callAPI(ctx, time.Time{})
+}
+
+func (s *smoke) checkPump(ctx context.Context) error {
+	return s.callAPI(ctx, time.Now().Add(s.delay))
+}
+
+func (s *smoke) callAPI(ctx context.Context, notBefore time.Time) error {
 	j := s.newJob()
 	j.Path = s.path
 	j.NotBefore = notBefore
 	out, err := s.sluice(ctx, j, "send", "--wait", "-")
-	return expect(job.Succeeded, out, err)
+	return expectState(job.Succeeded, out, err)
 }
 
 // newJob returns a job that goes ahead of any backlog and is announced nowhere.
 func (s *smoke) newJob() *job.Job {
-	return &job.Job{API: s.api, Key: s.key, ID: "smoke-" + rand.Text(), Method: "GET", Path: "/", Urgent: true, Notify: []string{}}
+	return &job.Job{
+		API:    s.api,
+		Key:    s.key,
+		ID:     "smoke-" + rand.Text(),
+		Method: "GET",
+		Path:   "/",
+		Urgent: true,
+		Notify: []string{},
+	}
 }
 
-// about adds the flags that name the API and key.
-func (s *smoke) about(args ...string) []string {
+// withScope adds the flags that name the API and key.
+func (s *smoke) withScope(args ...string) []string {
 	if s.api != "" {
 		args = append(args, "--api", s.api)
 	}
@@ -147,8 +168,9 @@ func (s *smoke) sluice(ctx context.Context, j *job.Job, args ...string) (string,
 	return out.String(), nil
 }
 
-// expect checks the state of the result that a command printed.
-func expect(want job.State, out string, err error) error {
+// expectState checks the state of the result that a command printed. The command's
+// error counts only if it printed none, since a dead job makes it fail too.
+func expectState(want job.State, out string, err error) error {
 	var result job.Result
 	parseErr := json.Unmarshal([]byte(out), &result)
 	if parseErr != nil && err != nil {
