@@ -18,8 +18,8 @@ import (
 // sendStraight puts a job on the queue without the producer.
 func (r rig) sendStraight(id string) {
 	j := job.Job{API: "books", ID: id, Method: http.MethodPost, Path: "/p/" + id}
-	r.note([]job.Job{j})
-	q := sqsqueue.Queue{Client: r.queues.Client(r.life), URL: r.Jobs.Config().URL}
+	r.register([]job.Job{j})
+	q := sqsqueue.Queue{Client: r.queues.Client(r.operator), URL: r.Jobs.Config().URL}
 	r.must(q.Send(r.t.Context(), []queue.Outgoing{{Body: j.AppendJSON(nil)}}))
 }
 
@@ -44,7 +44,7 @@ func TestAWaitingJobThatADeployRefusesIsRecordedDead(t *testing.T) {
 		r.must(r.Deploy(books("limits: [1/minute], timeout: 2m")))
 		time.Sleep(time.Hour)
 		r.ended("x", "timeout_too_long", 0, 0)
-		equal(r, "letters", len(r.DeadLetters()), 1)
+		equal(r, "dead letters", len(r.DeadLetters()), 1)
 	})
 }
 

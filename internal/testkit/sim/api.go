@@ -2,26 +2,17 @@ package sim
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"path"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/testkit/fault"
-	"github.com/sluice/sluice/internal/upstream"
 )
-
-// maxTransit bounds a request's way to the API, and a reply's way back.
-const maxTransit = 20 * time.Millisecond
-
-var errReset = errors.New("connection reset by peer")
 
 // A Call is one request for a job, as the API saw it.
 type Call struct {
@@ -29,7 +20,7 @@ type Call struct {
 	Method string
 	URL    *url.URL
 	Header http.Header
-	// Try counts the job's calls from 1, and Dice is this call's own luck.
+	// Try counts the job's calls from 1, and Dice is this call's own source of randomness.
 	Try  int
 	Dice fault.Dice
 	// At is when it arrived. The API worked on it until End.
@@ -69,176 +60,147 @@ type API struct {
 	Tokens *Tokens
 	stack  *Stack
 
-	mu        sync.Mutex
-	answer    func(*Call) Answer
-	handshake time.Duration
-	down      span
-	hookDown  span
-	calls     []*Call
-	byJob     map[string][]*Call
-	// refusedConnections have no job that the API could know of.
+	mu         sync.Mutex
+	answer     func(*Call) Answer
+	handshake  time.Duration
+	outage     span
+	hookOutage span
+	calls      []*Call
+	byJob      map[string][]*Call
+	// refusedConnections is only a count, since the API cannot know which jobs they were for.
 	refusedConnections int
-	announced          map[string][]string
+	// announced has the bodies that the webhook has received, by job id.
+	announced map[string][]string
 }
 
 func newAPI(s *Stack) *API {
 	return &API{
-		stack: s, Tokens: newTokens(), byJob: map[string][]*Call{}, announced: map[string][]string{},
-		answer: func(*Call) Answer { return Answer{} },
+		Tokens:    newTokens(),
+		stack:     s,
+		answer:    func(*Call) Answer { return Answer{} },
+		byJob:     map[string][]*Call{},
+		announced: map[string][]string{},
 	}
 }
 
-func (a *API) set(change func()) {
+// Answer sets how calls are answered. answer gets one call at a time, as it arrives.
+func (a *API) Answer(answer func(*Call) Answer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	change()
+	a.answer = answer
 }
 
-// Answer sets how calls are answered. It is asked about one call at a time, as it arrives.
-func (a *API) Answer(answer func(*Call) Answer) { a.set(func() { a.answer = answer }) }
-
 // Handshake sets the longest that connecting takes.
-func (a *API) Handshake(d time.Duration) { a.set(func() { a.handshake = d }) }
+func (a *API) Handshake(d time.Duration) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.handshake = d
+}
 
 // Outage refuses connections for a while.
-func (a *API) Outage(d time.Duration) { a.set(func() { a.down = span{time.Now(), time.Now().Add(d)} }) }
+func (a *API) Outage(d time.Duration) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.outage = spanFromNow(d)
+}
 
 // HookOutage makes the webhook fail for a while.
 func (a *API) HookOutage(d time.Duration) {
-	a.set(func() { a.hookDown = span{time.Now(), time.Now().Add(d)} })
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.hookOutage = spanFromNow(d)
 }
 
-func (s span) holds(t time.Time) bool { return !t.Before(s.from) && t.Before(s.until) }
-
 // Calls returns the calls so far, in order of arrival.
-func (a *API) Calls() (calls []Call) {
-	a.set(func() { calls = copies(a.calls) })
-	return calls
+func (a *API) Calls() []Call {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return copyCalls(a.calls)
 }
 
 // CallsFor returns one job's calls.
-func (a *API) CallsFor(id string) (calls []Call) {
-	a.set(func() { calls = copies(a.byJob[id]) })
-	return calls
-}
-
-func copies(calls []*Call) []Call {
-	all := make([]Call, len(calls))
-	for i, c := range calls {
-		all[i] = *c
-	}
-	return all
-}
-
-// secret stands in for SSM, in which every parameter exists.
-func (a *API) secret(_ context.Context, name string) (string, error) {
-	return planted + strings.ReplaceAll(name, "/", "-"), nil
-}
-
-func (a *API) connector(p *fault.Process) func(context.Context, *url.URL) (upstream.Conn, error) {
-	return func(ctx context.Context, _ *url.URL) (upstream.Conn, error) {
-		var handshake time.Duration
-		var down bool
-		a.set(func() {
-			handshake = a.handshake
-			down = a.down.holds(time.Now())
-			if down {
-				a.refusedConnections++
-			}
-		})
-		if down {
-			return nil, errors.New("connection refused")
-		}
-		if handshake > 0 {
-			_ = p.Sleep(ctx, a.luck(p).Between("handshake", 0, handshake)) // reported below
-		}
-		return connection{a, p}, p.Err(ctx)
-	}
-}
-
-func (a *API) luck(p *fault.Process) fault.Dice {
-	return a.stack.World.Dice(p.Name()).WithInt(time.Now().UnixNano())
-}
-
-type connection struct {
-	api    *API
-	caller *fault.Process
-}
-
-func (connection) Close() error { return nil }
-
-// RoundTrip carries a request. Once written, it arrives whatever becomes of its caller.
-func (c connection) RoundTrip(req *http.Request) (*http.Response, error) {
-	if err := c.caller.Err(req.Context()); err != nil {
-		return nil, errors.Join(upstream.ErrNotSent, err)
-	}
-	var body []byte
-	if req.Body != nil {
-		body, _ = io.ReadAll(req.Body) // it is in memory
-	}
-	dice := c.api.luck(c.caller).With(req.URL.Path)
-	time.Sleep(dice.Between("there", time.Millisecond, maxTransit))
-	answer, call := c.api.arrive(c.caller, req, body)
-	err := c.caller.Sleep(req.Context(), answer.Latency+dice.Between("back", time.Millisecond, maxTransit))
-	if err == nil && answer.Drop {
-		err = errReset
-	}
-	if err != nil {
-		c.api.set(func() { call.Unanswered = true })
-		return nil, err
-	}
-	resp := &http.Response{
-		StatusCode: answer.Status, Header: http.Header{"Content-Type": {"application/json"}}, Request: req,
-		Body: io.NopCloser(strings.NewReader(answer.Body)), ContentLength: int64(len(answer.Body)),
-	}
-	for name, value := range answer.Header {
-		resp.Header.Set(name, value)
-	}
-	return resp, nil
-}
-
-func (a *API) arrive(p *fault.Process, req *http.Request, body []byte) (Answer, *Call) {
-	id := path.Base(req.URL.Path)
-	c := &Call{Ref: job.Ref{ID: id}, Method: req.Method, URL: req.URL, Header: req.Header, At: time.Now(), caller: p}
-	switch id {
-	case "token":
-		return a.Tokens.grant(p, body), c
-	case "hook":
-		return a.hear(body), c
-	}
-	j := a.stack.submission(id)
-	api := a.stack.Config().APIs[j.API]
-	c.Ref = j.Ref()
-	c.state = a.stack.record(j).State
+func (a *API) CallsFor(id string) []Call {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	c.Try = len(a.byJob[id]) + 1
-	c.Dice = a.stack.World.Dice(id).WithInt(int64(c.Try))
-	answer := Answer{Status: http.StatusUnauthorized, Latency: 10 * time.Millisecond}
-	if api != nil {
-		c.Costs = api.Costs(&j.Job)
-	}
-	if a.Tokens.admits(req.Header.Get("Authorization")) {
-		answer = a.answer(c)
-	}
-	answer.Status, answer.Latency = cmp.Or(answer.Status, http.StatusOK), cmp.Or(answer.Latency, 300*time.Millisecond)
-	answer.Body = cmp.Or(answer.Body, `{"number":42}`)
-	c.Status, c.End = answer.Status, c.At.Add(answer.Latency)
-	if api != nil && c.Costs != nil {
-		c.Actual = api.Actual([]byte(answer.Body))
-	}
-	c.Streamed = answer.Header["Content-Type"] == "text/event-stream"
-	c.Made = req.Method == j.Method && (answer.MadeAnyway || (answer.Status/100 == 2 && !answer.Declined))
-	a.calls = append(a.calls, c)
-	a.byJob[id] = append(a.byJob[id], c)
-	return answer, c
+	return copyCalls(a.byJob[id])
 }
 
-func (a *API) hear(body []byte) Answer {
+func copyCalls(calls []*Call) []Call {
+	copies := make([]Call, len(calls))
+	for i, call := range calls {
+		copies[i] = *call
+	}
+	return copies
+}
+
+// announcements returns what the webhook has received about a job.
+func (a *API) announcements(id string) []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.announced[id])
+}
+
+// receive answers a request as it arrives. The last part of its path is "token", "hook",
+// or the id of a job. Only a job's call is recorded.
+func (a *API) receive(p *fault.Process, req *http.Request, body []byte) (Answer, *Call) {
+	id := path.Base(req.URL.Path)
+	call := &Call{
+		Ref:    job.Ref{ID: id},
+		Method: req.Method,
+		URL:    req.URL,
+		Header: req.Header,
+		At:     time.Now(),
+		caller: p,
+	}
+	switch id {
+	case "token":
+		return a.Tokens.grant(p, body), call
+	case "hook":
+		return a.receiveWebhook(body), call
+	}
+
+	j := a.stack.submission(id)
+	api := a.stack.Config().APIs[j.API] // nil if a deploy has removed it
+	call.Ref = j.Ref()
+	call.state = a.stack.record(j).State
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	call.Try = len(a.byJob[id]) + 1
+	call.Dice = a.stack.World.Dice(id).WithInt(int64(call.Try))
+	if api != nil {
+		call.Costs = api.Costs(&j.Job)
+	}
+
+	answer := Answer{Status: http.StatusUnauthorized, Latency: 10 * time.Millisecond}
+	if a.Tokens.accepts(req.Header.Get("Authorization")) {
+		answer = a.answer(call)
+	}
+	answer.Status = cmp.Or(answer.Status, http.StatusOK)
+	answer.Latency = cmp.Or(answer.Latency, 300*time.Millisecond)
+	answer.Body = cmp.Or(answer.Body, `{"number":42}`)
+
+	call.Status = answer.Status
+	call.End = call.At.Add(answer.Latency)
+	if api != nil && call.Costs != nil {
+		call.Actual = api.Actual([]byte(answer.Body))
+	}
+	call.Streamed = answer.Header["Content-Type"] == "text/event-stream"
+	acted := answer.MadeAnyway || (answer.Status/100 == 2 && !answer.Declined)
+	// A GET that follows the redirect of a write does not do what the job asked.
+	call.Made = acted && req.Method == j.Method
+
+	a.calls = append(a.calls, call)
+	a.byJob[id] = append(a.byJob[id], call)
+	return answer, call
+}
+
+func (a *API) receiveWebhook(body []byte) Answer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var result job.Result
-	if a.hookDown.holds(time.Now()) || json.Unmarshal(body, &result) != nil {
+	err := json.Unmarshal(body, &result)
+	if err != nil || a.hookOutage.contains(time.Now()) {
 		return Answer{Status: http.StatusServiceUnavailable}
 	}
 	a.announced[result.ID] = append(a.announced[result.ID], string(body))

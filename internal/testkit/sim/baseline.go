@@ -23,9 +23,11 @@ type Baseline struct {
 
 // Handler is for [Setup.Handler].
 func (b Baseline) Handler(s *Stack, p *fault.Process, _ mapping.Handler) mapping.Handler {
-	w := &recipe{
-		stack: s, process: p, counters: table.Table{Client: s.Table.Client(p), Name: tableName},
-		queue: sqsqueue.Queue{Client: s.queues.Client(p), URL: s.Jobs.Config().URL},
+	w := &baselineWorker{
+		stack:    s,
+		process:  p,
+		counters: table.Table{Client: s.Table.Client(p), Name: tableName},
+		queue:    sqsqueue.Queue{Client: s.queues.Client(p), URL: s.Jobs.Config().URL},
 	}
 	return sqsqueue.Handler(func(ctx context.Context, messages []queue.Message) (keep []string) {
 		var hidings []queue.Hiding
@@ -33,8 +35,8 @@ func (b Baseline) Handler(s *Stack, p *fault.Process, _ mapping.Handler) mapping
 			if w.handle(ctx, m) {
 				continue
 			}
-			most := min(time.Second<<min(m.Receives, 20), b.MaxBackoff)
-			wait := s.World.Dice(m.ID).WithInt(int64(m.Receives)).Between("backoff", most/2, most)
+			backoff := min(time.Second<<min(m.Receives, 20), b.MaxBackoff)
+			wait := s.World.Dice(m.ID).WithInt(int64(m.Receives)).Between("backoff", backoff/2, backoff)
 			keep = append(keep, m.ID)
 			hidings = append(hidings, queue.Hiding{Receipt: m.Receipt, For: wait})
 		}
@@ -43,57 +45,64 @@ func (b Baseline) Handler(s *Stack, p *fault.Process, _ mapping.Handler) mapping
 	})
 }
 
-type recipe struct {
+// A baselineWorker is the [Baseline] in one consumer.
+type baselineWorker struct {
 	stack    *Stack
 	process  *fault.Process
 	counters table.Table
 	queue    sqsqueue.Queue
 }
 
-// handle reports whether it made the message's call.
-func (r *recipe) handle(ctx context.Context, m queue.Message) bool {
+// handle makes the message's call if every counter has room.
+func (w *baselineWorker) handle(ctx context.Context, m queue.Message) (succeeded bool) {
 	var wire struct {
 		Job struct{ API, Method, Path string }
 	}
-	if json.Unmarshal(m.Body, &wire) != nil {
+	if err := json.Unmarshal(m.Body, &wire); err != nil {
 		return false
 	}
-	api := r.stack.Config().APIs[wire.Job.API]
+	api := w.stack.Config().APIs[wire.Job.API]
 	deadline, _ := ctx.Deadline()
 	if time.Until(deadline) < api.Timeout+time.Second {
 		return false
 	}
+
 	const open = "open"
 	var names []string
-	for i, l := range api.PerKey.Limits {
-		name := fmt.Sprint(i, "/", r.process.Now().Truncate(l.Period).Unix())
+	for i, limit := range api.PerKey.Limits {
+		name := fmt.Sprint(i, "/", w.process.Now().Truncate(limit.Period).Unix())
 		names = append(names, name)
-		if !r.under(ctx, name, l.Amount) {
+		if !w.isBelow(ctx, name, limit.Amount) {
 			return false
 		}
 	}
-	if !r.under(ctx, open, int64(api.PerKey.Concurrency)) {
+	if !w.isBelow(ctx, open, int64(api.PerKey.Concurrency)) {
 		return false
 	}
 	for _, name := range append(names, open) {
-		r.add(ctx, name, 1)
+		w.add(ctx, name, 1)
 	}
-	defer r.add(ctx, open, -1)
+	defer w.add(ctx, open, -1)
+
 	req, err := http.NewRequestWithContext(ctx, wire.Job.Method, api.URL.String()+wire.Job.Path, nil)
 	if err != nil {
 		return false
 	}
-	resp, err := connection{r.stack.API, r.process}.RoundTrip(req)
-	return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
+	resp, err := connection{w.stack.API, w.process}.RoundTrip(req)
+	if err != nil {
+		return false
+	}
+	defer resp.Body.Close()
+	return resp.StatusCode == http.StatusOK
 }
 
-func (r *recipe) under(ctx context.Context, counter string, most int64) bool {
-	it, err := r.counters.Get(ctx, table.Key("gate#"+counter, "-"))
-	return err == nil && table.Int(it["n"]) < most
+func (w *baselineWorker) isBelow(ctx context.Context, counter string, limit int64) bool {
+	item, err := w.counters.Get(ctx, table.Key("gate#"+counter, "-"))
+	return err == nil && table.Int(item["n"]) < limit
 }
 
-func (r *recipe) add(ctx context.Context, counter string, n int64) {
-	var u table.Update
-	u.Add(u.Path("n"), n)
-	_, _, _ = r.counters.Update(ctx, table.Key("gate#"+counter, "-"), &u) // the baseline meets no faults
+func (w *baselineWorker) add(ctx context.Context, counter string, n int64) {
+	var update table.Update
+	update.Add(update.Path("n"), n)
+	_, _, _ = w.counters.Update(ctx, table.Key("gate#"+counter, "-"), &update) // the baseline meets no faults
 }

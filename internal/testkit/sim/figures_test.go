@@ -55,7 +55,8 @@ func TestFigures(t *testing.T) {
 	if !*figures {
 		t.Skip("needs -figures")
 	}
-	const quick, slow = 300 * time.Millisecond, 8 * time.Second
+	const quick = 300 * time.Millisecond
+	const slow = 8 * time.Second
 	sluice := Setup{YAML: reference}
 	patient := Setup{YAML: reference, NoSchedule: true, Handler: Baseline{MaxBackoff: 15 * time.Minute}.Handler}
 	hasty := Setup{YAML: reference, NoSchedule: true, Handler: Baseline{MaxBackoff: time.Minute}.Handler, MaxReceives: 5}
@@ -127,7 +128,7 @@ func (b backlog) report(r rig) string {
 	used := r.Table.Usage()
 	calls := r.API.Calls()
 	over := Findings{}
-	r.judgeLimits(over, calls)
+	r.checkLimits(over, calls)
 	each := func(n int) float64 { return float64(n) / float64(b.jobs) }
 	writes := func(prefix string) (n int) {
 		for _, op := range []string{"PutItem", "UpdateItem", "DeleteItem"} {

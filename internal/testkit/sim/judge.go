@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"fmt"
-	"maps"
 	"net/http"
 	"path"
 	"slices"
@@ -16,75 +14,41 @@ import (
 	"github.com/sluice/sluice/internal/testkit/fault"
 )
 
-// A Promise is something that the judge holds a stack to.
-type Promise string
-
-// The eight promises, and that the stack is a fit user of AWS.
-const (
-	NeverOver     Promise = "never over"
-	NothingLost   Promise = "nothing lost"
-	WaitingIsFree Promise = "waiting is not failing"
-	DoneIsDone    Promise = "done is done"
-	QuotaIsUsed   Promise = "the quota gets used"
-	NoStoreNoCall Promise = "no store, no call"
-	StaysHome     Promise = "a job cannot choose the host, and secrets stay secret"
-	RightResult   Promise = "succeeded means done"
-	WellBehaved   Promise = "no invalid request, panic or timeout"
-)
-
-// Findings lists how each promise was broken.
-type Findings map[Promise][]string
-
-func (f Findings) add(p Promise, format string, args ...any) {
-	f[p] = append(f[p], fmt.Sprintf(format, args...))
-}
-
-func (f Findings) String() string {
-	const shown = 3
-	var text strings.Builder
-	for _, p := range slices.Sorted(maps.Keys(f)) {
-		fmt.Fprintf(&text, "%s, broken %d times:\n\t%s\n", p, len(f[p]), strings.Join(f[p][:min(shown, len(f[p]))], "\n\t"))
-	}
-	return text.String()
-}
-
 // Judge gives the backlog a while to drain, and then checks the promises on
 // what the API saw, the records and the DLQ. It shares with the engine only the
 // configuration and the way to read a record.
 func (s *Stack) Judge(within time.Duration) Findings {
 	f := Findings{}
 	if !s.Drain(within) {
-		f.add(QuotaIsUsed, "the backlog did not drain within %v: %d in the queue, %d parked", within, s.Jobs.Stats().Total(), s.Parked())
+		f.add(QuotaIsUsed, "the backlog did not drain within %v: %d in the queue, %d parked",
+			within, s.Jobs.Stats().Total(), s.Parked())
 	}
-	calls := s.API.Calls()
-	letters := map[string]jobstore.DeadLetter{}
-	for _, l := range s.DeadLetters() {
-		letters[l.ID] = l
-		f.secretless("a dead letter", string(l.Body)+l.Message)
+	allCalls := s.API.Calls()
+	deadLetters := map[string]jobstore.DeadLetter{}
+	for _, dead := range s.DeadLetters() {
+		deadLetters[dead.ID] = dead
+		f.checkNoSecret("a dead letter", string(dead.Body)+dead.Message)
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.judgeLimits(f, calls)
-	s.judgeCalls(f, calls)
+	s.checkLimits(f, allCalls)
+	s.checkCalls(f, allCalls)
 	for _, j := range s.accepted {
-		r := s.record(j)
+		record := s.record(j)
 		calls := s.API.CallsFor(j.ID)
-		s.judgeEnding(f, j, r, calls, letters[j.ID])
-		judgeResult(f, r, calls)
-		s.judgeAttempts(f, j, r, calls)
-		s.judgeRepeats(f, j, r, calls)
+		s.checkEnding(f, j, record, calls, deadLetters[j.ID])
+		checkResult(f, record, calls)
+		s.checkAttempts(f, j, record, calls)
+		s.checkCauseOfDeath(f, j, record, calls)
+		s.checkRepeats(f, j, record, calls)
 	}
-	s.judgeConduct(f)
+	s.checkConduct(f)
 	return f
 }
 
-func (f Findings) secretless(where, text string) {
-	if strings.Contains(text, planted) {
-		f.add(StaysHome, "%s holds a secret: %s", where, text)
-	}
-}
-
-func (s *Stack) apiOf(name string) *config.API {
+// latestAPI returns an API as it was last configured, even if a deploy has removed it since.
+func (s *Stack) latestAPI(name string) *config.API {
 	for _, d := range slices.Backward(s.deploys) {
 		api := d.config.APIs[name]
 		if api != nil {
@@ -94,169 +58,200 @@ func (s *Stack) apiOf(name string) *config.API {
 	return nil
 }
 
-func (s *Stack) judgeCalls(f Findings, calls []Call) {
+// checkCalls checks that each call went to its API, for a job that had not finished,
+// at a time when the table could be reached.
+func (s *Stack) checkCalls(f Findings, calls []Call) {
 	// The longest life of a permit that was granted just before an outage.
 	const permitLife = 11 * time.Second
-	for _, c := range calls {
-		base := s.apiOf(c.API).URL
-		if c.URL.Host != base.Host || !strings.HasPrefix(path.Clean(c.URL.Path), base.Path+"/") {
-			f.add(StaysHome, "%s was called at %s", c.ID, c.URL)
+	for _, call := range calls {
+		base := s.latestAPI(call.API).URL
+		if call.URL.Host != base.Host || !strings.HasPrefix(path.Clean(call.URL.Path), base.Path+"/") {
+			f.add(StaysHome, "%s was called at %s", call.ID, call.URL)
 		}
-		if c.state.Finished() {
-			f.add(DoneIsDone, "%s was called at %s, when it was already %s", c.ID, clock(c.At), c.state)
+		if call.state.Finished() {
+			f.add(DoneIsDone, "%s was called at %s, when it was already %s", call.ID, formatTime(call.At), call.state)
 		}
-		for _, outage := range s.outages {
-			if (span{outage.from.Add(permitLife), outage.until}).holds(c.At) {
-				f.add(NoStoreNoCall, "%s was called at %s, while the table was out of reach", c.ID, clock(c.At))
+		for _, outage := range s.tableOutages {
+			noPermits := span{outage.from.Add(permitLife), outage.until}
+			if noPermits.contains(call.At) {
+				f.add(NoStoreNoCall, "%s was called at %s, while the table was out of reach", call.ID, formatTime(call.At))
 			}
 		}
 	}
 }
 
-func (s *Stack) judgeEnding(f Findings, j *submission, r *jobstore.Record, calls []Call, letter jobstore.DeadLetter) {
-	switch {
-	case !r.State.Finished():
+// checkEnding checks that a job has ended, that its end was published, and that its
+// calls kept to its own times.
+func (s *Stack) checkEnding(f Findings, j *submission, r *jobstore.Record, calls []Call, dead jobstore.DeadLetter) {
+	if !r.State.Finished() {
 		f.add(NothingLost, "%s is %q after %d calls", j.ID, r.State, len(calls))
 		return
-	case r.State == job.Cancelled && !j.cancelled:
+	}
+	if r.State == job.Cancelled && !j.cancelRequested {
 		f.add(NothingLost, "%s is cancelled, and no one asked", j.ID)
-	case r.State == job.Dead && (letter.Code == "" || letter.Message == "") && time.Since(r.Finished.Time()) < retention:
+	}
+	inDLQ := dead.Code != "" && dead.Message != ""
+	if r.State == job.Dead && !inDLQ && time.Since(r.Finished.Time()) < retention {
 		f.add(NothingLost, "%s is dead, and not in the DLQ with a reason", j.ID)
 	}
+
 	result := r.Result()
-	f.secretless("a result", string(result.JSON()))
-	s.API.set(func() {
-		heard := s.API.announced[j.ID]
-		if len(s.apiOf(j.API).Notify) > 0 && len(heard) == 0 {
-			f.add(NothingLost, "%s is %s, and was never announced", j.ID, r.State)
-		}
-		f.secretless("an announcement", strings.Join(heard, "\n"))
-	})
-	early := j.NotBefore.Add(-s.setup.MaxSkew)
-	late := j.ExpiresAt.Add(s.setup.MaxSkew + maxTransit)
-	for _, c := range calls {
-		if c.At.Before(early) || (!j.ExpiresAt.IsZero() && c.At.After(late)) {
-			f.add(WaitingIsFree, "%s was called at %s, outside its not_before and expires_at", j.ID, clock(c.At))
+	f.checkNoSecret("a result", string(result.JSON()))
+	announcements := s.API.announcements(j.ID)
+	if len(s.latestAPI(j.API).Notify) > 0 && len(announcements) == 0 {
+		f.add(NothingLost, "%s is %s, and was never announced", j.ID, r.State)
+	}
+	f.checkNoSecret("an announcement", strings.Join(announcements, "\n"))
+
+	earliest := j.NotBefore.Add(-s.setup.MaxSkew)
+	latest := j.ExpiresAt.Add(s.setup.MaxSkew + maxTransit)
+	for _, call := range calls {
+		tooLate := !j.ExpiresAt.IsZero() && call.At.After(latest)
+		if call.At.Before(earliest) || tooLate {
+			f.add(WaitingIsFree, "%s was called at %s, outside its not_before and expires_at", j.ID, formatTime(call.At))
 		}
 	}
 }
 
-// judgeResult holds a job's end against what the API did.
-func judgeResult(f Findings, r *jobstore.Record, calls []Call) {
-	made := slices.ContainsFunc(calls, func(c Call) bool { return c.Made })
-	admitsDoubt := r.Error != nil && r.Error.Code == "outcome_unknown"
+// checkResult compares a job's end with what the API did.
+func checkResult(f Findings, r *jobstore.Record, calls []Call) {
+	made := slices.ContainsFunc(calls, func(call Call) bool { return call.Made })
+	failed := r.State.Finished() && r.State != job.Succeeded
+	saysUnknown := r.Error != nil && r.Error.Code == "outcome_unknown"
 	switch {
 	case r.State == job.Succeeded && !made:
 		f.add(RightResult, "%s is recorded as succeeded, and the API did not do it", r.ID)
-	case r.State != job.Succeeded && r.State.Finished() && made && !admitsDoubt:
+	case failed && made && !saysUnknown:
 		f.add(RightResult, "%s is %s with no word of doubt, and the API did it: %+v", r.ID, r.State, r.Error)
 	}
 }
 
-// succeeded reports whether the API did the job and said so.
-func (c Call) succeeded() bool { return c.Made && c.Status/100 == 2 }
-
-// refused reports whether the caller heard the API's no to this job, or was sent elsewhere.
-func (c Call) refused() bool {
-	notTheJobs := []int{http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusProxyAuthRequired, http.StatusTooManyRequests}
-	return !c.Made && !c.Unanswered && c.Status < 500 && !slices.Contains(notTheJobs, c.Status)
-}
-
-// unclear reports whether a caller could not tell from the answer what the API did.
-func (c Call) unclear() bool {
-	doubtful := []int{302, 303, 500, 502, 504}
-	return c.Unanswered || slices.Contains(doubtful, c.Status) || c.Streamed
-}
-
-// free reports whether a call must cost its job no attempt.
-func (c Call) free() bool { return !c.Unanswered && c.Status == http.StatusTooManyRequests }
-
-func (s *Stack) judgeAttempts(f Findings, j *submission, r *jobstore.Record, calls []Call) {
-	chargeable := len(slices.DeleteFunc(slices.Clone(calls), Call.free))
-	// A claim counts even if its worker then dies or loses the table, and the API
-	// cannot know whose connection it refused.
-	unseen := (r.FirstUnknown != 0 && s.troubled()) || (r.FirstFailure != 0 && s.API.refusedConnections+s.API.Tokens.refused > 0)
-	if r.Attempts > chargeable && !unseen {
+// checkAttempts checks that a job was charged no attempt for being throttled.
+func (s *Stack) checkAttempts(f Findings, j *submission, r *jobstore.Record, calls []Call) {
+	chargeable := 0
+	for _, call := range calls {
+		if !call.throttled() {
+			chargeable++
+		}
+	}
+	// Some attempts never reach the API as a call. A claim counts even if its worker
+	// then dies or loses the table, and so does a refused connection or token.
+	mayHaveLostClaim := r.FirstUnknown != 0 && s.hadFaults()
+	mayHaveBeenRefused := r.FirstFailure != 0 && s.API.refusedConnections+s.API.Tokens.refused > 0
+	if r.Attempts > chargeable && !mayHaveLostClaim && !mayHaveBeenRefused {
 		f.add(WaitingIsFree, "%s was charged %d attempts for %d calls that were not throttled", j.ID, r.Attempts, chargeable)
 	}
+}
+
+// checkCauseOfDeath checks that what a dead job is said to have died of did happen.
+func (s *Stack) checkCauseOfDeath(f Findings, j *submission, r *jobstore.Record, calls []Call) {
 	if r.State != job.Dead {
 		return
 	}
-	var deserved bool
+	var justified bool
 	switch r.Error.Code {
 	case "expired":
 		// It may die early if it could not have gone in time anyway.
-		early := j.ExpiresAt.Sub(r.Finished.Time()) > s.apiOf(j.API).Margin
-		deserved = !j.ExpiresAt.IsZero() && (!early || r.FirstFailure != 0 || !j.NotBefore.Before(j.ExpiresAt))
+		early := j.ExpiresAt.Sub(r.Finished.Time()) > s.latestAPI(j.API).Margin
+		hopeless := r.FirstFailure != 0 || !j.NotBefore.Before(j.ExpiresAt)
+		justified = !j.ExpiresAt.IsZero() && (!early || hopeless)
 	case "rejected", "too_many_redirects":
-		deserved = len(calls) > 0 && calls[len(calls)-1].refused()
+		justified = len(calls) > 0 && calls[len(calls)-1].refused()
 	case "attempts_exhausted":
-		deserved = r.Attempts >= s.apiOf(j.API).Retry.Attempts
+		justified = r.Attempts >= s.latestAPI(j.API).Retry.Attempts
 	case "outcome_unknown":
-		deserved = s.troubled() || slices.ContainsFunc(calls, Call.unclear)
+		justified = s.hadFaults() || slices.ContainsFunc(calls, Call.unclear)
 	case "invalid_job", "timeout_too_long":
-		deserved = len(s.deploys) > 1
+		justified = len(s.deploys) > 1
 	case "stranded":
-		deserved = s.Jobs.Stats().DeadLettered > 0
+		justified = s.Jobs.Stats().DeadLettered > 0
 	}
-	if !deserved {
+	if !justified {
 		f.add(WaitingIsFree, "%s is dead for no fault of its own: %s: %s", j.ID, r.Error.Code, r.Error.Message)
 	}
 }
 
-// troubled reports whether a worker may have been kept from recording an outcome.
-func (s *Stack) troubled() bool {
-	struck := s.consumer.Stats().Crashes
-	for _, kind := range []fault.Kind{fault.Throttle, fault.ServerError, fault.LostReply, fault.Stall, fault.Unreachable} {
-		struck += s.World.Struck(kind)
+// checkRepeats checks that each further call for a job was allowed by the one before it.
+func (s *Stack) checkRepeats(f Findings, j *submission, r *jobstore.Record, calls []Call) {
+	if j.redrives > 0 {
+		return // an operator had it repeated
 	}
-	return struck > 0
-}
-
-func (s *Stack) judgeRepeats(f Findings, j *submission, r *jobstore.Record, calls []Call) {
-	api := s.apiOf(j.API)
-	for i := 1; i < len(calls) && j.redrives == 0; i++ {
-		before := calls[i-1]
-		c := calls[i]
+	api := s.latestAPI(j.API)
+	for i := 1; i < len(calls); i++ {
+		previous := calls[i-1]
+		call := calls[i]
 		header := api.Idempotency.Header
+		mayHaveBeenMade := previous.unclear() || previous.Made
+		answered := !previous.Unanswered
+		outcomeMayBeLost := r.FirstUnknown != 0 && s.hadFaults()
 		switch {
-		case c.Header.Get(header) != before.Header.Get(header):
+		case call.Header.Get(header) != previous.Header.Get(header):
 			f.add(DoneIsDone, "%s was repeated with another idempotency key", j.ID)
-		case api.DeadOnUnknown && c.Method == j.Method && (before.unclear() || before.Made):
-			f.add(DoneIsDone, "%s was repeated at %s, though on_unknown is dead", j.ID, clock(c.At))
-		case before.succeeded() && !before.Unanswered && (!s.troubled() || r.FirstUnknown == 0):
-			f.add(DoneIsDone, "%s was repeated at %s after it had succeeded", j.ID, clock(c.At))
-		case c.At.Before(before.End) && !before.Unanswered:
-			f.add(DoneIsDone, "%s was called twice at once at %s", j.ID, clock(c.At))
+		case api.DeadOnUnknown && call.Method == j.Method && mayHaveBeenMade:
+			f.add(DoneIsDone, "%s was repeated at %s, though on_unknown is dead", j.ID, formatTime(call.At))
+		case answered && previous.succeeded() && !outcomeMayBeLost:
+			f.add(DoneIsDone, "%s was repeated at %s after it had succeeded", j.ID, formatTime(call.At))
+		case answered && call.At.Before(previous.End):
+			f.add(DoneIsDone, "%s was called twice at once at %s", j.ID, formatTime(call.At))
 		}
 	}
 }
 
-func (s *Stack) judgeConduct(f Findings) {
+// checkConduct checks how the functions used AWS, and that no secret was logged or stored.
+func (s *Stack) checkConduct(f Findings) {
 	for _, invalid := range slices.Concat(s.Table.Invalid(), s.queues.Invalid()) {
 		f.add(WellBehaved, "%s", invalid)
 	}
 	consumer := s.consumer.Stats()
 	if consumer.BadResponses+consumer.Timeouts > 0 {
-		f.add(WellBehaved, "the consumer gave %d bad responses, and timed out %d times", consumer.BadResponses, consumer.Timeouts)
+		f.add(WellBehaved, "the consumer gave %d bad responses, and timed out %d times",
+			consumer.BadResponses, consumer.Timeouts)
 	}
-	n := s.Jobs.Stats().Expired
-	if n > 0 {
-		f.add(NothingLost, "%d messages outlived the queue's retention", n)
+	expired := s.Jobs.Stats().Expired
+	if expired > 0 {
+		f.add(NothingLost, "%d messages outlived the queue's retention", expired)
 	}
+
 	s.Log.mu.Lock()
 	defer s.Log.mu.Unlock()
 	for _, text := range slices.Concat(consumer.Panics, s.producer.Stats().Panics, s.pump.Stats().Panics, s.Log.panics) {
 		f.add(WellBehaved, "%s", text)
 	}
 	for _, text := range s.Log.leaks {
-		f.secretless("the log", text)
+		f.checkNoSecret("the log", text)
 	}
-	for it := range s.Table.Items() {
-		for _, value := range it {
-			f.secretless("the table", table.Text(value)+string(table.Bytes(value)))
+	for item := range s.Table.Items() {
+		for _, value := range item {
+			f.checkNoSecret("the table", table.Text(value)+string(table.Bytes(value)))
 		}
 	}
 }
 
-func clock(t time.Time) string { return t.UTC().Format("Jan 2 15:04:05.000") }
+// hadFaults reports whether any fault may have kept a worker from recording an outcome.
+func (s *Stack) hadFaults() bool {
+	faults := s.consumer.Stats().Crashes
+	for _, kind := range []fault.Kind{fault.Throttle, fault.ServerError, fault.LostReply, fault.Stall, fault.Unreachable} {
+		faults += s.World.Struck(kind)
+	}
+	return faults > 0
+}
+
+// succeeded reports whether the API did the job and said so.
+func (c Call) succeeded() bool { return c.Made && c.Status/100 == 2 }
+
+// throttled reports whether the caller received a 429, which must cost its job no attempt.
+func (c Call) throttled() bool { return !c.Unanswered && c.Status == http.StatusTooManyRequests }
+
+// refused reports whether the caller received a refusal of this job, or a redirect.
+func (c Call) refused() bool {
+	notAboutTheJob := []int{
+		http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusProxyAuthRequired, http.StatusTooManyRequests,
+	}
+	return !c.Made && !c.Unanswered && c.Status < 500 && !slices.Contains(notAboutTheJob, c.Status)
+}
+
+// unclear reports whether a caller could not tell from the answer what the API did.
+func (c Call) unclear() bool {
+	ambiguous := []int{302, 303, 500, 502, 504}
+	return c.Unanswered || slices.Contains(ambiguous, c.Status) || c.Streamed
+}

@@ -29,7 +29,8 @@ type brokenGate struct {
 }
 
 func (g brokenGate) Acquire(ctx context.Context, key string, r gate.Request, now gate.Instant) (gate.Decision, error) {
-	r.Limits, r.Costs = slices.Clone(r.Limits), slices.Clone(r.Costs)
+	r.Limits = slices.Clone(r.Limits)
+	r.Costs = slices.Clone(r.Costs)
 	g.before(&r, &now)
 	d, err := g.Store.Acquire(ctx, key, r, now)
 	if err == nil {
@@ -42,7 +43,7 @@ func breakGate(before func(*gate.Request, *gate.Instant)) func(*fault.Process, *
 	return func(_ *fault.Process, o *engine.Options) { o.Gates = brokenGate{o.Gates, before} }
 }
 
-// failingOpen is a shelf that pretends all is well when the table is not.
+// failingOpen is a key-value store that pretends all is well when the table is not.
 type failingOpen struct{ kv.Store }
 
 func (failingOpen) Get(_ context.Context, key kv.Key) (kv.Item, error) {
@@ -53,7 +54,7 @@ func (failingOpen) CompareAndSwap(_ context.Context, next kv.Item, _ int64) (kv.
 	return next, true, nil
 }
 
-// forgetful is a shelf on which every record looks new and every claim succeeds.
+// forgetful is a key-value store on which every record looks new and every claim succeeds.
 type forgetful struct{ kv.Store }
 
 func (s forgetful) CompareAndSwap(ctx context.Context, next kv.Item, rev int64) (kv.Item, bool, error) {
@@ -72,7 +73,7 @@ func misconfigured(yaml string) func(*Stack, *fault.Process, mapping.Handler) ma
 		if err != nil {
 			panic(err)
 		}
-		e, err := engine.New(s.options(p, c))
+		e, err := engine.New(s.engineOptions(p, c))
 		if err != nil {
 			panic(err)
 		}
@@ -145,14 +146,15 @@ func TestTheJudgeCatchesWhatIsBroken(t *testing.T) {
 				r.After(5*time.Second, func() { r.TableOutage(5 * time.Minute) })
 			},
 			setup: Setup{Tamper: func(p *fault.Process, o *options) {
-				o.Gates, o.Store = memgate.New(), jobstore.New(failingOpen{o.Store.Records}, p.Now)
+				o.Gates = memgate.New()
+				o.Store = jobstore.New(failingOpen{o.Store.Records}, p.Now)
 			}},
 		},
 		"a consumer that calls another host": {broken: StaysHome, setup: Setup{
 			Handler: misconfigured(strings.Replace(books(fields), "api.invalid", "elsewhere.invalid", 1)),
 		}},
 		"a consumer that logs a secret": {broken: StaysHome, setup: Setup{
-			Tamper: func(_ *fault.Process, o *options) { o.Log = o.Log.With("token", planted) },
+			Tamper: func(_ *fault.Process, o *options) { o.Log = o.Log.With("token", secretMarker) },
 		}},
 		"a consumer that answers for a message it was not given": {broken: WellBehaved, setup: Setup{
 			Handler: func(*Stack, *fault.Process, mapping.Handler) mapping.Handler {

@@ -62,7 +62,8 @@ func TestThrottlesThatNameNoWaitBackOffFurtherEachTime(t *testing.T) {
 		r.submit(Jobs("", "job", 1)...)
 		r.judge(time.Hour)
 		r.ended("job-0", "succeeded", 1, 10)
-		for calls, i := r.API.Calls(), 0; i < 9; i++ {
+		calls := r.API.Calls()
+		for i := range 9 {
 			between(r, "a wait", calls[i+1].At.Sub(calls[i].End), time.Second<<i, time.Second<<i+3*time.Second)
 		}
 	})

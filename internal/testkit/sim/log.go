@@ -6,10 +6,11 @@ import (
 	"sync"
 )
 
-// planted is part of every secret in a simulation.
-const planted = "planted-secret"
+// secretMarker is part of every secret in a simulation, so that a leak can be found.
+const secretMarker = "planted-secret"
 
-// A Log takes what every process logs. It keeps only what would trouble a judge.
+// A Log receives what every process logs. It keeps the size, for the bill, and for the
+// judge the lines that show a secret or a panic.
 type Log struct {
 	mu            sync.Mutex
 	bytes         int
@@ -23,7 +24,7 @@ func (l *Log) Write(text []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.bytes += len(text)
-	if bytes.Contains(text, []byte(planted)) {
+	if bytes.Contains(text, []byte(secretMarker)) {
 		l.leaks = append(l.leaks, string(text))
 	}
 	if bytes.Contains(text, []byte("panic: ")) {

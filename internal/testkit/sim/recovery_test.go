@@ -259,7 +259,7 @@ func TestSecretsThatTheAPIRepeatsAreKeptOut(t *testing.T) {
 			statuses := map[string]int{"job-1": 400, "job-2": 401, "job-3": 500, "job-4": 302}
 			r.API.Answer(func(c *Call) Answer {
 				secret := c.Header.Get("Authorization") + c.URL.RawQuery
-				if !strings.Contains(secret, planted) {
+				if !strings.Contains(secret, secretMarker) {
 					t.Errorf("%s: no secret was sent", auth)
 				}
 				return Answer{
@@ -274,7 +274,7 @@ func TestSecretsThatTheAPIRepeatsAreKeptOut(t *testing.T) {
 	}
 }
 
-func TestAFailingTargetIsToldLaterAndTheCallNotRepeated(t *testing.T) {
+func TestAFailingTargetIsNotifiedLaterAndTheCallNotRepeated(t *testing.T) {
 	const hook = `targets: {hook: {webhook: "https://app.invalid/hook", secret: "${ssm:/hook}"}}`
 	simulate(t, Setup{YAML: books("limits: [60/minute], notify: [hook]") + hook}, func(r rig) {
 		r.API.HookOutage(3 * time.Hour)

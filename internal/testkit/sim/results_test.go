@@ -37,25 +37,25 @@ func TestAJobEndsByWhatIsKnownToHaveHappened(t *testing.T) {
 		want             string
 		attempts, calls  int
 	}{
-		"a 504, then a success":          {"POST", "", []Answer{gateway, {}}, "succeeded", 2, 2},
-		"a 504 under on_unknown: dead":   {"POST", "on_unknown: dead", []Answer{gateway}, "outcome_unknown", 1, 1},
-		"a 503 under on_unknown: dead":   {"POST", "on_unknown: dead", []Answer{busy, {}}, "succeeded", 2, 2},
-		"a read's 504 under that":        {"GET", "on_unknown: dead", []Answer{{Status: 502}, {}}, "succeeded", 2, 2},
-		"doubt with no idempotency key":  {"PATCH", "idempotency: off", []Answer{lost}, "outcome_unknown", 1, 1},
-		"that, with a repeat asked for":  {"PATCH", "idempotency: off, on_unknown: retry", []Answer{lost, {}}, "succeeded", 2, 2},
-		"a read with no key":             {"GET", "idempotency: off", []Answer{lost, {}}, "succeeded", 2, 2},
-		"a key that is in use a while":   {"POST", "", []Answer{lost, inUse, inUse, {}}, "succeeded", 4, 4},
-		"a key that stays in use":        {"POST", "", []Answer{lost, inUse}, "outcome_unknown", 5, 5},
-		"a conflict of its own":          {"POST", "", []Answer{inUse}, "rejected", 1, 1},
-		"a refusal after doubt":          {"DELETE", "", []Answer{gateway, {Status: 404}}, "outcome_unknown", 2, 2},
-		"a refusal after an outage":      {"POST", "", []Answer{busy, invalid}, "rejected", 2, 2},
-		"an outage after doubt":          {"POST", "", []Answer{lost, busy}, "outcome_unknown", 5, 5},
-		"an outage throughout":           {"POST", "", []Answer{busy}, "attempts_exhausted", 5, 5},
-		"a write that has moved":         {"POST", "", []Answer{redirect(301, ""), {}}, "succeeded", 1, 2},
-		"a write that is found":          {"POST", "", []Answer{redirect(302, "")}, "outcome_unknown", 1, 1},
-		"a result elsewhere":             {"POST", "on_unknown: dead", []Answer{seeOther, busy, {}}, "succeeded", 2, 3},
-		"a result that cannot be read":   {"POST", "", []Answer{seeOther, {Status: 404}}, "outcome_unknown", 1, 2},
-		"a result that takes many waits": {"POST", "", append(slices.Repeat([]Answer{redirect(303, "2")}, 9), seeOther, Answer{}), "succeeded", 1, 11},
+		"a 504, then a success":                      {"POST", "", []Answer{gateway, {}}, "succeeded", 2, 2},
+		"a 504 under on_unknown: dead":               {"POST", "on_unknown: dead", []Answer{gateway}, "outcome_unknown", 1, 1},
+		"a 503 under on_unknown: dead":               {"POST", "on_unknown: dead", []Answer{busy, {}}, "succeeded", 2, 2},
+		"a read's 504 under that":                    {"GET", "on_unknown: dead", []Answer{{Status: 502}, {}}, "succeeded", 2, 2},
+		"an unknown outcome with no idempotency key": {"PATCH", "idempotency: off", []Answer{lost}, "outcome_unknown", 1, 1},
+		"that, with a repeat asked for":              {"PATCH", "idempotency: off, on_unknown: retry", []Answer{lost, {}}, "succeeded", 2, 2},
+		"a read with no key":                         {"GET", "idempotency: off", []Answer{lost, {}}, "succeeded", 2, 2},
+		"a key that is in use a while":               {"POST", "", []Answer{lost, inUse, inUse, {}}, "succeeded", 4, 4},
+		"a key that stays in use":                    {"POST", "", []Answer{lost, inUse}, "outcome_unknown", 5, 5},
+		"a conflict of its own":                      {"POST", "", []Answer{inUse}, "rejected", 1, 1},
+		"a refusal after an unknown outcome":         {"DELETE", "", []Answer{gateway, {Status: 404}}, "outcome_unknown", 2, 2},
+		"a refusal after an outage":                  {"POST", "", []Answer{busy, invalid}, "rejected", 2, 2},
+		"an outage after an unknown outcome":         {"POST", "", []Answer{lost, busy}, "outcome_unknown", 5, 5},
+		"an outage throughout":                       {"POST", "", []Answer{busy}, "attempts_exhausted", 5, 5},
+		"a write that has moved":                     {"POST", "", []Answer{redirect(301, ""), {}}, "succeeded", 1, 2},
+		"a write that is found":                      {"POST", "", []Answer{redirect(302, "")}, "outcome_unknown", 1, 1},
+		"a result elsewhere":                         {"POST", "on_unknown: dead", []Answer{seeOther, busy, {}}, "succeeded", 2, 3},
+		"a result that cannot be read":               {"POST", "", []Answer{seeOther, {Status: 404}}, "outcome_unknown", 1, 2},
+		"a result that takes many waits":             {"POST", "", append(slices.Repeat([]Answer{redirect(303, "2")}, 9), seeOther, Answer{}), "succeeded", 1, 11},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, Setup{YAML: books("limits: [60/minute], " + c.settings)}, func(r rig) {
@@ -74,7 +74,7 @@ func TestAJobEndsByWhatIsKnownToHaveHappened(t *testing.T) {
 	}
 }
 
-func TestDoubtOutlastsExpiryCancellingAndRedriving(t *testing.T) {
+func TestAnUnknownOutcomeOutlastsExpiryCancellingAndRedriving(t *testing.T) {
 	simulate(t, Setup{YAML: books("limits: [3/10m]")}, func(r rig) {
 		r.answerInTurn(Answer{Status: http.StatusBadGateway, MadeAnyway: true}, Answer{Status: http.StatusBadRequest})
 		jobs := Jobs("", "job", 3)

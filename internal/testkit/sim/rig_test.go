@@ -30,7 +30,8 @@ type rig struct {
 // simulate runs a story on a new stack, in virtual time.
 func simulate(t *testing.T, setup Setup, story func(rig)) {
 	t.Helper()
-	setup.Seed, setup.MaxSkew = cmp.Or(setup.Seed, *oneSeed, 1), cmp.Or(setup.MaxSkew, 10*time.Millisecond)
+	setup.Seed = cmp.Or(setup.Seed, *oneSeed, 1)
+	setup.MaxSkew = cmp.Or(setup.MaxSkew, 10*time.Millisecond)
 	synctest.Test(t, func(t *testing.T) {
 		s, err := Start(setup)
 		if err != nil {
@@ -89,7 +90,7 @@ func (r rig) called(id string) time.Duration {
 
 // callsIn returns the calls that arrived in a span of the story.
 func (r rig) callsIn(from, until time.Duration) []Call {
-	return slices.DeleteFunc(r.API.Calls(), func(c Call) bool { return !span{r.began.Add(from), r.began.Add(until)}.holds(c.At) })
+	return slices.DeleteFunc(r.API.Calls(), func(c Call) bool { return !span{r.began.Add(from), r.began.Add(until)}.contains(c.At) })
 }
 
 // answerFirst answers the first n calls one way, and the rest with 200.

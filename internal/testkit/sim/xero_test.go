@@ -93,7 +93,7 @@ func TestXeroSharedWithAnotherProgramRefusesUnderOnePercent(t *testing.T) {
 			t.Parallel()
 			simulate(t, Setup{YAML: yaml}, func(r rig) {
 				x := newXero(r.World.Dice("xero"), appLimit, tenants)
-				r.API.Tokens.life = 10 * time.Minute
+				r.API.Tokens.lifetime = 10 * time.Minute
 				r.API.Answer(func(c *Call) Answer {
 					return x.call(c.Header.Get("Xero-Tenant-Id"), c.Dice.Between("latency", 200*time.Millisecond, 600*time.Millisecond))
 				})
