@@ -24,13 +24,15 @@ type fileFlags struct {
 func (f *fileFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	route := &f.Route
-	flags.StringVar(&route.Path, "path", "", "make a job of each row or object, with this path `template`, such as '/contacts/{id}'")
+	flags.StringVar(&route.Path, "path", "",
+		"make a job of each row or object, with this path `template`, such as '/contacts/{id}'")
 	flags.StringVar(&route.Method, "method", "", "`template` for the method")
 	flags.StringVar(&route.API, "api", "", "`template` for the API's name")
 	flags.StringVar(&route.Key, "key", "", "`template` for the key")
 	flags.StringVar(&route.ID, "id", "", "`template` for the id")
 	flags.StringVar(&f.body, "body", "", "`template` for the body, such as '{\"name\": \"{name}\"}'")
-	flags.StringArrayVar(&f.headers, "header", nil, "a header and its `template`, such as 'If-Match: {etag}'; repeat it for more")
+	flags.StringArrayVar(&f.headers, "header", nil,
+		"a header and its `template`, such as 'If-Match: {etag}'; repeat it for more")
 	flags.StringVar(&f.metadata, "metadata", "", "`template` for the metadata that comes back with the result")
 	flags.StringVar(&f.Format, "format", "", "json or csv (default: worked out from the file)")
 	flags.StringVar(&f.Delimiter, "delimiter", "", "a CSV file's delimiter: one `character`, or tab")

@@ -45,11 +45,14 @@ until interrupted. Each --endpoint gets one batch at a time.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.queue, "queue", "sluice", "the job queue's `NAME`")
-	flags.StringArrayVar(&f.endpoints, "endpoint", []string{"http://127.0.0.1:3001"}, "a Lambda endpoint's `URL`; repeat it for more consumers")
+	flags.StringArrayVar(&f.endpoints, "endpoint", []string{"http://127.0.0.1:3001"},
+		"a Lambda endpoint's `URL`; repeat it for more consumers")
 	flags.StringVar(&f.function, "function", "ConsumerFunction", "the consumer's `NAME` there")
 	flags.IntVar(&f.mapping.BatchSize, "batch-size", 10, "the most messages in a batch, from 1 to 10")
-	flags.DurationVar(&f.mapping.Visibility, "visibility", 90*time.Second, "how long a batch stays hidden if the consumer fails")
-	flags.StringVar(&f.pumpEndpoint, "pump-endpoint", "", "the `URL` of the pump's Lambda endpoint (default: the first --endpoint)")
+	flags.DurationVar(&f.mapping.Visibility, "visibility", 90*time.Second,
+		"how long a batch stays hidden if the consumer fails")
+	flags.StringVar(&f.pumpEndpoint, "pump-endpoint", "",
+		"the `URL` of the pump's Lambda endpoint (default: the first --endpoint)")
 	flags.StringVar(&f.pumpFunction, "pump-function", "PumpFunction", "the pump's `NAME` there")
 	flags.DurationVar(&f.pumpEvery, "pump-every", time.Minute, "the time between runs of the pump; 0 for none")
 	return cmd

@@ -17,9 +17,10 @@ func localUpCommand() *cobra.Command {
 	var table, queue string
 	var wait time.Duration
 	cmd := &cobra.Command{
-		Use:     "up",
-		Short:   "Create the table and the queues on emulators",
-		Long:    "Create the table and the queues on emulators, and print the variables that name them.\nWhat is there already is kept.",
+		Use:   "up",
+		Short: "Create the table and the queues on emulators",
+		Long: "Create the table and the queues on emulators, and print the variables that name them.\n" +
+			"What is there already is kept.",
 		Example: "  AWS_ENDPOINT_URL_DYNAMODB=http://127.0.0.1:8000 AWS_ENDPOINT_URL_SQS=http://127.0.0.1:9324 sluice local up",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -43,7 +43,8 @@ It sends nothing.`,
 	flags.IntVar(&workload.Jobs, "jobs", 0, "`number` of jobs")
 	flags.IntVar(&workload.Keys, "keys", 1, "`number` of keys that share them evenly")
 	flags.DurationVar(&latency, "latency", 0, "how long a call takes (default as last measured, or 300ms)")
-	flags.StringToInt64Var(&workload.Cost, "cost", nil, "what each job costs, as `name=amount`, for limits that count a cost")
+	flags.StringToInt64Var(&workload.Cost, "cost", nil,
+		"what each job costs, as `name=amount`, for limits that count a cost")
 	flags.StringVar(&workload.Method, "method", "GET", "the jobs' `method`, for limits with a match")
 	flags.StringVar(&workload.Path, "path", "/", "the jobs' `path`, for limits with a match")
 	_ = cmd.MarkFlagRequired("jobs") // fails only for an unknown flag

@@ -38,9 +38,12 @@ type processFlags struct {
 func (f *processFlags) add(cmd *cobra.Command) {
 	addConfigFlag(cmd, &f.config)
 	flags := cmd.Flags()
-	flags.StringVar(&f.data, "data", "", "`folder` for the queue, the jobs' records and what was spent (default .sluice, beside the configuration)")
-	flags.StringArrayVar(&f.stores, "store", nil, "share the limits through this `url`: dynamodb://TABLE or redis://HOST:PORT; give both for Valkey in front of DynamoDB")
-	flags.BoolVar(&f.replaceLimits, "replace-limits", false, "put this configuration's limits in place of those that --store holds")
+	flags.StringVar(&f.data, "data", "",
+		"`folder` for the queue, the jobs' records and what was spent (default .sluice, beside the configuration)")
+	flags.StringArrayVar(&f.stores, "store", nil,
+		"share the limits through this `url`: dynamodb://TABLE or redis://HOST:PORT; give both for Valkey in front of DynamoDB")
+	flags.BoolVar(&f.replaceLimits, "replace-limits", false,
+		"put this configuration's limits in place of those that --store holds")
 	flags.IntVar(&f.parallel, "parallel", defaultParallel, "most calls open at once, where no concurrency is configured")
 	_ = cmd.MarkFlagDirname("data") // fails only for an unknown flag
 }

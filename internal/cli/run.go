@@ -61,7 +61,8 @@ configuration (and then nothing was sent), 130 if interrupted.`,
 	}
 	f.process.add(cmd)
 	f.file.add(cmd)
-	cmd.Flags().BoolVar(&f.retryDead, "retry-dead", false, "try the file's dead jobs again, with their content as it is now")
+	cmd.Flags().BoolVar(&f.retryDead, "retry-dead", false,
+		"try the file's dead jobs again, with their content as it is now")
 	return cmd
 }
 

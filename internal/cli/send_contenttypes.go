@@ -52,8 +52,9 @@ func (s *serverContentTypes) fetch() error {
 	answer, err := server.ContentTypes(s.cmd.Context())
 	if refusal, ok := errors.AsType[*remote.Refusal](err); ok {
 		if refusal.Status == http.StatusNotFound {
-			fmt.Fprintln(s.cmd.ErrOrStderr(), "sluice: the server is an older one, and does not say which Content-Type it sends; "+
-				"if --body is a form, XML or JSON, name its type with --header so that its values are escaped")
+			fmt.Fprintln(s.cmd.ErrOrStderr(),
+				"sluice: the server is an older one, and does not say which Content-Type it sends; "+
+					"if --body is a form, XML or JSON, name its type with --header so that its values are escaped")
 			return nil
 		}
 		if err := accessError(refusal); err != nil {

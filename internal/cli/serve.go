@@ -66,9 +66,11 @@ the next start.`,
 	f.process.add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8080", "`address` to listen on; port 0 takes any that is free")
-	flags.StringVar(&f.token, "token", "", "bearer `token` that requests must carry, needed off loopback (default $SLUICE_TOKEN)")
+	flags.StringVar(&f.token, "token", "",
+		"bearer `token` that requests must carry, needed off loopback (default $SLUICE_TOKEN)")
 	flags.StringVar(&f.rules, "rules", "", "`path` of a file or folder of inbound rules, in Envoy's format")
-	flags.BoolVar(&f.failClosed, "fail-closed", false, "answer 503 to what --rules cannot decide while --store is down, instead of allowing it")
+	flags.BoolVar(&f.failClosed, "fail-closed", false,
+		"answer 503 to what --rules cannot decide while --store is down, instead of allowing it")
 	return cmd
 }
 
