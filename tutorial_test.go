@@ -50,7 +50,11 @@ func TestTutorial(t *testing.T) {
 	for i, block := range fence.FindAllStringSubmatch(string(page), -1) {
 		switch block[1] {
 		case "console":
-			for _, step := range strings.Split("\n"+strings.TrimSpace(block[2]), "\n$ ")[1:] {
+			steps, ok := strings.CutPrefix(strings.TrimSpace(block[2]), "$ ")
+			if !ok {
+				t.Fatalf("this does not start with a prompt, so it would not be run:\n%s", block[2])
+			}
+			for step := range strings.SplitSeq(steps, "\n$ ") {
 				lines := strings.Split(step, "\n")
 				r.run(lines[0], lines[1:])
 			}
@@ -149,6 +153,9 @@ func (r *reader) run(command string, shown []string) {
 	if strings.HasPrefix(command, "export ") {
 		r.exports += command + "\n"
 		return
+	}
+	if pattern(shown).MatchString("") {
+		r.t.Fatalf("the page shows no output for %q, so any would pass", command)
 	}
 	ctx, cancel := context.WithTimeout(r.t.Context(), commandTimeout)
 	defer cancel()
