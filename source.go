@@ -183,8 +183,8 @@ import "embed"
 //go:embed internal/inbound/rules/limit.go
 //go:embed internal/inbound/rules/load.go
 //go:embed internal/inbound/rules/query.go
+//go:embed internal/inbound/rules/ruleset.go
 //go:embed internal/inbound/rules/service.go
-//go:embed internal/inbound/rules/set.go
 //go:embed internal/inbound/rules/watch.go
 //go:embed internal/inbound/tally.go
 //go:embed internal/inbound/webhook.go

@@ -92,7 +92,7 @@ func build(c Config) (*Limiter, error) {
 		}
 		l.localShare.lines = l.lines // its permits wake this limiter's waiters
 	}
-	return l, l.client.Adopt(limits, c.Concurrency)
+	return l, l.client.PrepareLimits(limits, c.Concurrency)
 }
 
 // Allow asks for a permit now, and spends nothing unless it is granted. A refusal

@@ -194,7 +194,7 @@ func TestMistakenCosts(t *testing.T) {
 func TestNewNamesTheMistake(t *testing.T) {
 	good := limiter.MustParse("1/second")
 	unfit := gateclienttest.New()
-	unfit.Unfit = errors.New("too long a log")
+	unfit.CheckErr = errors.New("too long a log")
 	for want, c := range map[string]limiter.Config{
 		"set Limits or Concurrency": {},
 		"the amount must be":        {Limits: []limiter.Limit{{Period: time.Second}}},

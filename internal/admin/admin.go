@@ -29,17 +29,17 @@ type Operator interface {
 
 	Get(context.Context, Ref) (job.Result, error)
 	Cancel(context.Context, Ref) (job.Result, error)
-	CancelAll(context.Context, Sweep) (Swept, error)
+	CancelAll(context.Context, CancelAllRequest) (CancelAllResult, error)
 
 	Pause(context.Context, Scope) (Changed, error)
-	Resume(context.Context, Resumption) (Changed, error)
+	Resume(context.Context, ResumeRequest) (Changed, error)
 	// Limits lists the limits in force, after making the change if there is one.
 	Limits(context.Context, LimitChange) (Limits, error)
 
 	// DeadLetters lists dead jobs, and leaves the DLQ as it was.
-	DeadLetters(context.Context, Selection) (DeadLetters, error)
-	Redrive(context.Context, Selection) (Removed, error)
-	Purge(context.Context, Selection) (Removed, error)
+	DeadLetters(context.Context, DLQFilter) (DeadLetters, error)
+	Redrive(context.Context, DLQFilter) (Removed, error)
+	Purge(context.Context, DLQFilter) (Removed, error)
 }
 
 // These are the kinds of refusal. A request that is refused has changed nothing.

@@ -163,16 +163,16 @@ func TestAnOverrideIsInForceInTimeAndWakesParkedJobs(t *testing.T) {
 		d.submit("a", 400)
 		d.wait(10 * time.Minute)
 		d.called(100)
-		must(d.Limits(d.ctx, LimitChange{Set: []string{"150/day"}}))
+		must(d.Limits(d.ctx, LimitChange{Limits: []string{"150/day"}}))
 		if day := d.key("a").Limits[1]; day.Used != 100 || day.Capacity != 150 {
 			t.Errorf("what was spent should stay spent: %+v", day)
 		}
 		d.wait(90 * time.Second)
 		d.called(150)
 
-		must(d.Limits(d.ctx, LimitChange{Set: []string{"5000/day"}}))
+		must(d.Limits(d.ctx, LimitChange{Limits: []string{"5000/day"}}))
 		d.wait(2 * time.Minute)
-		must(d.Limits(d.ctx, LimitChange{Set: []string{"5/minute"}}))
+		must(d.Limits(d.ctx, LimitChange{Limits: []string{"5/minute"}}))
 		d.wait(30 * time.Second)
 		before := len(d.stack.API.Calls())
 		d.wait(5 * time.Minute)
@@ -186,7 +186,7 @@ func TestAResumeJustBeforeThePumpRunsIsNotLost(t *testing.T) {
 		must(0, d.stack.Pump()) // a process's first run looks at every line
 		d.submit("", 4)
 		d.wait(2 * time.Second)
-		must(d.Resume(d.ctx, Resumption{}))
+		must(d.Resume(d.ctx, ResumeRequest{}))
 		d.wait(time.Second) // for the index to catch up
 		must(0, d.stack.Pump())
 		d.wait(75 * time.Second)
@@ -205,12 +205,12 @@ func TestResumeClosesTheBreakerButKeepsTheAPIsPauseUnlessForced(t *testing.T) {
 		d.called(3)
 
 		d.answer.Store(http.StatusTooManyRequests)
-		must(d.Resume(d.ctx, Resumption{}))
+		must(d.Resume(d.ctx, ResumeRequest{}))
 		d.wait(2 * time.Minute)
 		d.called(4)
 
 		d.answer.Store(http.StatusOK)
-		if caveats := must(d.Resume(d.ctx, Resumption{})).Notes; len(caveats) != 1 || !strings.Contains(caveats[0], "--force") {
+		if caveats := must(d.Resume(d.ctx, ResumeRequest{})).Notes; len(caveats) != 1 || !strings.Contains(caveats[0], "--force") {
 			t.Errorf("got the notes %q", caveats)
 		}
 		d.wait(5 * time.Minute)
@@ -219,7 +219,7 @@ func TestResumeClosesTheBreakerButKeepsTheAPIsPauseUnlessForced(t *testing.T) {
 		}
 		d.called(4)
 
-		must(d.Resume(d.ctx, Resumption{Force: true}))
+		must(d.Resume(d.ctx, ResumeRequest{Force: true}))
 		d.wait(2 * time.Minute)
 		d.called(14)
 	})
@@ -231,10 +231,10 @@ func TestCancellingAKeyLeavesTheOthers(t *testing.T) {
 		d.submit("a", cancelBatch+30)
 		d.submit("ab", 5)
 		d.wait(time.Minute)
-		if swept := must(d.CancelAll(d.ctx, Sweep{Scope: Scope{Key: new("a")}})); swept.Cancelled != cancelBatch+30 || d.stack.Parked() != 5 {
+		if swept := must(d.CancelAll(d.ctx, CancelAllRequest{Scope: Scope{Key: new("a")}})); swept.Cancelled != cancelBatch+30 || d.stack.Parked() != 5 {
 			t.Errorf("got %+v, and %d are still parked", swept, d.stack.Parked())
 		}
-		must(d.Resume(d.ctx, Resumption{}))
+		must(d.Resume(d.ctx, ResumeRequest{}))
 		d.lastCall()
 		d.called(5)
 	})
@@ -252,16 +252,16 @@ func TestListingLeavesTheDLQAsItWas(t *testing.T) {
 	simulate(t, "limits: [600/minute]", func(d *deployment) {
 		d.kill(35)
 		for _, c := range []struct {
-			Selection
+			DLQFilter
 			want    int
 			partial bool
 		}{
-			{Selection{}, 35, false}, {Selection{Limit: 5}, 5, true}, {Selection{Limit: 35}, 35, false}, {Selection{Reason: "404"}, 35, false},
-			{Selection{IDs: []string{"job-3", "job-30"}}, 2, false}, {Selection{Scope: Scope{Key: new("a")}}, 0, false},
-			{Selection{DiedBy: time.Now().Add(-time.Hour)}, 0, false}, {Selection{}, 35, false},
+			{DLQFilter{}, 35, false}, {DLQFilter{Limit: 5}, 5, true}, {DLQFilter{Limit: 35}, 35, false}, {DLQFilter{Reason: "404"}, 35, false},
+			{DLQFilter{IDs: []string{"job-3", "job-30"}}, 2, false}, {DLQFilter{Scope: Scope{Key: new("a")}}, 0, false},
+			{DLQFilter{DiedBy: time.Now().Add(-time.Hour)}, 0, false}, {DLQFilter{}, 35, false},
 		} {
-			if list := must(d.DeadLetters(d.ctx, c.Selection)); len(list.DeadLetters) != c.want || list.Partial != c.partial {
-				t.Errorf("%+v: got %d dead letters, partial %t", c.Selection, len(list.DeadLetters), list.Partial)
+			if list := must(d.DeadLetters(d.ctx, c.DLQFilter)); len(list.DeadLetters) != c.want || list.Partial != c.partial {
+				t.Errorf("%+v: got %d dead letters, partial %t", c.DLQFilter, len(list.DeadLetters), list.Partial)
 			}
 		}
 	})
@@ -274,7 +274,7 @@ func TestARedriveCanBeInterruptedAtAnyMoment(t *testing.T) {
 		interruptions := 0
 		for patience := time.Millisecond; ; patience += 3 * time.Millisecond {
 			ctx, cancel := context.WithTimeout(d.ctx, patience)
-			_, err := d.Redrive(ctx, Selection{})
+			_, err := d.Redrive(ctx, DLQFilter{})
 			cancel()
 			d.wait(time.Minute)
 			if err != nil {
@@ -298,16 +298,16 @@ func TestARedriveEndsEvenIfItsJobsDieAgain(t *testing.T) {
 		must(0, d.stack.Do(func(ctx context.Context, e *engine.Engine) error {
 			return e.Producer.Reject(ctx, []byte("not a job"), "unreadable", errors.New("no JSON"))
 		}))
-		if r := must(d.Redrive(d.ctx, Selection{})); r.Count != 21 {
+		if r := must(d.Redrive(d.ctx, DLQFilter{})); r.Count != 21 {
 			t.Errorf("got %+v", r)
 		}
 		d.wait(time.Minute)
 		d.called(40)
-		list := must(d.DeadLetters(d.ctx, Selection{Reason: "unreadable", Content: true})).DeadLetters
+		list := must(d.DeadLetters(d.ctx, DLQFilter{Reason: "unreadable", Content: true})).DeadLetters
 		if d.status().Dead != 21 || len(list) != 1 || list[0].Message != "not a job" {
 			t.Fatalf("got %+v", list)
 		}
-		if r := must(d.Purge(d.ctx, Selection{IDs: []string{list[0].ID}})); r.Count != 1 || d.status().Dead != 20 {
+		if r := must(d.Purge(d.ctx, DLQFilter{IDs: []string{list[0].ID}})); r.Count != 1 || d.status().Dead != 20 {
 			t.Errorf("got %+v", r)
 		}
 	})
@@ -319,7 +319,7 @@ func TestADeadLetterWhoseJobHasMovedOnStartsNothing(t *testing.T) {
 		d.answer.Store(http.StatusOK)
 		must(d.engine.Producer.Submit(d.ctx, sim.Jobs("", "job", 1), engine.Submission{RetryDead: true}))
 		d.wait(time.Minute)
-		if r := must(d.Redrive(d.ctx, Selection{})); r.Count != 0 || r.Stale != 1 || d.status().Dead != 0 {
+		if r := must(d.Redrive(d.ctx, DLQFilter{})); r.Count != 0 || r.Stale != 1 || d.status().Dead != 0 {
 			t.Errorf("got %+v", r)
 		}
 		d.wait(time.Minute)

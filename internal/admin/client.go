@@ -54,8 +54,8 @@ func (c *Client) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
 }
 
 // CancelAll implements [Operator].
-func (c *Client) CancelAll(ctx context.Context, s Sweep) (Swept, error) {
-	return post[Swept](ctx, c, "cancel-all", s)
+func (c *Client) CancelAll(ctx context.Context, s CancelAllRequest) (CancelAllResult, error) {
+	return post[CancelAllResult](ctx, c, "cancel-all", s)
 }
 
 // Pause implements [Operator].
@@ -64,7 +64,7 @@ func (c *Client) Pause(ctx context.Context, s Scope) (Changed, error) {
 }
 
 // Resume implements [Operator].
-func (c *Client) Resume(ctx context.Context, r Resumption) (Changed, error) {
+func (c *Client) Resume(ctx context.Context, r ResumeRequest) (Changed, error) {
 	return post[Changed](ctx, c, "resume", r)
 }
 
@@ -74,17 +74,17 @@ func (c *Client) Limits(ctx context.Context, change LimitChange) (Limits, error)
 }
 
 // DeadLetters implements [Operator].
-func (c *Client) DeadLetters(ctx context.Context, s Selection) (DeadLetters, error) {
+func (c *Client) DeadLetters(ctx context.Context, s DLQFilter) (DeadLetters, error) {
 	return post[DeadLetters](ctx, c, "letters", s)
 }
 
 // Redrive implements [Operator].
-func (c *Client) Redrive(ctx context.Context, s Selection) (Removed, error) {
+func (c *Client) Redrive(ctx context.Context, s DLQFilter) (Removed, error) {
 	return post[Removed](ctx, c, "redrive", s)
 }
 
 // Purge implements [Operator].
-func (c *Client) Purge(ctx context.Context, s Selection) (Removed, error) {
+func (c *Client) Purge(ctx context.Context, s DLQFilter) (Removed, error) {
 	return post[Removed](ctx, c, "purge", s)
 }
 

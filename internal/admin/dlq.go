@@ -23,8 +23,8 @@ const (
 	maxPath = 200
 )
 
-// A Selection picks dead letters from the DLQ. A field that is not set matches all.
-type Selection struct {
+// A DLQFilter picks dead letters from the DLQ. A field that is not set matches all.
+type DLQFilter struct {
 	Scope
 	IDs []string `json:"ids,omitempty"`
 	// Reason is a dead letter's code, or any part of its reason.
@@ -112,7 +112,7 @@ func (d *delivery) fingerprint() [sha256.Size]byte {
 	return sha256.Sum256([]byte(d.API + "\x00" + d.Key + "\x00" + d.ID))
 }
 
-func (s *Selection) matches(dead *delivery) bool {
+func (s *DLQFilter) matches(dead *delivery) bool {
 	switch {
 	case !s.covers(dead.API, dead.Key):
 		return false
@@ -127,7 +127,7 @@ func (s *Selection) matches(dead *delivery) bool {
 
 // walkSelection shows visit the dead letters that match s. An API that is no longer
 // configured may still have some, so its name is an error only if it has none.
-func (d *Direct) walkSelection(ctx context.Context, s Selection, visit visitor) (partial bool, err error) {
+func (d *Direct) walkSelection(ctx context.Context, s DLQFilter, visit visitor) (partial bool, err error) {
 	select {
 	case d.dlqLock <- struct{}{}:
 		defer func() { <-d.dlqLock }()
@@ -158,7 +158,7 @@ func (d *Direct) walkSelection(ctx context.Context, s Selection, visit visitor) 
 }
 
 // DeadLetters implements [Operator].
-func (d *Direct) DeadLetters(ctx context.Context, s Selection) (DeadLetters, error) {
+func (d *Direct) DeadLetters(ctx context.Context, s DLQFilter) (DeadLetters, error) {
 	if s.Limit < 0 || s.Limit > maxListed {
 		return DeadLetters{}, refuse(ErrInvalid, "a listing holds from 1 to %d letters, not %d", maxListed, s.Limit)
 	}
@@ -190,7 +190,7 @@ func (d *Direct) DeadLetters(ctx context.Context, s Selection) (DeadLetters, err
 }
 
 // Redrive implements [Operator]. A job that dies again meanwhile stays dead.
-func (d *Direct) Redrive(ctx context.Context, s Selection) (Removed, error) {
+func (d *Direct) Redrive(ctx context.Context, s DLQFilter) (Removed, error) {
 	defer d.forgetEstimates()
 	var removed Removed
 	began := time.Now()
@@ -217,7 +217,7 @@ func (d *Direct) Redrive(ctx context.Context, s Selection) (Removed, error) {
 }
 
 // Purge implements [Operator]. The jobs' records still say that they are dead.
-func (d *Direct) Purge(ctx context.Context, s Selection) (Removed, error) {
+func (d *Direct) Purge(ctx context.Context, s DLQFilter) (Removed, error) {
 	count := 0
 	partial, err := d.walkSelection(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
 		count += len(batch)

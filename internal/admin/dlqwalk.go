@@ -123,9 +123,9 @@ func (w *dlqWalk) renew(ctx context.Context, now gate.Instant) error {
 }
 
 func (w *dlqWalk) hideAll(ctx context.Context, d time.Duration) error {
-	hidings := make([]queue.Hiding, 0, len(w.receipts))
+	hidings := make([]queue.VisibilityChange, 0, len(w.receipts))
 	for _, receipt := range w.receipts {
-		hidings = append(hidings, queue.Hiding{Receipt: receipt, For: d})
+		hidings = append(hidings, queue.VisibilityChange{Receipt: receipt, For: d})
 	}
 	return w.dlq.Hide(ctx, hidings)
 }

@@ -112,7 +112,7 @@ func (d *Direct) Called(call engine.Call) {
 	d.history.addCall(schedule.Tenant{API: call.API, Key: call.Key})
 }
 
-// History implements [Operator]. Each status adds a sample, and so does [Direct.Follow].
+// History implements [Operator]. Each status adds a sample, and so does [Direct.SampleHistory].
 func (d *Direct) History(_ context.Context, scope Scope) ([]Sample, error) {
 	api, err := findAPI(d.config, scope)
 	if err != nil {
@@ -121,9 +121,9 @@ func (d *Direct) History(_ context.Context, scope Scope) ([]Sample, error) {
 	return d.history.samplesOf(schedule.Tenant{API: api.Name, Key: scope.key()}), nil
 }
 
-// Follow samples the keys that are in use until ctx ends, so that there is a
+// SampleHistory samples the keys that are in use until ctx ends, so that there is a
 // history before anyone looks. While no call is made it reads nothing.
-func (d *Direct) Follow(ctx context.Context) {
+func (d *Direct) SampleHistory(ctx context.Context) {
 	ticker := time.NewTicker(sampleEvery)
 	defer ticker.Stop()
 	for {

@@ -14,16 +14,16 @@ import (
 // cancelBatch is how many jobs are cancelled side by side.
 const cancelBatch = 200
 
-// A Sweep is a request to cancel the queued jobs of one API or key.
-type Sweep struct {
+// A CancelAllRequest cancels the queued jobs of one API or key.
+type CancelAllRequest struct {
 	Scope
 	// DryRun only counts them.
 	DryRun bool `json:"dry_run,omitempty"`
 }
 
-// Swept counts the jobs that were cancelled, or would be, and those whose call
+// CancelAllResult counts the jobs that were cancelled, or would be, and those whose call
 // was in flight.
-type Swept struct {
+type CancelAllResult struct {
 	Scope
 	Cancelled int `json:"cancelled"`
 	Running   int `json:"running"`
@@ -95,14 +95,14 @@ func (d *Direct) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
 }
 
 // CancelAll implements [Operator]. It reads every record that there is.
-func (d *Direct) CancelAll(ctx context.Context, sweep Sweep) (Swept, error) {
+func (d *Direct) CancelAll(ctx context.Context, sweep CancelAllRequest) (CancelAllResult, error) {
 	api, err := findAPI(d.config, sweep.Scope)
 	if err != nil {
-		return Swept{}, err
+		return CancelAllResult{}, err
 	}
 	defer d.forgetEstimates()
 
-	swept := Swept{Scope: Scope{API: api.Name, Key: sweep.Key}}
+	swept := CancelAllResult{Scope: Scope{API: api.Name, Key: sweep.Key}}
 	var batch []*jobstore.Record
 	for record, err := range d.engine.Store.AllRecords(ctx, api.Name) {
 		switch {
@@ -128,7 +128,7 @@ func (d *Direct) CancelAll(ctx context.Context, sweep Sweep) (Swept, error) {
 	return swept, err
 }
 
-func (d *Direct) cancelAndCount(ctx context.Context, batch []*jobstore.Record, swept *Swept) error {
+func (d *Direct) cancelAndCount(ctx context.Context, batch []*jobstore.Record, swept *CancelAllResult) error {
 	after, err := d.engine.Jobs.CancelMany(ctx, batch)
 	for _, record := range after {
 		switch {

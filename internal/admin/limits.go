@@ -14,10 +14,10 @@ import (
 // changes nothing.
 type LimitChange struct {
 	Scope
-	// Set holds limits as sluice.yaml writes them. Each takes the place of the one
+	// Limits holds limits as sluice.yaml writes them. Each takes the place of the one
 	// with the same period that counts the same; the rest stay, unless Only is set.
-	Set  []string `json:"set,omitempty"`
-	Only bool     `json:"only,omitempty"`
+	Limits []string `json:"set,omitempty"`
+	Only   bool     `json:"only,omitempty"`
 	// A Concurrency of zero allows any number of calls at once.
 	Concurrency *int `json:"concurrency,omitempty"`
 	// Shared means the limits of all keys together, as "scope: api" does.
@@ -42,7 +42,7 @@ type Quota struct {
 }
 
 func (c *LimitChange) setsLimits() bool {
-	return len(c.Set) > 0 || c.Concurrency != nil
+	return len(c.Limits) > 0 || c.Concurrency != nil
 }
 
 // Limits implements [Operator].

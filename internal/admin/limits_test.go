@@ -24,10 +24,10 @@ func TestOverridesChangeOnlyWhatTheyName(t *testing.T) {
 			LimitChange
 			want string
 		}{
-			{LimitChange{Set: []string{"5/min"}}, "5/minute, 5000/day | 5/minute, 100/day"},
-			{LimitChange{Scope: small, Set: []string{"1/second"}, Concurrency: new(2)}, "5/minute, 5000/day | 5/minute, 100/day, 1/second, 2 at once"},
-			{LimitChange{Scope: small, Set: []string{"9/hour"}, Only: true}, "5/minute, 5000/day | 9/hour, 2 at once"},
-			{LimitChange{Set: []string{"{rate: 70/minute, scope: api}"}}, "5/minute, 5000/day | 9/hour, 2 at once | 70/minute"},
+			{LimitChange{Limits: []string{"5/min"}}, "5/minute, 5000/day | 5/minute, 100/day"},
+			{LimitChange{Scope: small, Limits: []string{"1/second"}, Concurrency: new(2)}, "5/minute, 5000/day | 5/minute, 100/day, 1/second, 2 at once"},
+			{LimitChange{Scope: small, Limits: []string{"9/hour"}, Only: true}, "5/minute, 5000/day | 9/hour, 2 at once"},
+			{LimitChange{Limits: []string{"{rate: 70/minute, scope: api}"}}, "5/minute, 5000/day | 9/hour, 2 at once | 70/minute"},
 			{LimitChange{Shared: true, Clear: true}, "5/minute, 5000/day | 9/hour, 2 at once"},
 			{LimitChange{Scope: small, Clear: true}, "5/minute, 5000/day | 5/minute, 100/day"},
 			{LimitChange{Clear: true}, "60/minute, 5000/day | 10/minute, 100/day"},
@@ -43,10 +43,10 @@ func TestOverridesChangeOnlyWhatTheyName(t *testing.T) {
 func TestARefusedOverrideChangesNothing(t *testing.T) {
 	simulate(t, "concurrency: 3", func(d *deployment) {
 		for why, change := range map[string]LimitChange{
-			"rate":      {Set: []string{"5/minute", "fast"}},
-			"log":       {Set: []string{"{rate: 1000000/day, algorithm: sliding-log}"}},
-			"tokens":    {Set: []string{"{rate: 5/minute, counts: tokens}"}},
-			"--key":     {Set: []string{"5/minute"}, Shared: true, Scope: Scope{Key: new("a")}},
+			"rate":      {Limits: []string{"5/minute", "fast"}},
+			"log":       {Limits: []string{"{rate: 1000000/day, algorithm: sliding-log}"}},
+			"tokens":    {Limits: []string{"{rate: 5/minute, counts: tokens}"}},
+			"--key":     {Limits: []string{"5/minute"}, Shared: true, Scope: Scope{Key: new("a")}},
 			"any limit": {Concurrency: new(0)},
 			"at least":  {Concurrency: new(-1)},
 		} {

@@ -67,7 +67,7 @@ type givenLimit struct {
 func parseEdit(api *config.API, change LimitChange) (*edit, error) {
 	e := &edit{LimitChange: change}
 	configured := slices.Concat(api.Quota(change.key()).Limits, api.Shared)
-	for _, text := range change.Set {
+	for _, text := range change.Limits {
 		limit, shared, err := config.ParseLimit(text)
 		if err != nil {
 			return nil, refuse(ErrInvalid, "%v", err)
@@ -92,7 +92,7 @@ func parseEdit(api *config.API, change LimitChange) (*edit, error) {
 		return nil, refuse(ErrInvalid, "concurrency is for each key: leave out --shared")
 	case change.Concurrency != nil && *change.Concurrency < 0:
 		return nil, refuse(ErrInvalid, "concurrency is at least 1, or 0 for any number")
-	case change.Only && len(change.Set) == 0:
+	case change.Only && len(change.Limits) == 0:
 		return nil, refuse(ErrInvalid, "--only needs the limits that are to be the only ones")
 	}
 	return e, nil

@@ -49,7 +49,7 @@ func parkAll(t *testing.T, d *Direct, o engine.Options, jobs []job.Job) {
 	}
 	stop()
 	<-stopped
-	must(d.Resume(ctx, Resumption{}))
+	must(d.Resume(ctx, ResumeRequest{}))
 }
 
 func TestAServerCountsEveryKeyInItsFinish(t *testing.T) {
@@ -108,14 +108,14 @@ func TestADeadJobIsFoundBehindAnyNumberOfOthers(t *testing.T) {
 	for _, code := range []string{"first", "second"} {
 		must(0, d.engine.Producer.Reject(ctx, []byte(code), code, errors.New("wanted")))
 	}
-	list := must(d.DeadLetters(ctx, Selection{Reason: "wanted"}))
+	list := must(d.DeadLetters(ctx, DLQFilter{Reason: "wanted"}))
 	if len(list.DeadLetters) != 2 || list.Partial {
 		t.Fatalf("got %+v", list)
 	}
-	if r := must(d.Redrive(ctx, Selection{IDs: []string{list.DeadLetters[0].ID}})); r.Count != 1 || r.Partial {
+	if r := must(d.Redrive(ctx, DLQFilter{IDs: []string{list.DeadLetters[0].ID}})); r.Count != 1 || r.Partial {
 		t.Errorf("the redrive: %+v", r)
 	}
-	if r := must(d.Purge(ctx, Selection{Reason: "wanted"})); r.Count != 1 || r.Partial {
+	if r := must(d.Purge(ctx, DLQFilter{Reason: "wanted"})); r.Count != 1 || r.Partial {
 		t.Errorf("the purge: %+v", r)
 	}
 	if dead := must(d.Status(ctx, Scope{})).Dead; dead != others {
@@ -133,7 +133,7 @@ func TestAStacksDLQIsReadPastManyOthers(t *testing.T) {
 		}
 		d.wait(0)
 		must(0, d.engine.Producer.Reject(d.ctx, []byte("last"), "unreadable", errors.New("wanted")))
-		if list := must(d.DeadLetters(d.ctx, Selection{Reason: "wanted"})); len(list.DeadLetters) != 1 || list.Partial {
+		if list := must(d.DeadLetters(d.ctx, DLQFilter{Reason: "wanted"})); len(list.DeadLetters) != 1 || list.Partial {
 			t.Errorf("got %+v", list)
 		}
 	})
@@ -143,7 +143,7 @@ func TestDeadLettersThatAnotherReaderHoldsMakeAWalkPartial(t *testing.T) {
 	d, o := resident(t, reference)
 	must(0, d.engine.Producer.Reject(t.Context(), []byte("junk"), "unreadable", errors.New("no JSON")))
 	must(o.DLQ.Receive(t.Context(), 1, time.Hour, 0))
-	if list := must(d.DeadLetters(t.Context(), Selection{})); len(list.DeadLetters) != 0 || !list.Partial {
+	if list := must(d.DeadLetters(t.Context(), DLQFilter{})); len(list.DeadLetters) != 0 || !list.Partial {
 		t.Errorf("got %+v", list)
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/parallel"
 )
 
-// A Resumption is a request to lift operators' pauses and close breakers.
-type Resumption struct {
+// A ResumeRequest lifts operators' pauses and closes breakers.
+type ResumeRequest struct {
 	Scope
 	// Force also ends the pauses that the API asked for.
 	Force bool `json:"force,omitempty"`
@@ -40,7 +40,7 @@ func (d *Direct) Pause(ctx context.Context, scope Scope) (Changed, error) {
 }
 
 // Resume implements [Operator]. Resuming an API resumes each of its keys.
-func (d *Direct) Resume(ctx context.Context, r Resumption) (Changed, error) {
+func (d *Direct) Resume(ctx context.Context, r ResumeRequest) (Changed, error) {
 	return d.changeEachAPI(r.Scope, func(api *config.API) (caveat string, err error) {
 		return d.resumeAPI(ctx, api, r)
 	})
@@ -72,7 +72,7 @@ func (d *Direct) changeEachAPI(scope Scope, change func(*config.API) (caveat str
 	return changed, nil
 }
 
-func (d *Direct) resumeAPI(ctx context.Context, api *config.API, r Resumption) (caveat string, err error) {
+func (d *Direct) resumeAPI(ctx context.Context, api *config.API, r ResumeRequest) (caveat string, err error) {
 	var after *jobstore.Overrides
 	err = d.engine.Limits.ChangeOverrides(ctx, api.Name, func(overrides *jobstore.Overrides) {
 		after = overrides
@@ -102,7 +102,7 @@ func (d *Direct) resumeAPI(ctx context.Context, api *config.API, r Resumption) (
 // closeBreakers closes the breakers of the keys that are known. The caveat says if a
 // pause that the API asked for still stops any of them, or if keys may have been missed.
 func (d *Direct) closeBreakers(
-	ctx context.Context, api *config.API, overrides *jobstore.Overrides, r Resumption,
+	ctx context.Context, api *config.API, overrides *jobstore.Overrides, r ResumeRequest,
 ) (caveat string, err error) {
 	activity, err := d.readActivity(ctx)
 	if err != nil {

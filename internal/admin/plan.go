@@ -86,8 +86,8 @@ func (d *Direct) Plan(ctx context.Context, w Workload) (Plan, error) {
 	return plan, err
 }
 
-// PlanAfresh plans from a configuration alone, as if no quota had been spent.
-func PlanAfresh(ctx context.Context, c *config.Config, w Workload) (Plan, error) {
+// PlanFromConfig plans from a configuration alone, as if no quota had been spent.
+func PlanFromConfig(ctx context.Context, c *config.Config, w Workload) (Plan, error) {
 	api, err := w.validate(c)
 	if err != nil {
 		return Plan{}, err

@@ -49,7 +49,7 @@ func TestPlans(t *testing.T) {
 		{"limits: [1/day]", Workload{Jobs: maxPlanned}, schedule.Farthest, "the limit of 1/day"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			plan := must(PlanAfresh(t.Context(), must(config.Parse("", []byte(books(c.fields)))), c.Workload))
+			plan := must(PlanFromConfig(t.Context(), must(config.Parse("", []byte(books(c.fields)))), c.Workload))
 			near(t, c.fields, plan.Finish.Sub(plan.At), c.takes, c.takes/50)
 			if !strings.HasPrefix(plan.Binding, c.binding) {
 				t.Errorf("%s: bound by %q, want %q", c.fields, plan.Binding, c.binding)
@@ -58,14 +58,14 @@ func TestPlans(t *testing.T) {
 	}
 
 	c := must(config.Parse("", []byte(books(tokens))))
-	if caveats := must(PlanAfresh(t.Context(), c, Workload{Jobs: 1})).Notes; !strings.Contains(caveats[0], "--cost tokens=N") {
+	if caveats := must(PlanFromConfig(t.Context(), c, Workload{Jobs: 1})).Notes; !strings.Contains(caveats[0], "--cost tokens=N") {
 		t.Errorf("a limit was left out without a word: %q", caveats)
 	}
 	for _, w := range []Workload{
 		{}, {Jobs: 1, Keys: 2}, {Jobs: 1, Latency: -1}, {Jobs: 1, Scope: Scope{API: "boks"}},
 		{Jobs: 1, Cost: map[string]int64{"tokns": 1}}, {Jobs: 1, Cost: map[string]int64{"tokens": 60001}},
 	} {
-		if _, err := PlanAfresh(t.Context(), c, w); !errors.Is(err, ErrInvalid) {
+		if _, err := PlanFromConfig(t.Context(), c, w); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%+v: got %v", w, err)
 		}
 	}

@@ -12,7 +12,7 @@ func TestAResumeJustBeforeAColdPumpRunsIsNotLost(t *testing.T) {
 		must(d.Pause(d.ctx, Scope{}))
 		d.submit("", 4)
 		d.wait(2 * time.Second)
-		must(d.Resume(d.ctx, Resumption{}))
+		must(d.Resume(d.ctx, ResumeRequest{}))
 		d.wait(time.Second)
 		must(0, d.stack.Pump())
 		d.wait(75 * time.Second)

@@ -60,7 +60,7 @@ func (c *adminCommand) cancelEach(ctx context.Context, scope admin.Scope, ids []
 
 // cancelAll cancels every queued job in scope. Without --yes, it counts them and asks first.
 func (c *adminCommand) cancelAll(ctx context.Context, scope admin.Scope) error {
-	swept, err := c.operator.CancelAll(ctx, admin.Sweep{Scope: scope, DryRun: !c.yes})
+	swept, err := c.operator.CancelAll(ctx, admin.CancelAllRequest{Scope: scope, DryRun: !c.yes})
 	if err != nil {
 		return withRerunHint(err)
 	}
@@ -69,7 +69,7 @@ func (c *adminCommand) cancelAll(ctx context.Context, scope admin.Scope) error {
 		if err := c.confirm(ctx, question); err != nil {
 			return err
 		}
-		swept, err = c.operator.CancelAll(ctx, admin.Sweep{Scope: scope})
+		swept, err = c.operator.CancelAll(ctx, admin.CancelAllRequest{Scope: scope})
 		if err != nil {
 			return withRerunHint(err)
 		}

@@ -39,13 +39,13 @@ func dlqCommand() *cobra.Command {
 }
 
 // bindDLQ is [adminCommand.bind] for a command whose flags and arguments select dead letters.
-func (c *adminCommand) bindDLQ(cmd *cobra.Command, run func(context.Context, admin.Selection) error) {
+func (c *adminCommand) bindDLQ(cmd *cobra.Command, run func(context.Context, admin.DLQFilter) error) {
 	reason := cmd.Flags().String("reason", "", "only jobs that died with this code, or with this `text` in their reason")
 	c.bind(cmd, func(ctx context.Context, ids []string) error {
 		if cmd.Flags().Changed("reason") && *reason == "" {
 			return usageError(errors.New("--reason is empty, and would match every job"))
 		}
-		return run(ctx, admin.Selection{Scope: c.scope(), IDs: ids, Reason: *reason})
+		return run(ctx, admin.DLQFilter{Scope: c.scope(), IDs: ids, Reason: *reason})
 	})
 }
 
@@ -58,7 +58,7 @@ func dlqListCommand() *cobra.Command {
 		Example: `  sluice dlq list --stack sluice
   sluice dlq list --server http://127.0.0.1:8080 --api books --reason 404 --json`,
 	}
-	c.bindDLQ(cmd, func(ctx context.Context, selection admin.Selection) error {
+	c.bindDLQ(cmd, func(ctx context.Context, selection admin.DLQFilter) error {
 		selection.Limit = limit
 		list, err := c.operator.DeadLetters(ctx, selection)
 		if err != nil {
@@ -70,7 +70,7 @@ func dlqListCommand() *cobra.Command {
 	return cmd
 }
 
-func printDeadLetters(p *printer, list admin.DeadLetters, selection admin.Selection) {
+func printDeadLetters(p *printer, list admin.DeadLetters, selection admin.DLQFilter) {
 	filtered := selection.Scope != admin.Scope{} || len(selection.IDs) > 0 || selection.Reason != ""
 	switch {
 	case len(list.DeadLetters) > 0:
@@ -116,7 +116,7 @@ func dlqShowCommand() *cobra.Command {
 		Example: "  sluice dlq show --stack sluice invoice-42",
 		Args:    cobra.ExactArgs(1),
 	}
-	c.bindDLQ(cmd, func(ctx context.Context, selection admin.Selection) error {
+	c.bindDLQ(cmd, func(ctx context.Context, selection admin.DLQFilter) error {
 		selection.Content = true
 		list, err := c.operator.DeadLetters(ctx, selection)
 		if err == nil && len(list.DeadLetters) == 0 {

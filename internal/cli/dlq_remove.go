@@ -21,7 +21,7 @@ started twice, and running it again does the rest.`,
   sluice dlq redrive --stack sluice invoice-42 invoice-43
   sluice dlq redrive --stack sluice --api books --reason attempts_exhausted`,
 	}
-	c.bindDLQ(cmd, func(ctx context.Context, selection admin.Selection) error {
+	c.bindDLQ(cmd, func(ctx context.Context, selection admin.DLQFilter) error {
 		removed, err := c.operator.Redrive(ctx, selection)
 		if err != nil {
 			return withRerunHint(err)
@@ -41,9 +41,17 @@ func dlqPurgeCommand() *cobra.Command {
 		Example: `  sluice dlq purge --stack sluice
   sluice dlq purge --stack sluice --reason expired --yes`,
 	}
-	c.bindDLQ(cmd, func(ctx context.Context, selection admin.Selection) (err error) {
+	c.bindDLQ(cmd, func(ctx context.Context, selection admin.DLQFilter) error {
 		if !c.yes {
-			selection, err = c.confirmPurge(ctx, selection)
+			list, err := c.operator.DeadLetters(ctx, selection)
+			if err != nil {
+				return err
+			}
+			if len(list.DeadLetters) == 0 {
+				// There is nothing to ask about, so nothing that turns up now may be deleted.
+				return c.showRemoved("Purged", selection, admin.Removed{Partial: list.Partial})
+			}
+			selection.DiedBy, err = c.confirmPurge(ctx, list)
 			if err != nil {
 				return err
 			}
@@ -58,33 +66,23 @@ func dlqPurgeCommand() *cobra.Command {
 	return cmd
 }
 
-// confirmPurge asks the user, and narrows the selection so that it spares the jobs
-// that die after they were counted.
-func (c *adminCommand) confirmPurge(ctx context.Context, selection admin.Selection) (admin.Selection, error) {
-	list, err := c.operator.DeadLetters(ctx, selection)
-	if err != nil {
-		return selection, err
-	}
-
-	// The zero time would spare nothing. This one spares every dead letter that has a date.
-	selection.DiedBy = time.Unix(1, 0)
-	if len(list.DeadLetters) == 0 {
-		return selection, nil
-	}
-	latest := list.DeadLetters[0].Died
-	if latest.After(selection.DiedBy) {
-		selection.DiedBy = latest
-	}
-
+// confirmPurge asks the user about a listing. It returns the time that spares the jobs
+// which die after they were counted.
+func (c *adminCommand) confirmPurge(ctx context.Context, list admin.DeadLetters) (diedBy time.Time, err error) {
 	howMany := count(len(list.DeadLetters), "dead job")
-	if list.Partial {
+	diedBy = list.DeadLetters[0].Died
+	switch {
+	case list.Partial:
 		howMany = "at least " + howMany
-		selection.DiedBy = time.Now()
+		diedBy = time.Now()
+	case !diedBy.After(time.Unix(1, 0)):
+		// The zero time would spare nothing. This one spares every dead letter that has a date.
+		diedBy = time.Unix(1, 0)
 	}
-	return selection, c.confirm(ctx, "Delete "+howMany+" for good?")
+	return diedBy, c.confirm(ctx, "Delete "+howMany+" for good?")
 }
 
-func (c *adminCommand) showRemoved(verb string, selection admin.Selection, removed admin.Removed) error {
+func (c *adminCommand) showRemoved(verb string, selection admin.DLQFilter, removed admin.Removed) error {
 	if removed.Count+removed.Stale == 0 && len(selection.IDs) > 0 {
 		return notInDLQ(selection.IDs, removed.Partial)
 	}

@@ -39,7 +39,7 @@ restarts and deploys until 'sluice limit clear'.`,
   sluice limit set --stack sluice --api llm '{rate: 100000/minute, counts: tokens}'`,
 	}
 	c.bind(cmd, func(ctx context.Context, limits []string) error {
-		change.Set = limits
+		change.Limits = limits
 		if cmd.Flags().Changed("concurrency") {
 			change.Concurrency = &concurrency
 		} else if len(limits) == 0 {

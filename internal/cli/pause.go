@@ -54,7 +54,7 @@ is left, stays unless you pass --force.`,
 		if err != nil {
 			return err
 		}
-		changed, err := c.operator.Resume(ctx, admin.Resumption{Scope: scope, Force: force})
+		changed, err := c.operator.Resume(ctx, admin.ResumeRequest{Scope: scope, Force: force})
 		if err != nil {
 			return err
 		}

@@ -62,7 +62,7 @@ func (c *adminCommand) plan(ctx context.Context, configPath string, workload adm
 	if err != nil {
 		return admin.Plan{}, err
 	}
-	return admin.PlanAfresh(ctx, config, workload)
+	return admin.PlanFromConfig(ctx, config, workload)
 }
 
 func printPlan(p *printer, plan admin.Plan) {

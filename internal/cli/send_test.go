@@ -56,7 +56,7 @@ func TestSendChecksTheWholeFileFirst(t *testing.T) {
 	if code, _, stderr := sendFile(t, t.TempDir(), good, "--server", server, "--token", "wrong"); code != exitUsage || !strings.Contains(stderr, "--token") {
 		t.Errorf("exit %d: %s", code, stderr)
 	}
-	if queued := len(site.Acquire(site.Parts.Queue)); queued != 0 {
+	if queued := len(site.Drain(site.Engine.Queue)); queued != 0 {
 		t.Errorf("%d jobs were queued", queued)
 	}
 }

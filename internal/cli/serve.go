@@ -130,7 +130,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 }
 
 // load reads the configuration and the inbound rules. One of the two may be nil.
-func (f *serveFlags) load(cmd *cobra.Command) (c *config.Config, ruleSet *rules.Set, err error) {
+func (f *serveFlags) load(cmd *cobra.Command) (c *config.Config, ruleSet *rules.RuleSet, err error) {
 	if f.rules != "" {
 		ruleSet, err = rules.Load(f.rules)
 		if err != nil {
@@ -192,7 +192,7 @@ func (s *serverParts) addEngine(ctx context.Context, c *config.Config) (*process
 	s.routes.API = budget.Wrap(httpapi.New(p.Engine, httpapi.Options{Token: s.routes.Token, Log: s.log}))
 	s.routes.Admin = budget.Wrap(admin.Handler(operator))
 	s.routes.Page = statuspage.Handler()
-	s.background = append(s.background, p.Run, operator.Follow)
+	s.background = append(s.background, p.Run, operator.SampleHistory)
 	for _, api := range c.APIs {
 		s.grace = max(s.grace, shutdownGrace+api.Timeout)
 	}
@@ -211,7 +211,7 @@ func (s *serverParts) openStoresOnly(ctx context.Context) (*process, error) {
 
 // addRules puts inbound rules in force. They limit those who send jobs, but never the
 // admin routes.
-func (s *serverParts) addRules(ruleSet *rules.Set, store gate.Store) error {
+func (s *serverParts) addRules(ruleSet *rules.RuleSet, store gate.Store) error {
 	service, err := rules.New(ruleSet, rules.Options{Store: store, FailClosed: s.flags.failClosed, Log: s.log})
 	if err != nil {
 		return usageError(err)

@@ -115,7 +115,7 @@ func (g *Gates) Acquire(_ context.Context, key string, req gate.Request, now gat
 		decision = state.Acquire(&req, now)
 	})
 	if decision.Verdict == gate.Granted {
-		decision.Saved = g.store.durableWaiter()
+		decision.WaitSaved = g.store.durableWaiter()
 	}
 	return decision, nil
 }
@@ -199,7 +199,7 @@ func encodeState(state *gate.State) []byte {
 	for _, meter := range state.Meters {
 		e.int(int64(meter.ID))
 		e.int(meter.Spent)
-		e.int(int64(meter.Full))
+		e.int(int64(meter.FullAt))
 		e.int(int64(len(meter.Buckets)))
 		for _, bucket := range meter.Buckets {
 			e.int(int64(bucket.Until))
@@ -225,7 +225,7 @@ func decodeState(data []byte) (*gate.State, error) {
 		var meter gate.Meter
 		meter.ID = gate.MeterID(d.int())
 		meter.Spent = d.int()
-		meter.Full = gate.Instant(d.int())
+		meter.FullAt = gate.Instant(d.int())
 		for range d.count() {
 			until := gate.Instant(d.int())
 			amount := d.int()

@@ -155,7 +155,7 @@ func (q *Queue) deliverReady(bucket *bbolt.Bucket, limit int, hide time.Duration
 }
 
 // Hide implements [queue.Queue].
-func (q *Queue) Hide(_ context.Context, hidings []queue.Hiding) error {
+func (q *Queue) Hide(_ context.Context, hidings []queue.VisibilityChange) error {
 	defer signal(q.changed)
 	return q.store.read(func(*bbolt.Tx) error {
 		for _, hiding := range hidings {

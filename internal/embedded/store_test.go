@@ -72,7 +72,7 @@ var (
 func fill(t *testing.T, s *Store) {
 	check(t, must(s.KV("test")).Put(t.Context(), []kv.Item{sampleItem}))
 	check(t, must(s.Queue("test")).Send(t.Context(), []queue.Outgoing{sampleMessage}))
-	check(t, must(s.Gates().Acquire(t.Context(), "key", sampleRequest, sampleTime)).Saved(t.Context()))
+	check(t, must(s.Gates().Acquire(t.Context(), "key", sampleRequest, sampleTime)).WaitSaved(t.Context()))
 }
 
 func holdsSample(t *testing.T, file []byte) {
@@ -217,7 +217,7 @@ func TestQueueDeliversInOrderAndHides(t *testing.T) {
 		}
 		check(t, q.Send(ctx, []queue.Outgoing{{Body: []byte("a")}, {Body: []byte("b"), Delay: 5 * time.Second}, {Body: []byte("c")}}))
 		first := receive(0, "ac")
-		check(t, q.Hide(ctx, []queue.Hiding{{Receipt: first[1].Receipt, For: time.Second}}))
+		check(t, q.Hide(ctx, []queue.VisibilityChange{{Receipt: first[1].Receipt, For: time.Second}}))
 		receive(time.Second, "c'")
 		check(t, q.Delete(ctx, []string{first[0].Receipt, first[1].Receipt})) // the second is stale
 		check(t, q.Delete(ctx, []string{receive(5*time.Second, "b")[0].Receipt}))

@@ -76,7 +76,7 @@ func (x *Executor) call(t *task, p *permit.Permit) (*jobstore.Outcome, error) {
 		outcome.Verdict = reply.ReadError(err, false)
 	default:
 		defer exchange.Abandon()
-		p.Excuse(exchange.CredentialWait)
+		p.ExcludeWait(exchange.CredentialWait)
 		p, err = x.validPermit(t, p)
 		if err != nil {
 			return nil, err
@@ -112,7 +112,7 @@ func upstreamCall(t *task, j *job.Job) upstream.Call {
 // and another is taken, which wastes no slot.
 func (x *Executor) validPermit(t *task, p *permit.Permit) (*permit.Permit, error) {
 	for renewals := 0; ; renewals++ {
-		err := p.Saved(t.workCtx)
+		err := p.WaitSaved(t.workCtx)
 		if err == nil && p.Ends > t.record.Until {
 			err = x.extendClaim(t, p)
 		}

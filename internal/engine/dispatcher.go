@@ -197,7 +197,7 @@ func (d *dispatcher) acquire(t *task, calls int, ticket *fairQueueTicket) (*perm
 	if concurrency > 0 && calls >= concurrency {
 		// The leases are all our own, so the store has nothing to add.
 		ticket.leave()
-		refusal := d.limits.manager.Busy(request)
+		refusal := d.limits.manager.ConcurrencyRefusal(request)
 		d.limits.reportRefusal(request, refusal)
 		return nil, refusal, nil
 	}

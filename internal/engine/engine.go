@@ -63,13 +63,13 @@ func New(o Options) (*Engine, error) {
 	e.Lanes = newLanes()
 	e.Lines = &Lines{opts: opts, lanes: e.Lanes}
 	manager := permit.New(permit.Options{
-		Store:         opts.Gates,
-		Now:           opts.Store.Now,
-		Log:           opts.Log,
-		Name:          opts.NewID()[:8],
-		LimitsVersion: opts.LimitsVersion,
-		Resident:      opts.Host.OutlivesDeploys,
-		BusyKeys:      e.Lines.busyKeys,
+		Store:           opts.Gates,
+		Now:             opts.Store.Now,
+		Log:             opts.Log,
+		Name:            opts.NewID()[:8],
+		LimitsVersion:   opts.LimitsVersion,
+		OutlivesDeploys: opts.Host.OutlivesDeploys,
+		BusyKeys:        e.Lines.busyKeys,
 	})
 	e.Limits = newLimits(opts, manager)
 

@@ -2,15 +2,12 @@ package engine
 
 import "errors"
 
-// Errors for which a caller has an answer of its own.
-var (
-	ErrNotFound       = errors.New("no such job")
-	ErrTimeoutTooLong = errors.New("timeout too long")
-)
+// ErrNotFound matches a job that is not known, or has been forgotten.
+var ErrNotFound = errors.New("no such job")
 
 // A Rejection says that the job at Index cannot be accepted, and that sending it
-// again will not help. Err is a *job.Error, or matches jobstore.ErrConflict or
-// [ErrTimeoutTooLong]. Any other error from the engine is a store's.
+// again will not help. Err is a *job.Error, matches jobstore.ErrConflict, or comes
+// from [CheckTimeout]. Any other error from the engine is a store's.
 type Rejection struct {
 	Index int
 	Err   error

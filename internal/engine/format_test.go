@@ -28,9 +28,9 @@ func TestAPermitKeepsItsFormat(t *testing.T) {
 	none := []gate.Limit{}
 	issued := storedPermit{Format: 1, API: "books", Permit: &permit.Permit{
 		Request: permit.Request{
-			Own: control.Terms{Limits: none, Concurrency: 1}, Shared: control.Terms{Limits: none, Concurrency: 2}, Changed: 3,
+			Own: control.Terms{Limits: none, Concurrency: 1}, Shared: control.Terms{Limits: none, Concurrency: 2}, OverriddenAt: 3,
 			Key: "a", Method: "POST", Path: "/invoices", Costs: map[string]int64{"tokens": 4}, Urgent: true,
-			Endpoint: "images", Caller: "caller", Notice: 5, Hold: 6, Tracked: true,
+			Endpoint: "images", Caller: "caller", StartWithin: 5, MaxDuration: 6, Tracked: true,
 		},
 		Lease: "lease", Issued: 7, Expires: 8, Ends: 9, Lead: 10, Probe: true,
 		Grants: []permit.Grant{{Shared: true, Control: "text", At: 11, Positions: []control.Position{{Spent: 12, Left: 13, InFlightCost: 14}}}},

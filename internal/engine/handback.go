@@ -69,7 +69,7 @@ func (ps *Permits) store(ctx context.Context, id string, api *config.API, p *per
 	if err != nil {
 		return err
 	}
-	if err := p.Saved(ctx); err != nil {
+	if err := p.WaitSaved(ctx); err != nil {
 		return err
 	}
 	if _, err := ps.opts.Store.CompareAndSwapValue(ctx, permitName(id), nil, value, p.Ends.Add(permitMemory).Time()); err != nil {
@@ -101,7 +101,7 @@ func (ps *Permits) HandBack(ctx context.Context, id string, r Return) (reply.Ver
 
 	p := stored.Permit
 	if p != nil {
-		r.Failure = r.Failure.blame(ps.opts.now().Sub(p.Issued), p.Request.Hold)
+		r.Failure = r.Failure.blame(ps.opts.now().Sub(p.Issued), p.Request.MaxDuration)
 	}
 	report := r.report(api, ps.opts.Store.Now())
 	verdict := report.Verdict
@@ -124,7 +124,7 @@ func (ps *Permits) HandBack(ctx context.Context, id string, r Return) (reply.Ver
 		return verdict, nil
 	}
 	elapsed := ps.opts.now().Sub(p.Issued)
-	report.Latency = min(max(elapsed, 0), p.Request.Hold)
+	report.Latency = min(max(elapsed, 0), p.Request.MaxDuration)
 	if r.Failure == GaveUp {
 		ps.limits.manager.Abandon(ctx, p, report)
 	} else {

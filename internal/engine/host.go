@@ -62,7 +62,7 @@ func CheckTimeout(api *config.API, limit time.Duration) error {
 	if limit == 0 || needed <= limit {
 		return nil
 	}
-	return fmt.Errorf("%w: api %q has a timeout of %s, so the consumer needs at least %s and has %s: "+
+	return fmt.Errorf("timeout too long: api %q has a timeout of %s, so the consumer needs at least %s and has %s: "+
 		"raise the stack's FunctionTimeout or lower the timeout",
-		ErrTimeoutTooLong, api.Name, api.Timeout, needed, limit.Truncate(time.Second))
+		api.Name, api.Timeout, needed, limit.Truncate(time.Second))
 }

@@ -70,12 +70,12 @@ func (l *Limits) Request(ctx context.Context, api *config.API, key string) (requ
 	}
 	quota := api.Quota(key)
 	request = &permit.Request{
-		API:     api,
-		Key:     key,
-		Own:     control.Terms{Limits: quota.Limits, Concurrency: quota.Concurrency},
-		Shared:  control.Terms{Limits: api.Shared},
-		Changed: overrides.Changed,
-		Hold:    api.Timeout,
+		API:          api,
+		Key:          key,
+		Own:          control.Terms{Limits: quota.Limits, Concurrency: quota.Concurrency},
+		Shared:       control.Terms{Limits: api.Shared},
+		OverriddenAt: overrides.Changed,
+		MaxDuration:  api.Timeout,
 	}
 	override := overrides.For(key)
 	if override.Terms != nil {

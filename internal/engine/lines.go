@@ -42,10 +42,10 @@ func (ln *Lines) hide(tasks []*task, waits []time.Duration) disposition {
 	if len(tasks) == 0 {
 		return redeliver
 	}
-	var hidings []queue.Hiding
+	var hidings []queue.VisibilityChange
 	for i, t := range tasks {
 		if t.message.Receipt != "" {
-			hidings = append(hidings, queue.Hiding{Receipt: t.message.Receipt, For: max(0, waits[i])})
+			hidings = append(hidings, queue.VisibilityChange{Receipt: t.message.Receipt, For: max(0, waits[i])})
 		}
 	}
 	if err := ln.opts.Queue.Hide(tasks[0].workCtx, hidings); err != nil {

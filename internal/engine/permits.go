@@ -160,11 +160,11 @@ func (ps *Permits) try(ctx context.Context, w *permitWait) (*permit.Permit, *per
 	request.Urgent = call.Urgent
 	request.Endpoint = permit.Endpoint(w.api, call.Key, call.Method, call.Path)
 	request.Caller = permit.Fingerprint(w.id)
-	request.Hold = cmp.Or(w.Hold, request.Hold)
+	request.MaxDuration = cmp.Or(w.Hold, request.MaxDuration)
 	request.Tracked = true
 	window, _ := shortestLimit(request)
 	defaultNotice := min(max(window/10, minNotice), usualNotice)
-	request.Notice = cmp.Or(w.Notice, defaultNotice)
+	request.StartWithin = cmp.Or(w.Notice, defaultNotice)
 
 	w.line = schedule.ID{API: w.api.Name, Key: call.Key, Endpoint: request.Endpoint, Urgent: call.Urgent}
 	w.behindJobs, err = ps.jobsAhead(ctx, w.line)

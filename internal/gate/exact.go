@@ -9,7 +9,7 @@ import (
 // A token bucket usually rounds each charge up to a microsecond, so that a shared
 // store can apply it by adding one number. At 300,000 calls a second that loses a
 // sixth of the rate. An exact bucket carries the remainder to the next charge: it
-// is truly full [Meter.Total]/[Limit.Amount] of a microsecond before [Meter.Full].
+// is truly full [Meter.BucketSum]/[Limit.Amount] of a microsecond before [Meter.FullAt].
 
 // MakeExact makes the token buckets among limits exact. Only a store that keeps a
 // [State] as it is, and changes it by its methods, can hold such a limit.
@@ -40,12 +40,12 @@ func (l *Limit) exactRefill(cost int64) (whole time.Duration, parts int64) {
 
 // remainder is the parts carried from the last charge. They may have been counted
 // when the limit's amount was higher, so they are capped at just under a microsecond.
-func (m *Meter) remainder(limit *Limit) int64 { return min(m.Total, limit.Amount-1) }
+func (m *Meter) remainder(limit *Limit) int64 { return min(m.BucketSum, limit.Amount-1) }
 
 // exactUsed counts a unit that is partly back as used. The bucket must not be full.
 func (m *Meter) exactUsed(limit *Limit, now Instant) int64 {
 	period := limit.Period.Microseconds()
-	used, _ := mulDiv(int64(m.Full-now)-1, limit.Amount, limit.Amount-m.remainder(limit)+period-1, period, math.MaxInt64)
+	used, _ := mulDiv(int64(m.FullAt-now)-1, limit.Amount, limit.Amount-m.remainder(limit)+period-1, period, math.MaxInt64)
 	return used
 }
 
@@ -55,13 +55,13 @@ func (m *Meter) exactWait(limit *Limit, used int64, margin time.Duration, now In
 	if parts+m.remainder(limit) >= limit.Amount {
 		tolerance += time.Microsecond
 	}
-	return max(0, m.Full.Sub(now)-max(0, tolerance-margin))
+	return max(0, m.FullAt.Sub(now)-max(0, tolerance-margin))
 }
 
 func (m *Meter) exactCharge(limit *Limit, cost int64, now Instant) {
-	if m.Full <= now {
-		m.Full = now
-		m.Total = 0
+	if m.FullAt <= now {
+		m.FullAt = now
+		m.BucketSum = 0
 	}
 	whole, parts := limit.exactRefill(cost)
 	m.shift(limit, whole, parts)
@@ -77,13 +77,13 @@ func (m *Meter) exactCredit(limit *Limit, cost int64, lost time.Duration) {
 
 // shift makes the bucket full later by whole and parts.
 func (m *Meter) shift(limit *Limit, whole time.Duration, parts int64) {
-	m.Full = m.Full.Add(whole)
-	m.Total = m.remainder(limit) - parts
-	if m.Total < 0 {
-		m.Full++
-		m.Total += limit.Amount
-	} else if m.Total >= limit.Amount {
-		m.Full--
-		m.Total -= limit.Amount
+	m.FullAt = m.FullAt.Add(whole)
+	m.BucketSum = m.remainder(limit) - parts
+	if m.BucketSum < 0 {
+		m.FullAt++
+		m.BucketSum += limit.Amount
+	} else if m.BucketSum >= limit.Amount {
+		m.FullAt--
+		m.BucketSum -= limit.Amount
 	}
 }

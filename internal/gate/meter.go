@@ -14,10 +14,10 @@ type MeterID uint32
 type Meter struct {
 	// Spent is the total ever charged. Refunds do not lower it.
 	Spent int64
-	// Full is when a token or leaky bucket is full again.
-	Full Instant
-	// Total is the sum of Buckets, or an exact token bucket's remainder; see [MakeExact].
-	Total int64
+	// FullAt is when a token or leaky bucket is full again.
+	FullAt Instant
+	// BucketSum is the sum of Buckets, or an exact token bucket's remainder; see [MakeExact].
+	BucketSum int64
 	// Buckets is a window's spending by expiry, earliest first.
 	Buckets []Bucket
 	ID      MeterID
@@ -32,7 +32,7 @@ type Bucket struct {
 // live returns the buckets that still count, and their sum.
 func (m *Meter) live(now Instant) ([]Bucket, int64) {
 	buckets := m.Buckets
-	total := m.Total
+	total := m.BucketSum
 	for len(buckets) > 0 && buckets[0].Until <= now {
 		total -= buckets[0].Amount
 		buckets = buckets[1:]
@@ -46,7 +46,7 @@ func (m *Meter) Used(limit *Limit, now Instant) int64 {
 		_, total := m.live(now)
 		return total
 	}
-	if m.Full <= now {
+	if m.FullAt <= now {
 		return 0
 	}
 	if limit.exact {
@@ -54,20 +54,20 @@ func (m *Meter) Used(limit *Limit, now Instant) int64 {
 	}
 	// Round up, since a unit that is partly back is still in use. But first allow for
 	// the rounding in Refill, by at most half a unit.
-	units := float64(m.Full-now) / limit.interval()
+	units := float64(m.FullAt-now) / limit.interval()
 	return int64(units + 1 - min(0.5, (units+1)/limit.interval()))
 }
 
 // wait is the time until the limit has room for cost.
 func (m *Meter) wait(limit *Limit, req *Request, cost int64, now Instant) time.Duration {
 	if limit.Algorithm.Refills() {
-		if m.Full <= now {
+		if m.FullAt <= now {
 			return 0
 		}
 		if limit.exact {
 			return m.exactWait(limit, limit.Quota(req.Urgent)-cost, req.Margin+req.Lead, now)
 		}
-		return max(0, m.Full.Sub(now)-limit.Tolerance(cost, req.Urgent, req.Margin+req.Lead))
+		return max(0, m.FullAt.Sub(now)-limit.Tolerance(cost, req.Urgent, req.Margin+req.Lead))
 	}
 	buckets, total := m.live(now)
 	room := now
@@ -88,14 +88,14 @@ func (m *Meter) remaining(limit *Limit, urgent bool, now Instant) (left int64, r
 	left = max(0, quota-used)
 	buckets, _ := m.live(now)
 	switch {
-	case limit.Algorithm == LeakyBucket && m.Full > now:
-		return 0, m.Full.Sub(now)
+	case limit.Algorithm == LeakyBucket && m.FullAt > now:
+		return 0, m.FullAt.Sub(now)
 	case limit.Algorithm == LeakyBucket:
 		return 1, 0
 	case limit.exact && used > 0:
 		return left, m.exactWait(limit, min(used, quota)-1, 0, now)
 	case limit.Algorithm == TokenBucket && used > 0:
-		return left, max(0, m.Full.Sub(now)-limit.Refill(min(used, quota)-1))
+		return left, max(0, m.FullAt.Sub(now)-limit.Refill(min(used, quota)-1))
 	case len(buckets) > 0:
 		return left, buckets[0].Until.Sub(now)
 	}
@@ -108,19 +108,19 @@ func (m *Meter) charge(limit *Limit, req *Request, cost int64, now Instant) Inst
 	m.Spent += cost
 	if limit.exact {
 		m.exactCharge(limit, cost, now)
-		return m.Full
+		return m.FullAt
 	}
 	if limit.Algorithm.Refills() {
-		m.Full = max(m.Full, now).Add(limit.Refill(cost))
-		return m.Full
+		m.FullAt = max(m.FullAt, now).Add(limit.Refill(cost))
+		return m.FullAt
 	}
 	live, total := m.live(now)
 	if len(live) > 0 {
 		m.Buckets = live
-		m.Total = total
+		m.BucketSum = total
 	} else {
 		m.Buckets = m.Buckets[:0] // reuse the array
-		m.Total = 0
+		m.BucketSum = 0
 	}
 	until := req.expiry(limit, now)
 	m.Add(until, cost)
@@ -134,7 +134,7 @@ func (m *Meter) Add(until Instant, amount int64) {
 		m.Buckets = slices.Insert(m.Buckets, i, Bucket{Until: until})
 	}
 	m.Buckets[i].Amount += amount
-	m.Total += amount
+	m.BucketSum += amount
 }
 
 // credit refunds what a settlement frees of limit i. It never lowers Spent, which
@@ -146,7 +146,7 @@ func (m *Meter) credit(settlement *Settlement, i int, now Instant) {
 		return
 	}
 	if limit.Algorithm.Refills() {
-		m.Full = m.Full.Add(-settlement.Rewind(i, now))
+		m.FullAt = m.FullAt.Add(-settlement.Rewind(i, now))
 		return
 	}
 
@@ -156,7 +156,7 @@ func (m *Meter) credit(settlement *Settlement, i int, now Instant) {
 	}
 	amount := min(-settlement.Correction(i), m.Buckets[index].Amount)
 	m.Buckets[index].Amount -= amount
-	m.Total -= amount
+	m.BucketSum -= amount
 	if m.Buckets[index].Amount == 0 { // it would take room, and its expiry would free nothing
 		m.Buckets = slices.Delete(m.Buckets, index, index+1)
 	}

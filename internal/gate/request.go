@@ -90,9 +90,9 @@ type Decision struct {
 	// State is the state after the decision, if the request asked for a report.
 	// It is a copy, which the caller may change.
 	State *State
-	// Saved, if set, waits until a grant would survive a crash. Call it before
+	// WaitSaved, if set, waits until a grant would survive a crash. Call it before
 	// acting on the grant; other requests need not wait for it.
-	Saved func(context.Context) error
+	WaitSaved func(context.Context) error
 }
 
 // StoreTime is the time of the decision on a clock that all of the store's users

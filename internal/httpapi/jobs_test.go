@@ -91,7 +91,7 @@ func TestRefusals(t *testing.T) {
 	site := apitest.New(t, apitest.Options{Config: twoAPIs})
 	const good = `{"api": "crm", "id": "a", "path": "/x"}`
 	expect(t, site.Do("POST", "/v1/jobs", good), 202)
-	site.Acquire(site.Engine.Queue)
+	site.Drain(site.Engine.Queue)
 	for _, c := range []struct {
 		request, body string
 		status        int
@@ -132,7 +132,7 @@ func TestRefusals(t *testing.T) {
 		})
 	}
 	expect(t, site.Do("POST", "/v1/jobs?dry_run=true", `{"api": "crm", "path": "/"}`), 204)
-	if queued := site.Acquire(site.Engine.Queue); len(queued) != 0 {
+	if queued := site.Drain(site.Engine.Queue); len(queued) != 0 {
 		t.Errorf("%d jobs were queued", len(queued))
 	}
 }

@@ -41,7 +41,7 @@ func answerOf(checks []Check, refusal *Check) Answer {
 		if c.outcome == storeDown {
 			answer.StoreDown = true
 		}
-		if c.Rule.policy.DryRun || !c.spent() {
+		if c.Rule.policy.ShadowMode || !c.spent() {
 			continue
 		}
 		if c.outcome == overSoftLimit {

@@ -46,13 +46,13 @@ func NewGuard(o Options) *Guard {
 	return &Guard{client: gateclient.NewClient(o.Options), failClosed: o.FailClosed, maxWait: o.MaxWait}
 }
 
-// Adopt readies a rule for this guard before its first use, or says why the store
+// Register readies a rule for this guard before its first use, or says why the store
 // cannot hold its limits.
-func (g *Guard) Adopt(r *Rule) error {
+func (g *Guard) Register(r *Rule) error {
 	if len(r.strict.Limits) == 0 {
 		return nil
 	}
-	return errors.Join(g.client.Adopt(r.strict.Limits, 0), g.client.Adopt(r.refusal.Limits, 0))
+	return errors.Join(g.client.PrepareLimits(r.strict.Limits, 0), g.client.PrepareLimits(r.refusal.Limits, 0))
 }
 
 // A Check is one rule applied to one client. Checks with the same Scope and
@@ -172,7 +172,7 @@ func (g *Guard) acquireAll(ctx context.Context, checks []Check) (refusal *Check)
 		c := &checks[(first+i)%len(checks)]
 		g.acquire(ctx, c)
 		policy := &c.Rule.policy
-		if policy.DryRun || c.outcome == unlimited {
+		if policy.ShadowMode || c.outcome == unlimited {
 			continue
 		}
 		switch {
@@ -215,7 +215,7 @@ func (g *Guard) likelyRefusal(checks []Check) int {
 // looksOverLimit predicts c's outcome from what this process knows, with no request.
 func (g *Guard) looksOverLimit(c *Check) bool {
 	policy := &c.Rule.policy
-	if policy.DryRun || policy.Quota {
+	if policy.ShadowMode || policy.Quota {
 		return false // neither refuses by itself
 	}
 	if len(policy.Limits) == 0 {

@@ -27,8 +27,8 @@ type Policy struct {
 	// SoftPercent allows that much more than the limits, and reports it.
 	SoftPercent int
 	Penalty     *Penalty
-	// DryRun counts refusals but lets the requests through.
-	DryRun bool
+	// ShadowMode counts refusals but lets the requests through.
+	ShadowMode bool
 	// Quota is Envoy's quota mode. Such rules refuse a request only if all of those
 	// that it matched do.
 	Quota bool

@@ -43,7 +43,7 @@ func addToTallies(checks []Check, refused bool) {
 		switch {
 		case c.outcome == storeDown:
 			tally.storeDown.Add(1)
-		case c.outcome == overLimit && refused && !c.Rule.policy.DryRun:
+		case c.outcome == overLimit && refused && !c.Rule.policy.ShadowMode:
 			tally.refused.Add(1)
 		case c.outcome == overLimit:
 			tally.shadowed.Add(1)

@@ -40,7 +40,7 @@ func (s *interrupted) List(ctx context.Context, part, after string, limit int) (
 func newStore() *Store {
 	world := fault.NewWorld(fault.Config{})
 	model := dynamomodel.New(world, dynamomodel.Config{Name: "sluice"})
-	return New(dynamokv.New(model.Client(world.Steady("worker")), "sluice"), time.Now)
+	return New(dynamokv.New(model.Client(world.StartReliable("worker")), "sluice"), time.Now)
 }
 
 func must(t *testing.T, err error) {

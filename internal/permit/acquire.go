@@ -164,7 +164,7 @@ func (m *Manager) passNewSharedLimits(
 		maxAge = 0 // the newer terms have only just appeared
 	case behind:
 		maxAge = freshFor
-	case m.Resident:
+	case m.OutlivesDeploys:
 		maxAge = trustFor
 	default:
 		return nil, nil

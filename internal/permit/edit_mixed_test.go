@@ -54,7 +54,7 @@ func TestOnlyAResidentWorkerReadsTheAPIsGateAgain(t *testing.T) {
 		store := &countingStore{memory: newMemory()}
 		e.store = store
 		e.deploy("99/minute")
-		e.current.Resident = resident
+		e.current.OutlivesDeploys = resident
 		e.call("a GET /", 1)
 		store.loads = 0
 		for range 9 {
@@ -98,7 +98,7 @@ func TestAWorkerFromBeforeAMoveKeepsItsOwnLimitWhileTheAPIIsQuiet(t *testing.T) 
 func TestAResidentWorkerLearnsOfALimitOnAllKeys(t *testing.T) {
 	e := newEditor(t)
 	e.deploy("10/day")
-	e.current.Resident = true
+	e.current.OutlivesDeploys = true
 	e.call("a GET /", 1)
 	old := *e
 	e.deploy("{rate: 10/day, scope: api}")

@@ -105,7 +105,7 @@ func newTable() gate.Store {
 	world := fault.NewWorld(fault.Config{Latency: time.Microsecond})
 	index := dynamomodel.Index{Name: table.WakeIndex, PartitionKey: table.WakeShard, SortKey: table.WakeAt}
 	model := dynamomodel.New(world, dynamomodel.Config{Name: "sluice", Index: index, Lag: time.Nanosecond})
-	return dynamogate.New(model.Client(world.Steady("worker")), "sluice")
+	return dynamogate.New(model.Client(world.StartReliable("worker")), "sluice")
 }
 
 // memory lists its gates. As in Valkey, one that has expired is soon gone.

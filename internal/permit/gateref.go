@@ -37,7 +37,7 @@ func (o *Options) gateRefs(req *Request) (own, shared gateRef) {
 func (o *Options) sharedGateRef(req *Request) gateRef {
 	ref := gateRef{name: "api:" + url.PathEscape(req.API.Name), shared: true, terms: req.Shared}
 	if o.LimitsVersion != 0 {
-		ref.limitsVersion = max(o.LimitsVersion, req.Changed)
+		ref.limitsVersion = max(o.LimitsVersion, req.OverriddenAt)
 	}
 	return ref
 }

@@ -40,9 +40,9 @@ type Options struct {
 	// no newer, and obeys newer ones. Zero makes it a follower, which replaces nothing
 	// and keeps to both the stored limits and its own.
 	LimitsVersion gate.Instant
-	// Resident says that the worker may outlive a deploy for long, and so must check now
+	// OutlivesDeploys says that the worker may outlive a deploy for long, and so must check now
 	// and then for shared limits that its own configuration lacks.
-	Resident bool
+	OutlivesDeploys bool
 	// BusyKeys, if set, lists an API's keys that have jobs waiting. A new shared limit counts
 	// the calls of these as well as of the keys that a [gate.Lister] already knows.
 	BusyKeys func(ctx context.Context, api string) ([]string, error)

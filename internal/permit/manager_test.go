@@ -39,7 +39,7 @@ func (f *fleet) request(key, fields string) *Request {
 	}
 	api := c.APIs["books"]
 	return &Request{
-		API: api, Key: key, Hold: api.Timeout, Shared: control.Terms{Limits: api.Shared, Margin: api.Margin},
+		API: api, Key: key, MaxDuration: api.Timeout, Shared: control.Terms{Limits: api.Shared, Margin: api.Margin},
 		Own: control.Terms{Limits: api.PerKey.Limits, Concurrency: api.PerKey.Concurrency, Margin: api.Margin},
 	}
 }
@@ -134,7 +134,7 @@ func TestAnExcusedWaitVoidsItsPermitButPadsNoOther(t *testing.T) {
 				t.Fatal(err)
 			}
 			f.now = f.now.Add(tokenWait + handshake)
-			p.Excuse(tokenWait)
+			p.ExcludeWait(tokenWait)
 			if manager.Valid(p) {
 				t.Error("an old permit is valid")
 			}

@@ -34,7 +34,7 @@ type Permit struct {
 	// Probe says that the call tests an open breaker.
 	Probe bool `json:"Probe"`
 
-	// saved has the [gate.Decision.Saved] of each grant that has one.
+	// saved has the [gate.Decision.WaitSaved] of each grant that has one.
 	saved []func(context.Context) error
 	// excused is the part of the permit's age that went on waits which will not recur.
 	excused time.Duration
@@ -59,7 +59,7 @@ func (m *Manager) newPermit(req *Request) *Permit {
 		Request: *req,
 		Lease:   m.newLease(),
 		Issued:  m.now(),
-		Lead:    req.Notice + m.lead(req.Own.Margin),
+		Lead:    req.StartWithin + m.lead(req.Own.Margin),
 	}
 	p.Expires = p.Issued.Add(p.Lead + req.Own.Margin/2)
 	p.Ends = p.Issued.Add(req.leaseDuration(p.Lead))
@@ -90,12 +90,12 @@ func (m *Manager) Valid(p *Permit) bool {
 	return p.Issued <= now && now <= p.Expires
 }
 
-// Excuse keeps [Manager.Valid] from learning of a wait that will not recur, such as one
+// ExcludeWait keeps [Manager.Valid] from learning of a wait that will not recur, such as one
 // for a token. It does not lengthen the permit's life.
-func (p *Permit) Excuse(wait time.Duration) { p.excused += wait }
+func (p *Permit) ExcludeWait(wait time.Duration) { p.excused += wait }
 
-// Saved waits until the permit's spending would survive a crash.
-func (p *Permit) Saved(ctx context.Context) error {
+// WaitSaved waits until the permit's spending would survive a crash.
+func (p *Permit) WaitSaved(ctx context.Context) error {
 	for _, saved := range p.saved {
 		if err := saved(ctx); err != nil {
 			return err
@@ -140,7 +140,7 @@ func (p *Permit) addGrant(ref gateRef, gateReq *gate.Request, decision *gate.Dec
 	}
 
 	p.Grants = append(p.Grants, grant)
-	if decision.Saved != nil {
-		p.saved = append(p.saved, decision.Saved)
+	if decision.WaitSaved != nil {
+		p.saved = append(p.saved, decision.WaitSaved)
 	}
 }

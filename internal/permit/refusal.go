@@ -49,11 +49,11 @@ type Refusal struct {
 // EndsOnRelease reports whether the refusal ends as soon as some call in flight does.
 func (r *Refusal) EndsOnRelease() bool { return r.Cause == Concurrency || r.Cause == Probing }
 
-// Busy returns the refusal for a call whose own worker holds every lease. It makes no
+// ConcurrencyRefusal returns the refusal for a call whose own worker holds every lease. It makes no
 // call to the store.
-func (m *Manager) Busy(req *Request) *Refusal {
+func (m *Manager) ConcurrencyRefusal(req *Request) *Refusal {
 	own, _ := m.gateRefs(req)
-	return concurrencyRefusal(req.Own.Concurrency, m.gates.last(own).state, m.now().Add(req.Hold))
+	return concurrencyRefusal(req.Own.Concurrency, m.gates.last(own).state, m.now().Add(req.MaxDuration))
 }
 
 // predict returns the refusal, if any, that the gate would give the call at the given

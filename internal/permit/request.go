@@ -13,10 +13,10 @@ import (
 type Request struct {
 	API *config.API `json:"-"`
 	// Own and Shared are the terms of the key and of the API, as configured or as an
-	// operator has overridden them. Changed is the time of that override.
-	Own     control.Terms `json:"Own"`
-	Shared  control.Terms `json:"Shared"`
-	Changed gate.Instant  `json:"Changed"`
+	// operator has overridden them. OverriddenAt is the time of that override.
+	Own          control.Terms `json:"Own"`
+	Shared       control.Terms `json:"Shared"`
+	OverriddenAt gate.Instant  `json:"Changed"`
 
 	Key    string           `json:"Key"`
 	Method string           `json:"Method"`
@@ -28,11 +28,11 @@ type Request struct {
 	Endpoint string `json:"Endpoint"`
 	// Caller tells this job from others.
 	Caller string `json:"Caller"`
-	// Notice is how long after the grant the call may start, beyond what the margin
+	// StartWithin is how long after the grant the call may start, beyond what the margin
 	// allows anyway.
-	Notice time.Duration `json:"Notice"`
-	// Hold is the longest that the call can take once it has started.
-	Hold time.Duration `json:"Hold"`
+	StartWithin time.Duration `json:"Notice"`
+	// MaxDuration is the longest that the call can take once it has started.
+	MaxDuration time.Duration `json:"Hold"`
 	// Tracked asks for a lease even where no concurrency limit needs one, so that
 	// handing the permit back twice counts once.
 	Tracked bool `json:"Tracked"`
@@ -59,10 +59,10 @@ func (r *Request) cost(l *gate.Limit) int64 {
 
 // leaseDuration is how long the call's lease lasts, if its permit is dated lead ahead.
 func (r *Request) leaseDuration(lead time.Duration) time.Duration {
-	return lead + r.Own.Margin + r.Hold + r.leaseGrace()
+	return lead + r.Own.Margin + r.MaxDuration + r.leaseGrace()
 }
 
 // leaseGrace is how long the call keeps its lease after it has timed out or been given up.
 func (r *Request) leaseGrace() time.Duration {
-	return min(r.Hold, maxLeaseGrace)
+	return min(r.MaxDuration, maxLeaseGrace)
 }

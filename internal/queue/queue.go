@@ -30,9 +30,9 @@ type Outgoing struct {
 	Delay time.Duration
 }
 
-// A Hiding keeps a received message from being delivered again for a while, as SQS's
+// A VisibilityChange keeps a received message from being delivered again for a while, as SQS's
 // ChangeMessageVisibility does. For may be rounded up to a second.
-type Hiding struct {
+type VisibilityChange struct {
 	Receipt string
 	For     time.Duration
 }
@@ -47,7 +47,7 @@ type Queue interface {
 	// Receive returns up to limit messages and hides them for a while. It returns
 	// none if none turns up within wait.
 	Receive(ctx context.Context, limit int, hide, wait time.Duration) ([]Message, error)
-	Hide(ctx context.Context, hidings []Hiding) error
+	Hide(ctx context.Context, hidings []VisibilityChange) error
 	Delete(ctx context.Context, receipts []string) error
 	Depth(ctx context.Context) (Depth, error)
 }

@@ -16,7 +16,7 @@ import (
 
 // The schemes that a reference may have.
 const (
-	Env            = "env"
+	envSource      = "env"
 	SSM            = "ssm"
 	SecretsManager = "secretsmanager"
 )
@@ -154,7 +154,7 @@ func closingBrace(s string) int {
 
 func parseReference(s string) (reference, error) {
 	scheme, rest, _ := strings.Cut(s, ":")
-	if scheme != Env && scheme != SSM && scheme != SecretsManager {
+	if scheme != envSource && scheme != SSM && scheme != SecretsManager {
 		// The error does not quote s, which may be a piece of a literal password.
 		return reference{}, errors.New("a reference is written " + referenceForms + "; write $${ for a literal ${")
 	}

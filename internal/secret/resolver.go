@@ -63,13 +63,13 @@ type cacheEntry struct {
 	forgotten bool
 }
 
-// NewResolver returns a Resolver with a source for each scheme. [Env] is the
+// NewResolver returns a Resolver with a source for each scheme. [envSource] is the
 // process's environment unless sources has it. A nil now is [time.Now].
 func NewResolver(sources map[string]Source, now func() time.Time) *Resolver {
 	if now == nil {
 		now = time.Now
 	}
-	all := map[string]Source{Env: readEnv}
+	all := map[string]Source{envSource: readEnv}
 	maps.Copy(all, sources)
 	cache, _ := simplelru.NewLRU[cacheKey, cacheEntry](maxCached, nil) // fails only for a size below 1
 	wallClock := func() time.Time {
@@ -78,7 +78,7 @@ func NewResolver(sources map[string]Source, now func() time.Time) *Resolver {
 	return &Resolver{sources: all, cache: cache, now: wallClock}
 }
 
-// readEnv is the [Source] for [Env]. It does not use LookupEnv, which ignores case
+// readEnv is the [Source] for [envSource]. It does not use LookupEnv, which ignores case
 // on Windows and would give two keys one secret.
 func readEnv(_ context.Context, name string) (string, error) {
 	for _, variable := range os.Environ() {

@@ -72,7 +72,7 @@ func (m *Middleware) add(r Rule, onPenalty func(PenaltyEvent)) error {
 		return err
 	}
 	m.rules = append(m.rules, rule{Rule: prepared, match: r.Match, key: slices.Clone(r.Key)})
-	return m.guard.Adopt(prepared)
+	return m.guard.Register(prepared)
 }
 
 // Wrap returns a handler that passes to next the requests that the rules allow.

@@ -328,7 +328,7 @@ func TestHangingUpDoesNotFailOpen(t *testing.T) {
 
 func TestNewNamesTheMistake(t *testing.T) {
 	unfit := gateclienttest.New()
-	unfit.Unfit = errors.New("too long a log")
+	unfit.CheckErr = errors.New("too long a log")
 	for want, spoil := range map[string]func(*httplimit.Config){
 		"no Rules":              func(c *httplimit.Config) { c.Rules = nil },
 		"it needs a Name":       func(c *httplimit.Config) { c.Rules[0].Name = "" },

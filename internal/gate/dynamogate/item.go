@@ -143,7 +143,7 @@ func decode(raw table.Item, now gate.Instant) (*snapshot, error) {
 // before its bucket's first grant, so whatever was spent after a mark counts
 // for as long as that mark does, even if a slow worker dated it earlier.
 func decodeMeter(id gate.MeterID, raw table.Item) (gate.Meter, []entry) {
-	meter := gate.Meter{ID: id, Spent: table.Int(raw[attrSpent]), Full: gate.Instant(table.Int(raw[attrFull]))}
+	meter := gate.Meter{ID: id, Spent: table.Int(raw[attrSpent]), FullAt: gate.Instant(table.Int(raw[attrFull]))}
 	var marks, credits []entry
 	for name, value := range raw {
 		if name == attrSpent || name == attrFull || name == attrCharged {
@@ -180,7 +180,7 @@ func decodeMeter(id gate.MeterID, raw table.Item) (gate.Meter, []entry) {
 }
 
 func encodeMeter(meter *gate.Meter) table.Item {
-	raw := table.Item{attrSpent: table.N(meter.Spent), attrFull: table.N(meter.Full)}
+	raw := table.Item{attrSpent: table.N(meter.Spent), attrFull: table.N(meter.FullAt)}
 	mark := meter.Spent
 	for _, bucket := range slices.Backward(meter.Buckets) {
 		mark -= max(0, bucket.Amount)

@@ -53,7 +53,7 @@ func TestTheItemKeepsItsFormat(t *testing.T) {
 		t.Fatal(err)
 	}
 	world, model := newModel(t)
-	store := New(model.Client(world.Steady("worker")), "sluice")
+	store := New(model.Client(world.StartReliable("worker")), "sluice")
 	now := gate.At(time.Date(2040, 1, 2, 0, 0, 0, 0, time.UTC))
 	r := gate.Request{Limits: limits, Costs: []int64{1, 100}, Control: "text", LeaseFor: 10 * time.Second}
 	for _, r.Lease = range []string{"open", "refunded"} {

@@ -31,7 +31,7 @@ func indexedClient() Client {
 	world := fault.NewWorld(fault.Config{Seed: 1, Latency: time.Millisecond})
 	index := dynamomodel.Index{Name: table.WakeIndex, PartitionKey: table.WakeShard, SortKey: table.WakeAt}
 	model := dynamomodel.New(world, dynamomodel.Config{Name: "sluice", Index: index})
-	return shortPages{model.Client(world.Steady("worker"))}
+	return shortPages{model.Client(world.StartReliable("worker"))}
 }
 
 func spend(t *testing.T, s *Store, keys ...string) {
@@ -106,7 +106,7 @@ func TestAnItemThatIsNotListedIsByItsNextWrite(t *testing.T) {
 
 func TestATableWithoutTheIndexCannotList(t *testing.T) {
 	world := fault.NewWorld(fault.Config{Seed: 1, Latency: time.Nanosecond})
-	s := New(dynamomodel.New(world, dynamomodel.Config{Name: "sluice"}).Client(world.Steady("worker")), "sluice")
+	s := New(dynamomodel.New(world, dynamomodel.Config{Name: "sluice"}).Client(world.StartReliable("worker")), "sluice")
 	if _, err := s.Names(t.Context(), "key:books/"); !errors.Is(err, gate.ErrUnlisted) {
 		t.Errorf("got %v, want ErrUnlisted", err)
 	}

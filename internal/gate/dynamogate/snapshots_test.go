@@ -24,7 +24,7 @@ func (c *writeCounter) UpdateItem(ctx context.Context, in *dynamodb.UpdateItemIn
 func TestKeysInRotationMostlyKeepTheirSnapshotsPastTheBound(t *testing.T) {
 	const keys = maxSnapshots + maxSnapshots/20
 	world, model := newModel(t)
-	client := &writeCounter{Client: model.Client(world.Steady("worker"))}
+	client := &writeCounter{Client: model.Client(world.StartReliable("worker"))}
 	store := New(client, "sluice")
 	limits, err := gate.Prepare(gate.Limit{Amount: 100, Period: time.Hour})
 	if err != nil {

@@ -30,7 +30,7 @@ func newModel(t *testing.T) (*fault.World, *dynamomodel.Table) {
 
 func TestConformsOnTheModel(t *testing.T) {
 	world, model := newModel(t)
-	gatetest.Run(t, func(*testing.T) gate.Store { return New(model.Client(world.Steady("worker")), "sluice") })
+	gatetest.Run(t, func(*testing.T) gate.Store { return New(model.Client(world.StartReliable("worker")), "sluice") })
 }
 
 func TestConformsOnMinidyn(t *testing.T) {
@@ -50,8 +50,8 @@ func TestConformsOnMinidyn(t *testing.T) {
 
 func TestARefundThatIsHeldUpDoesNotFreeALaterGrantsSlot(t *testing.T) {
 	world, model := newModel(t)
-	slow := New(model.Client(world.Steady("slow")), "sluice")
-	other := New(model.Client(world.Steady("other")), "sluice")
+	slow := New(model.Client(world.StartReliable("slow")), "sluice")
+	other := New(model.Client(world.StartReliable("other")), "sluice")
 	limits, err := gate.Prepare(gate.Limit{Amount: 1, Period: 2 * time.Second, Algorithm: gate.LeakyBucket})
 	if err != nil {
 		t.Fatal(err)

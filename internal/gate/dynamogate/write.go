@@ -158,7 +158,7 @@ func (w *write) charge(limit *gate.Limit, req *gate.Request, cost int64, after *
 		// clause see the result of an earlier one.
 		mark := markName(limit.Expiry(w.now.Add(req.Lead), req.Margin))
 		w.SetIfMissing(w.Path(meter, mark), spent)
-	case w.from.state.Meter(limit.Meter).Full <= w.now:
+	case w.from.state.Meter(limit.Meter).FullAt <= w.now:
 		// An update has no max(), so the snapshot picks a side and the condition checks it.
 		w.Require(w.Path(meter, attrFull), "<=", table.N(w.now))
 		w.Set(w.Path(meter, attrFull), table.N(w.now.Add(limit.Refill(cost))))

@@ -86,12 +86,12 @@ func (c *Client) WallTime(at gate.Instant) time.Time {
 	return at.Add(wallOffset).Time()
 }
 
-// Shared reports whether other processes may use the same keys.
-func (c *Client) Shared() bool { return c.memory == nil }
+// isShared reports whether other processes may use the same keys.
+func (c *Client) isShared() bool { return c.memory == nil }
 
-// Adopt readies prepared limits for the store, in place and before their first
+// PrepareLimits readies prepared limits for the store, in place and before their first
 // use, or says why it cannot hold them.
-func (c *Client) Adopt(limits []gate.Limit, concurrency int) error {
+func (c *Client) PrepareLimits(limits []gate.Limit, concurrency int) error {
 	if c.memory != nil {
 		gate.MakeExact(limits)
 	}
@@ -141,8 +141,8 @@ func (c *Client) Acquire(ctx context.Context, decision *gate.Decision, key strin
 func (c *Client) acquireShared(ctx context.Context, result *gate.Decision, key string, req *gate.Request) error {
 	return c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) error {
 		decision, err := c.options.Store.Acquire(ctx, name, *req, now)
-		if err == nil && decision.Saved != nil {
-			err = decision.Saved(ctx)
+		if err == nil && decision.WaitSaved != nil {
+			err = decision.WaitSaved(ctx)
 		}
 		if err != nil {
 			c.releaseLater(key, gate.Settlement{Grant: *req})
@@ -185,7 +185,7 @@ func (c *Client) settleShared(ctx context.Context, key string, settlement gate.S
 func (c *Client) Amend(ctx context.Context, key string, amendment gate.Amendment) (control string, err error) {
 	err = c.call(ctx, key, func(ctx context.Context, name string, now gate.Instant) (err error) {
 		control, err = c.options.Store.Amend(ctx, name, amendment, now)
-		if err == nil && c.Shared() {
+		if err == nil && c.isShared() {
 			c.controls.set(name, control)
 		}
 		return err

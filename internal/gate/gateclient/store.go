@@ -20,7 +20,7 @@ type Store struct {
 
 // NewStore wraps store. The function closer may be nil.
 func NewStore(store gate.Store, closer func() error) *Store {
-	return &Store{cached: tiergate.Remember(store), direct: store, close: closer}
+	return &Store{cached: tiergate.CacheRefusals(store), direct: store, close: closer}
 }
 
 // Direct returns the wrapped store itself, or nil for a nil Store.

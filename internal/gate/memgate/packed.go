@@ -20,7 +20,7 @@ func pack(b []byte, state *gate.State) []byte {
 	b = appendInts(b, int64(len(state.Meters)))
 	for i := range state.Meters {
 		meter := &state.Meters[i]
-		b = appendInts(b, int64(meter.ID), meter.Spent, int64(meter.Full), meter.Total, int64(len(meter.Buckets)))
+		b = appendInts(b, int64(meter.ID), meter.Spent, int64(meter.FullAt), meter.BucketSum, int64(len(meter.Buckets)))
 		for _, bucket := range meter.Buckets {
 			b = appendInts(b, int64(state.Until-bucket.Until), bucket.Amount)
 		}
@@ -53,8 +53,8 @@ func (p packed) unpack(state *gate.State) {
 		meter := &state.Meters[i]
 		meter.ID = gate.MeterID(p.int())
 		meter.Spent = p.int()
-		meter.Full = gate.Instant(p.int())
-		meter.Total = p.int()
+		meter.FullAt = gate.Instant(p.int())
+		meter.BucketSum = p.int()
 		buckets := int(p.int())
 		meter.Buckets = slices.Grow(meter.Buckets, buckets)
 		for range buckets {

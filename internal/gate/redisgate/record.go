@@ -49,7 +49,7 @@ func encode(state *gate.State, writtenAt gate.Instant) string {
 
 	byID := func(a, b gate.Meter) int { return cmp.Compare(a.ID, b.ID) }
 	for _, meter := range slices.SortedFunc(slices.Values(state.Meters), byID) {
-		b = appendNumbers(b, int64(meter.ID), meter.Spent, int64(meter.Full), meter.Total, int64(len(meter.Buckets)))
+		b = appendNumbers(b, int64(meter.ID), meter.Spent, int64(meter.FullAt), meter.BucketSum, int64(len(meter.Buckets)))
 		for _, bucket := range meter.Buckets {
 			b = appendNumbers(b, int64(bucket.Until), bucket.Amount)
 		}
@@ -128,8 +128,8 @@ func (r *reader) number() int64 {
 func (r *reader) meter(meter *gate.Meter) {
 	meter.ID = gate.MeterID(r.number())
 	meter.Spent = r.number()
-	meter.Full = gate.Instant(r.number())
-	meter.Total = r.number()
+	meter.FullAt = gate.Instant(r.number())
+	meter.BucketSum = r.number()
 	meter.Buckets = meter.Buckets[:0]
 	for count := r.number(); count > 0 && !r.short; count-- {
 		until := gate.Instant(r.number())

@@ -35,10 +35,10 @@ func TestFormat1IsStillRead(t *testing.T) {
 		Leases: []gate.Lease{{ID: "call-1", Until: at.Add(10 * time.Second)}},
 	}
 	want.Meters = []gate.Meter{
-		{ID: r.Limits[0].Meter, Spent: 9, Total: 5, Buckets: []gate.Bucket{
+		{ID: r.Limits[0].Meter, Spent: 9, BucketSum: 5, Buckets: []gate.Bucket{
 			{Until: at.Add(20 * time.Second), Amount: 2}, {Until: at.Add(time.Minute), Amount: 3},
 		}},
-		{ID: r.Limits[1].Meter, Spent: 9, Full: at.Add(3 * time.Second)},
+		{ID: r.Limits[1].Meter, Spent: 9, FullAt: at.Add(3 * time.Second)},
 	}
 	if record := encode(&want, at); record != sampleRecord(t) {
 		t.Errorf("the state is now written as %x", record)

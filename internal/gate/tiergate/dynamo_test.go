@@ -14,7 +14,7 @@ import (
 // newDynamo returns a function that opens handles on a model of a new table.
 func newDynamo() func() gate.Store {
 	world := fault.NewWorld(fault.Config{Latency: 10 * time.Microsecond})
-	client := dynamomodel.New(world, dynamomodel.Config{Name: "sluice"}).Client(world.Steady("worker"))
+	client := dynamomodel.New(world, dynamomodel.Config{Name: "sluice"}).Client(world.StartReliable("worker"))
 	return func() gate.Store { return dynamogate.New(client, "sluice") }
 }
 

@@ -110,8 +110,8 @@ func (c *quotaCache) acquire(ctx context.Context, req gate.Request, at gate.Inst
 			req.Control = snapshot.Control
 		}
 		decision, err := c.back.Acquire(ctx, c.key, req, at)
-		if err == nil && decision.Saved != nil {
-			err = decision.Saved(ctx)
+		if err == nil && decision.WaitSaved != nil {
+			err = decision.WaitSaved(ctx)
 		}
 		if err != nil {
 			return gate.Decision{}, err
@@ -119,7 +119,7 @@ func (c *quotaCache) acquire(ctx context.Context, req gate.Request, at gate.Inst
 		c.snapshot.Store(decision.State)
 		if decision.Verdict != gate.Stale {
 			decision.State = nil
-			decision.Saved = nil
+			decision.WaitSaved = nil
 			return decision, nil
 		}
 	}

@@ -18,10 +18,10 @@ const (
 	shardBytes = 256 << 10
 )
 
-// Remember returns a store that repeats shared's Full refusals from memory, so
+// CacheRefusals returns a store that repeats shared's Full refusals from memory, so
 // that a flood on a key costs shared one request a second. It grants nothing by
 // itself, and sees its own refunds and amendments at once.
-func Remember(shared gate.Store) gate.Store {
+func CacheRefusals(shared gate.Store) gate.Store {
 	return &refusalCache{Store: shared, seed: maphash.MakeSeed()}
 }
 

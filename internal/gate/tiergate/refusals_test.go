@@ -13,12 +13,12 @@ import (
 
 func TestRememberConforms(t *testing.T) {
 	shared := memgate.New()
-	gatetest.Run(t, func(*testing.T) gate.Store { return Remember(shared) })
+	gatetest.Run(t, func(*testing.T) gate.Store { return CacheRefusals(shared) })
 }
 
 func TestFloodCostsOneRequestASecond(t *testing.T) {
 	shared := newSpy()
-	store := Remember(shared)
+	store := CacheRefusals(shared)
 	r := request(t, gate.Limit{Amount: 100, Period: time.Minute})
 	r.Cost = 100
 	acquire(t, store, r, 0)
@@ -43,7 +43,7 @@ func (a ahead) Acquire(ctx context.Context, key string, r gate.Request, now gate
 
 func TestRememberedRefusalRunsOnTheStoresClock(t *testing.T) {
 	const period = 600 * time.Millisecond
-	store := Remember(ahead{memgate.New()})
+	store := CacheRefusals(ahead{memgate.New()})
 	r := request(t, gate.Limit{Amount: 1, Period: period})
 	acquire(t, store, r, 0)
 	acquire(t, store, r, 0)
@@ -57,7 +57,7 @@ func TestRememberedRefusalRunsOnTheStoresClock(t *testing.T) {
 
 func TestRefusalOvertakenByARefundIsNotRemembered(t *testing.T) {
 	shared := newSpy()
-	store := Remember(shared)
+	store := CacheRefusals(shared)
 	r := request(t, gate.Limit{Amount: 1, Period: time.Minute})
 	d := acquire(t, store, r, 0)
 	shared.afterAcquire = func() {

@@ -25,7 +25,7 @@ func TestValkeyOverDynamoDBConforms(t *testing.T) {
 	gatetest.Run(t, func(t *testing.T) gate.Store {
 		front := openValkey(t, server.URL)
 		front.UseCallersClock()
-		return Remember(tiered(t, front, dynamo()))
+		return CacheRefusals(tiered(t, front, dynamo()))
 	})
 }
 

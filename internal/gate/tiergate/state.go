@@ -89,7 +89,7 @@ func mergeState(front, back *gate.State, now gate.Instant) {
 	front.Until = max(front.Until, back.Until)
 	for _, backMeter := range back.Meters {
 		frontMeter := front.Meter(backMeter.ID)
-		fullLater := backMeter.Full > max(frontMeter.Full, now)
+		fullLater := backMeter.FullAt > max(frontMeter.FullAt, now)
 		usedMore := windowUsage(&backMeter, now) > windowUsage(frontMeter, now)
 		if !fullLater && !usedMore {
 			continue

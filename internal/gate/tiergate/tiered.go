@@ -3,7 +3,7 @@
 // [New] puts a fast store in front of a durable one. Start with tiered.go; the quota
 // that a process acquires ahead of its calls is in quotacache.go and block.go.
 //
-// [Remember] puts a cache of refusals in front of a shared store; see refusals.go.
+// [CacheRefusals] puts a cache of refusals in front of a shared store; see refusals.go.
 package tiergate
 
 import (

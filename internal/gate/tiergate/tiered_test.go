@@ -118,7 +118,7 @@ func expect(t *testing.T, what string, got, want int64) {
 func TestTieredConforms(t *testing.T) {
 	front := memgate.New()
 	back := memgate.New()
-	gatetest.Run(t, func(t *testing.T) gate.Store { return Remember(tiered(t, front, back)) })
+	gatetest.Run(t, func(t *testing.T) gate.Store { return CacheRefusals(tiered(t, front, back)) })
 }
 
 // Few of the suite's limits are long, so run it again as if all were.

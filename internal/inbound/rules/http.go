@@ -60,7 +60,7 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // reportUnmatched tells the caller and the log about descriptors whose keys no rule
 // has. They are allowed, as in Envoy, since otherwise removing a rule would fail
 // every request.
-func (s *Service) reportUnmatched(h http.Header, set *Set, q query) {
+func (s *Service) reportUnmatched(h http.Header, set *RuleSet, q query) {
 	var positions []string
 	for i, d := range q.descriptors {
 		if !set.keys[q.domain].knows(d) {

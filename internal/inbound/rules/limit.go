@@ -21,8 +21,8 @@ var (
 // if it has a mistake.
 func parseRule(descriptor yamldoc.Node, name string) *rule {
 	policy := inbound.Policy{
-		DryRun: descriptor.Get("shadow_mode").Bool(),
-		Quota:  descriptor.Get("quota_mode").Bool(),
+		ShadowMode: descriptor.Get("shadow_mode").Bool(),
+		Quota:      descriptor.Get("quota_mode").Bool(),
 	}
 	n := descriptor.Get("rate_limit")
 	if !n.IsSet() {

@@ -16,7 +16,7 @@ type file struct{ name, text string }
 
 // Load reads a rule file, or the .yaml and .yml files of a directory. Its error
 // has a line for each mistake, which names the file and the line.
-func Load(path string) (*Set, error) {
+func Load(path string) (*RuleSet, error) {
 	files, err := readFiles(path)
 	if err != nil {
 		return nil, err
@@ -25,7 +25,7 @@ func Load(path string) (*Set, error) {
 }
 
 // Parse is [Load] for one file that is already read; name is for messages.
-func Parse(name string, data []byte) (*Set, error) {
+func Parse(name string, data []byte) (*RuleSet, error) {
 	return parse("", []file{{name, string(data)}})
 }
 
@@ -76,8 +76,8 @@ func readFile(name string) (file, error) {
 	return file{name, string(data)}, err
 }
 
-func parse(path string, files []file) (*Set, error) {
-	set := &Set{domains: map[string]*nodeList{}, keys: map[string]keyTree{}, path: path, files: files}
+func parse(path string, files []file) (*RuleSet, error) {
+	set := &RuleSet{domains: map[string]*nodeList{}, keys: map[string]keyTree{}, path: path, files: files}
 	definedIn := map[string]string{}
 	var mistakes []error
 	for _, f := range files {
@@ -115,7 +115,7 @@ func requiredText(n yamldoc.Node, name string) string {
 
 // parseNodeList reads a list of descriptors and all that is below them. It names each
 // rule as Envoy's statistics do: domain.key_value.key.
-func (s *Set) parseNodeList(list yamldoc.Node, parentName string) *nodeList {
+func (s *RuleSet) parseNodeList(list yamldoc.Node, parentName string) *nodeList {
 	l := &nodeList{exact: map[Entry]*node{}}
 	for _, item := range list.List() {
 		item.Fields("key", "value", "descriptors", "rate_limit", "shadow_mode", "quota_mode", "share_threshold",

@@ -25,7 +25,7 @@ type query struct {
 
 // parseQuery reads a query by the rules in s. A name that those rules use as a key
 // is always a key, whatever else it might mean.
-func (s *Set) parseQuery(raw string) (query, error) {
+func (s *RuleSet) parseQuery(raw string) (query, error) {
 	domain, pairs, err := parsePairs(raw)
 	if err != nil {
 		return query{}, err
@@ -107,7 +107,7 @@ const (
 	unsupportedPair          // a field of Envoy's request that Sluice does not have
 )
 
-func (s *Set) kindOf(pair Entry, domain string) pairKind {
+func (s *RuleSet) kindOf(pair Entry, domain string) pairKind {
 	field := pair.Key
 	i := strings.IndexAny(field, ".[")
 	if i >= 0 { // as in descriptors[0].entries

@@ -222,7 +222,7 @@ func TestALimitThatTheStoreCannotHoldIsNamedByLine(t *testing.T) {
 	set, err := rules.Parse("r.yaml", []byte("domain: d\ndescriptors:\n- {key: k, rate_limit: {limits: 1/day}}"))
 	must(t, err)
 	store := gateclienttest.New()
-	store.Unfit = errors.New("too long a log")
+	store.CheckErr = errors.New("too long a log")
 	_, err = rules.New(set, rules.Options{Store: store})
 	if !strings.HasPrefix(fmt.Sprint(err), "r.yaml:3:") {
 		t.Errorf("got %v", err)

@@ -29,21 +29,21 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// A Service decides requests by a [Set], which may change under it.
+// A Service decides requests by a [RuleSet], which may change under it.
 type Service struct {
 	options Options
 	guard   *inbound.Guard
-	set     atomic.Pointer[Set]
+	set     atomic.Pointer[RuleSet]
 	// lastWarning is when a check that no rule could match was last logged.
 	lastWarning atomic.Pointer[time.Time]
 }
 
 // New returns a service that owns set from then on. It fails if the store cannot hold
 // one of its limits.
-func New(set *Set, o Options) (*Service, error) {
+func New(set *RuleSet, o Options) (*Service, error) {
 	o.Log = cmp.Or(o.Log, slog.Default())
 	if o.Store != nil {
-		o.Store = tiergate.Remember(o.Store)
+		o.Store = tiergate.CacheRefusals(o.Store)
 	}
 	guard := inbound.NewGuard(inbound.Options{
 		FailClosed: o.FailClosed,
@@ -66,7 +66,7 @@ func New(set *Set, o Options) (*Service, error) {
 // adopt puts set in force. What clients have spent is stored under their descriptors
 // and the limits' shapes, so it carries over by itself. Tallies carry over by the
 // rule's name.
-func (s *Service) adopt(set *Set) error {
+func (s *Service) adopt(set *RuleSet) error {
 	tallies := map[string]*inbound.Tally{}
 	old := s.set.Load()
 	if old != nil {
@@ -75,7 +75,7 @@ func (s *Service) adopt(set *Set) error {
 		}
 	}
 	for _, r := range set.rules {
-		if err := s.guard.Adopt(r.Rule); err != nil {
+		if err := s.guard.Register(r.Rule); err != nil {
 			r.source.Errorf("%v", err)
 			return r.source.Err()
 		}

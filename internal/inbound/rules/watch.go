@@ -56,7 +56,7 @@ func (s snapshot) equal(other snapshot) bool {
 	return s.problem == other.problem && slices.Equal(s.files, other.files)
 }
 
-func (s snapshot) parse(path string) (*Set, error) {
+func (s snapshot) parse(path string) (*RuleSet, error) {
 	if s.problem != "" {
 		return nil, errors.New(s.problem)
 	}

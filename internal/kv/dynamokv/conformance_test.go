@@ -22,6 +22,6 @@ func TestConforms(t *testing.T) {
 				t.Errorf("invalid requests: %v", invalid)
 			}
 		})
-		return dynamokv.New(model.Client(world.Steady("test")), "sluice")
+		return dynamokv.New(model.Client(world.StartReliable("test")), "sluice")
 	})
 }

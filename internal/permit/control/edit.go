@@ -156,7 +156,7 @@ func (g Gate) dropUnused(now gate.Instant) {
 
 	// A meter of no known limit may be a follower's, so it stays while it holds any calls.
 	g.State.Meters = slices.DeleteFunc(g.State.Meters, func(m gate.Meter) bool {
-		holdsCalls := m.Full > now || m.Used(&gate.Limit{Algorithm: gate.SlidingWindow}, now) > 0
+		holdsCalls := m.FullAt > now || m.Used(&gate.Limit{Algorithm: gate.SlidingWindow}, now) > 0
 		return m.Spent == 0 || (!holdsCalls && !kept.has(m.ID))
 	})
 }

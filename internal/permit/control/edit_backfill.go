@@ -116,12 +116,12 @@ func (b *backfill) resizeBucket(old *gate.Limit) {
 	meter := *b.State.Meter(old.Meter)
 	extra := b.Control.Edits.drainOverflow(old.Meter, growth)
 	if sameRate {
-		meter.Full = max(meter.Full, b.now).Add(b.limit.Refill(extra))
+		meter.FullAt = max(meter.FullAt, b.now).Add(b.limit.Refill(extra))
 	} else {
 		used := meter.Used(old, b.now) + extra
-		meter.Full = b.now.Add(b.limit.Refill(used))
+		meter.FullAt = b.now.Add(b.limit.Refill(used))
 	}
-	putMeter(b.State, meter, meter.Full)
+	putMeter(b.State, meter, meter.FullAt)
 }
 
 // inheritReportedQuota gives the limit the lowest quota that the provider has reported

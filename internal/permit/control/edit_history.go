@@ -63,7 +63,7 @@ func bucketHistory(meter *gate.Meter, l *gate.Limit, now gate.Instant) history {
 	h := history{{now, used}}
 	for i := range stepsPerPeriod {
 		at := now.Add(-time.Duration(i) * step)
-		refillMicros := meter.Full - at.Add(-step)
+		refillMicros := meter.FullAt - at.Add(-step)
 		refilled := float64(l.Amount) * float64(refillMicros) / float64(l.Period.Microseconds())
 		h = append(h, entry{at, int64(math.Ceil(refilled))})
 	}
@@ -164,7 +164,7 @@ func (h history) replay(meter gate.Meter, l *gate.Limit, margin time.Duration, n
 	charged := scratch.Meters[0]
 	charged.Spent = meter.Spent + h.total()
 	if l.Algorithm.Refills() {
-		return charged, charged.Full
+		return charged, charged.FullAt
 	}
 	return charged, scratch.Until
 }

@@ -19,8 +19,8 @@ type overflow struct {
 // aside whatever would leave a bucket emptier than empty.
 func (g Gate) putBackfilled(meter gate.Meter, l *gate.Limit, until, now gate.Instant) {
 	// A bucket that is empty now is full again at latestFull. Debt that it already had stays.
-	latestFull := max(g.State.Meter(l.Meter).Full, now.Add(l.Refill(l.Capacity())))
-	if !l.Algorithm.Refills() || meter.Full <= latestFull {
+	latestFull := max(g.State.Meter(l.Meter).FullAt, now.Add(l.Refill(l.Capacity())))
+	if !l.Algorithm.Refills() || meter.FullAt <= latestFull {
 		putMeter(g.State, meter, until)
 		return
 	}
@@ -29,7 +29,7 @@ func (g Gate) putBackfilled(meter gate.Meter, l *gate.Limit, until, now gate.Ins
 	excess := overflow{Meter: l.Meter, Amount: meter.Used(l, latestFull), Until: latestFull.Add(l.Period)}
 	excess.Amount += edits.drainOverflow(l.Meter, gate.MaxAmount)
 	edits.Overflows = append(edits.Overflows, excess)
-	meter.Full = latestFull
+	meter.FullAt = latestFull
 	putMeter(g.State, meter, min(until, excess.Until))
 }
 

@@ -115,5 +115,5 @@ func (g Gate) editStateAfter(change Change, now gate.Instant) editState {
 // countsUntil is when the calls made up to lastCall stop counting against an active limit.
 func (g Gate) countsUntil(s *source, lastCall gate.Instant) gate.Instant {
 	window := s.Period + s.Period/stepsPerPeriod + g.Control.Terms.Margin
-	return max(lastCall.Add(window), g.State.Meter(s.Meter).Full)
+	return max(lastCall.Add(window), g.State.Meter(s.Meter).FullAt)
 }

@@ -56,7 +56,7 @@ func TestWhateverIsSentFitsSQS(t *testing.T) {
 		if err != nil || len(received) == 0 {
 			t.Fatalf("received %d: %v", len(received), err)
 		}
-		if err := q.Hide(t.Context(), []queue.Hiding{{Receipt: received[0].Receipt, For: 100 * time.Hour}}); err != nil || len(service.Invalid()) > 0 {
+		if err := q.Hide(t.Context(), []queue.VisibilityChange{{Receipt: received[0].Receipt, For: 100 * time.Hour}}); err != nil || len(service.Invalid()) > 0 {
 			t.Errorf("%v; invalid requests: %v", err, service.Invalid())
 		}
 	})

@@ -91,7 +91,7 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 }
 
 // Hide implements [queue.Queue].
-func (q *Queue) Hide(ctx context.Context, hidings []queue.Hiding) error {
+func (q *Queue) Hide(ctx context.Context, hidings []queue.VisibilityChange) error {
 	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(hidings))
 	for i, hiding := range hidings {
 		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{

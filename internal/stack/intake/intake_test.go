@@ -141,7 +141,7 @@ func TestEachSourceMakesItsJobsOnce(t *testing.T) {
 					synctest.Wait()
 				}
 				calls := len(p.Provider.Report().Calls)
-				dead := len(p.Acquire(p.Engine.DLQ))
+				dead := len(p.Drain(p.Engine.DLQ))
 				if calls != len(want.jobs) || dead != 0 {
 					t.Errorf("%d calls and %d dead letters", calls, dead)
 				}
@@ -159,7 +159,7 @@ func TestEventsSentStraightToTheQueue(t *testing.T) {
 		}
 		p.enqueue(`{"type": "refund", "invoice": 1}`)
 		calls := len(p.Provider.Report().Calls)
-		dead := len(p.Acquire(p.Engine.DLQ))
+		dead := len(p.Drain(p.Engine.DLQ))
 		if calls != 7 || dead != 0 {
 			t.Errorf("%d calls and %d dead letters", calls, dead)
 		}
@@ -174,7 +174,7 @@ func TestBadEventsGoToTheDLQAndCanComeBack(t *testing.T) {
 		event := fixture(t, name+".json")
 		unrouted.invoke(event)
 		want, _ := intake.Jobs(routed, []byte(event))
-		deadLetters := bare.Acquire(bare.Engine.DLQ)
+		deadLetters := bare.Drain(bare.Engine.DLQ)
 		if len(deadLetters) != len(want) {
 			t.Fatalf("%s: %d dead letters, want %d", name, len(deadLetters), len(want))
 		}
@@ -199,13 +199,13 @@ func TestABadRecordSpoilsNoOther(t *testing.T) {
 		`{"path": "/other", "id": "taken"}`:   "invalid_job: conflict",
 	}
 	p.invoke(`{"path": "/", "id": "taken"}`)
-	p.Acquire(p.Engine.Queue)
+	p.Drain(p.Engine.Queue)
 	for body, reason := range reasons {
 		if answer := p.invoke(sqsBatch("work", `{"path": "/good"}`, body)).Raw; answer != noFailures {
 			t.Errorf("%s: %s", body, answer)
 		}
-		deadLetters := p.Acquire(p.Engine.DLQ)
-		if len(deadLetters) != 1 || len(p.Acquire(p.Engine.Queue)) != 1 {
+		deadLetters := p.Drain(p.Engine.DLQ)
+		if len(deadLetters) != 1 || len(p.Drain(p.Engine.Queue)) != 1 {
 			t.Fatalf("%s: %d dead letters, or the good job was not queued", body, len(deadLetters))
 		}
 		l := jobstore.ReadDeadLetter(deadLetters[0])

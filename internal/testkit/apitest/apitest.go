@@ -45,9 +45,7 @@ type Options struct {
 // A Site is an engine, its HTTP API and the provider that it calls.
 type Site struct {
 	http.Handler
-	Engine *engine.Engine
-	// Parts is a copy of the Engine's options.
-	Parts    engine.Options
+	Engine   *engine.Engine
 	Provider *strictapi.API
 	// QueueFails, if set, says which messages the queue fails to take.
 	QueueFails atomic.Pointer[func(message string) bool]
@@ -101,7 +99,6 @@ func New(t testing.TB, o Options) *Site {
 	}
 	s.Engine, err = engine.New(opts)
 	must(err)
-	s.Parts = s.Engine.Options
 	s.Handler = httpapi.New(s.Engine, api)
 	return s
 }
@@ -132,8 +129,8 @@ func (s *Site) Do(method, target, body string, headers ...string) *httptest.Resp
 	return w
 }
 
-// Acquire empties a queue, and returns what was in it.
-func (s *Site) Acquire(q queue.Queue) []queue.Message {
+// Drain empties a queue, and returns what was in it.
+func (s *Site) Drain(q queue.Queue) []queue.Message {
 	s.t.Helper()
 	messages, err := q.Receive(s.t.Context(), 1<<16, time.Hour, 0)
 	if err != nil {

@@ -105,7 +105,7 @@ func (c *Client) BatchWriteItem(
 
 // skips reports whether an injected fault leaves a batch's entry unprocessed.
 func (c *Client) skips(d fault.Dice, entry int) bool {
-	return c.process.Strikes(fault.DynamoDB, fault.PartialBatch, d.WithInt(int64(entry)))
+	return c.process.Injects(fault.DynamoDB, fault.PartialBatch, d.WithInt(int64(entry)))
 }
 
 // soleTable returns no name unless a batch is for exactly one table.

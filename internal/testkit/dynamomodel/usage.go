@@ -14,8 +14,8 @@ const (
 	maxItemWriteUnits = 1000 // for one item in one second
 )
 
-// Line is a line of the bill.
-type Line struct {
+// UsageKey is a line of the bill.
+type UsageKey struct {
 	Op string // such as "UpdateItem"
 	// Prefix is the partition key up to its first '#'. A query of the index has
 	// the index key's prefix, and a scan has none.
@@ -47,24 +47,24 @@ func (a Tally) plus(b Tally) Tally {
 }
 
 // Usage is the table's bill.
-type Usage map[Line]Tally
+type Usage map[UsageKey]Tally
 
 // Total adds up every line.
 func (u Usage) Total() Tally {
-	return u.sum(func(Line) bool { return true })
+	return u.sum(func(UsageKey) bool { return true })
 }
 
 // Op adds up the lines of one operation.
 func (u Usage) Op(op string) Tally {
-	return u.sum(func(l Line) bool { return l.Op == op })
+	return u.sum(func(l UsageKey) bool { return l.Op == op })
 }
 
 // Prefix adds up the lines of one kind of item.
 func (u Usage) Prefix(prefix string) Tally {
-	return u.sum(func(l Line) bool { return l.Prefix == prefix })
+	return u.sum(func(l UsageKey) bool { return l.Prefix == prefix })
 }
 
-func (u Usage) sum(wanted func(Line) bool) (total Tally) {
+func (u Usage) sum(wanted func(UsageKey) bool) (total Tally) {
 	for line, tally := range u {
 		if wanted(line) {
 			total = total.plus(tally)
@@ -88,7 +88,7 @@ func (t *Table) Invalid() []fault.Invalid {
 }
 
 func (t *Table) bill(op string, k key, tally Tally) {
-	line := Line{op, k.prefix()}
+	line := UsageKey{op, k.prefix()}
 	t.usage[line] = t.usage[line].plus(tally)
 }
 

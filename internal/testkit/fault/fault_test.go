@@ -49,11 +49,11 @@ func TestEachFault(t *testing.T) {
 			var c counter
 			p := w.Start("p")
 			err := c.write(t.Context(), p, tc.attempts)
-			if !errors.Is(err, tc.want) || int(c.Load()) != tc.applied || w.Struck(tc.kind) != tc.struck || p.Dead() != errors.Is(err, fault.ErrKilled) {
-				t.Errorf("%+v: error %v, applied %d, struck %d, dead %v", tc, err, c.Load(), w.Struck(tc.kind), p.Dead())
+			if !errors.Is(err, tc.want) || int(c.Load()) != tc.applied || w.Injected(tc.kind) != tc.struck || p.Dead() != errors.Is(err, fault.ErrKilled) {
+				t.Errorf("%+v: error %v, applied %d, struck %d, dead %v", tc, err, c.Load(), w.Injected(tc.kind), p.Dead())
 			}
-			if err := c.write(t.Context(), w.Steady("observer"), 1); err != nil {
-				t.Errorf("%s struck a steady process: %v", tc.kind, err)
+			if err := c.write(t.Context(), w.StartReliable("observer"), 1); err != nil {
+				t.Errorf("%s struck a reliable process: %v", tc.kind, err)
 			}
 		})
 	}
@@ -98,7 +98,7 @@ func TestWindows(t *testing.T) {
 		var c counter
 		for minute, down := range []bool{false, true, false, true, false} {
 			if minute == 4 {
-				w.Calm()
+				w.ClearFaults()
 			}
 			if err := c.write(t.Context(), w.Start("p"), 1); (err != nil) != down {
 				t.Errorf("minute %d: %v", minute, err)

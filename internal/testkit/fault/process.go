@@ -28,15 +28,15 @@ type Process struct {
 // Start returns a process with a skewed clock, exposed to the world's faults.
 // Its name decides which faults it meets, so give each process its own.
 func (w *World) Start(name string) *Process {
-	p := w.Steady(name)
+	p := w.StartReliable(name)
 	p.steady = false
 	p.skew = p.dice.Between("skew", -w.cfg.MaxSkew, w.cfg.MaxSkew)
 	return p
 }
 
-// Steady returns a process with a true clock whose requests take time but never
+// StartReliable returns a process with a true clock whose requests take time but never
 // fail: one of AWS's own, or the simulation's observer.
-func (w *World) Steady(name string) *Process {
+func (w *World) StartReliable(name string) *Process {
 	ctx, kill := context.WithCancelCause(context.Background())
 	return &Process{
 		world:  w,
@@ -64,9 +64,9 @@ func (p *Process) Kill() { p.kill(ErrKilled) }
 // Dead reports whether the process was killed or has crashed.
 func (p *Process) Dead() bool { return p.ctx.Err() != nil }
 
-// Strikes is [World.Strikes], except that a steady process meets no faults.
-func (p *Process) Strikes(s Service, kind Kind, d Dice) (happens bool) {
-	return !p.steady && p.world.Strikes(s, kind, d)
+// Injects is [World.Injects], except that a reliable process meets no faults.
+func (p *Process) Injects(s Service, kind Kind, d Dice) (happens bool) {
+	return !p.steady && p.world.Injects(s, kind, d)
 }
 
 // Err returns why the process cannot go on with the work of ctx, or nil.

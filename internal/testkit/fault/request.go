@@ -70,7 +70,7 @@ func Do[T any](ctx context.Context, p *Process, r Request, apply func(Dice) (*T,
 		return nil, r.To.Fail(r.Op, err)
 	}
 	dice := p.dice.With(r.Op).With(r.Key)
-	errand := p.world.cfg.Errand
+	errand := p.world.cfg.WorkName
 	if errand != nil {
 		dice = dice.With(errand(ctx))
 	}
@@ -101,13 +101,13 @@ func (p *Process) attempt(ctx context.Context, r Request, d Dice, apply func(Dic
 	cfg := &p.world.cfg
 	outbound := d.Between("there", cfg.Latency/4, cfg.Latency*3/4)
 	inbound := d.Between("back", cfg.Latency/4, cfg.Latency*3/4)
-	if p.Strikes(r.To.Service, Unreachable, d) {
+	if p.Injects(r.To.Service, Unreachable, d) {
 		if err := p.Sleep(ctx, connectTimeout+outbound); err != nil {
 			return err
 		}
 		return ErrUnreachable
 	}
-	if p.Strikes(r.To.Service, Stall, d) {
+	if p.Injects(r.To.Service, Stall, d) {
 		outbound += d.Between("stall length", 0, cfg.MaxStall)
 	}
 
@@ -127,7 +127,7 @@ func (p *Process) attempt(ctx context.Context, r Request, d Dice, apply func(Dic
 
 // arrive decides what becomes of an attempt that has reached its service.
 func (p *Process) arrive(r Request, d Dice, apply func(Dice) error) error {
-	strikes := func(kind Kind) bool { return p.Strikes(r.To.Service, kind, d) }
+	strikes := func(kind Kind) bool { return p.Injects(r.To.Service, kind, d) }
 	switch {
 	case p.Dead():
 		return ErrKilled

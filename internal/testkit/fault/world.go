@@ -78,9 +78,9 @@ type Config struct {
 	MaxSkew time.Duration
 	// MaxStall bounds a Stall, 5 s by default.
 	MaxStall time.Duration
-	// Errand, if set, names the work that a request is part of. Like requests that a
+	// WorkName, if set, names the work that a request is part of. Like requests that a
 	// process makes at one instant for different work then do not count in [World.Ties].
-	Errand func(context.Context) string
+	WorkName func(context.Context) string
 }
 
 // A World decides all that is random in one simulation. It is safe for concurrent use.
@@ -128,15 +128,15 @@ func (w *World) Outage(s Service, from time.Time, length time.Duration) {
 	})
 }
 
-// Calm ends every fault, scheduled ones included. Clocks stay skewed.
-func (w *World) Calm() {
+// ClearFaults ends every fault, scheduled ones included. Clocks stay skewed.
+func (w *World) ClearFaults() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.windows = slices.Delete(w.windows, 0, len(w.windows))
 }
 
-// Strikes reports whether a fault of this kind happens now, and counts it if so.
-func (w *World) Strikes(s Service, kind Kind, d Dice) (happens bool) {
+// Injects reports whether a fault of this kind happens now, and counts it if so.
+func (w *World) Injects(s Service, kind Kind, d Dice) (happens bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	rate := 0.0
@@ -153,8 +153,8 @@ func (w *World) Strikes(s Service, kind Kind, d Dice) (happens bool) {
 	return true
 }
 
-// Struck returns how many faults of a kind have happened.
-func (w *World) Struck(kind Kind) int {
+// Injected returns how many faults of a kind have happened.
+func (w *World) Injected(kind Kind) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.injected[kind]

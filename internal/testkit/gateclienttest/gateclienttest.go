@@ -25,8 +25,8 @@ type Store struct {
 	LosesReplies atomic.Bool
 	// Calls counts the calls to Acquire, Settle and Amend.
 	Calls atomic.Int64
-	// Unfit is what Check returns.
-	Unfit error
+	// CheckErr is what Check returns.
+	CheckErr error
 }
 
 // New returns an empty store that works.
@@ -72,7 +72,7 @@ func (s *Store) Amend(ctx context.Context, key string, a gate.Amendment, now gat
 }
 
 // Check implements [gate.Store].
-func (s *Store) Check([]gate.Limit, int) error { return s.Unfit }
+func (s *Store) Check([]gate.Limit, int) error { return s.CheckErr }
 
 // OnWrongClock runs work in a virtual time of its own, whose clock is ahead of the
 // store's by ahead. The store dates decisions by its own clock, as Valkey does. When

@@ -75,8 +75,8 @@ func (w *worker) must(err error) {
 // try is safe to call from any goroutine.
 func (w *worker) try(at time.Duration, r gate.Request) (gate.Decision, error) {
 	d, err := w.store.Acquire(w.Context(), w.key, r, start.Add(at))
-	if err == nil && d.Saved != nil {
-		err = d.Saved(w.Context())
+	if err == nil && d.WaitSaved != nil {
+		err = d.WaitSaved(w.Context())
 	}
 	return d, err
 }

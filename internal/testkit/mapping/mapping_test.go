@@ -38,7 +38,7 @@ func simulate(t *testing.T, seed uint64, test func(rig)) {
 }
 
 func (r rig) send(n int, body string) {
-	client := r.queue.Client(r.world.Steady("sender"))
+	client := r.queue.Client(r.world.StartReliable("sender"))
 	for range n {
 		if _, err := client.SendMessage(r.Context(), &sqs.SendMessageInput{QueueUrl: new(queueURL), MessageBody: &body}); err != nil {
 			r.Fatal(err)

@@ -46,7 +46,7 @@ func history(t *testing.T, seed uint64, messages int) (lines []string) {
 		time.Sleep(time.Hour)
 		m.Stop()
 		for kind := range everyFault {
-			if r.world.Struck(kind) == 0 {
+			if r.world.Injected(kind) == 0 {
 				r.Errorf("seed %d: no %s", seed, kind)
 			}
 		}

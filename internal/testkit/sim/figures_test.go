@@ -132,7 +132,7 @@ func (b backlog) report(r rig) string {
 	each := func(n int) float64 { return float64(n) / float64(b.jobs) }
 	writes := func(prefix string) (n int) {
 		for _, op := range []string{"PutItem", "UpdateItem", "DeleteItem"} {
-			n += used[dynamomodel.Line{Op: op, Prefix: prefix}].Requests
+			n += used[dynamomodel.UsageKey{Op: op, Prefix: prefix}].Requests
 		}
 		return n
 	}

@@ -231,7 +231,7 @@ func (s *Stack) checkConduct(f Findings) {
 func (s *Stack) hadFaults() bool {
 	faults := s.consumer.Stats().Crashes
 	for _, kind := range []fault.Kind{fault.Throttle, fault.ServerError, fault.LostReply, fault.Stall, fault.Unreachable} {
-		faults += s.World.Struck(kind)
+		faults += s.World.Injected(kind)
 	}
 	return faults > 0
 }

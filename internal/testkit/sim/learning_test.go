@@ -205,7 +205,7 @@ func TestAllOfAKeysLimitsAreTakenInOneWrite(t *testing.T) {
 	simulate(t, Setup{YAML: books(limits)}, func(r rig) {
 		r.submit(costing(10, Jobs("", "images", 10))...)
 		r.judge(time.Minute)
-		equal(r, "writes to the gate, and one to the memo", r.Table.Usage()[dynamomodel.Line{Op: "UpdateItem", Prefix: "gate"}].Requests, 10+1)
+		equal(r, "writes to the gate, and one to the memo", r.Table.Usage()[dynamomodel.UsageKey{Op: "UpdateItem", Prefix: "gate"}].Requests, 10+1)
 	})
 }
 

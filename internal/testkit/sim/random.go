@@ -72,7 +72,7 @@ func keepFirst(errs chan<- error, err error) {
 }
 
 func (s *Stack) endFaults() {
-	s.World.Calm()
+	s.World.ClearFaults()
 	s.API.Outage(0)
 	s.API.HookOutage(0)
 	s.mu.Lock()

@@ -15,7 +15,7 @@ import (
 // resident runs the engine as the command does, in the consumers' place.
 func (r rig) resident(parallel int) (stop func()) {
 	r.consumer.Stop()
-	o := r.engineOptions(r.World.Steady("resident"), r.Config())
+	o := r.engineOptions(r.World.StartReliable("resident"), r.Config())
 	o.Host = engine.InProcess
 	o.Parallel = parallel
 	o.Stranded = nil

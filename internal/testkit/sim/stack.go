@@ -114,14 +114,14 @@ func (s span) contains(t time.Time) bool {
 // Start deploys a stack. Call [Stack.Stop] before the bubble ends.
 func Start(setup Setup) (*Stack, error) {
 	setup.Timeout = cmp.Or(setup.Timeout, time.Minute)
-	setup.Errand = queue.MessageIn
+	setup.WorkName = queue.MessageIn
 	world := fault.NewWorld(setup.Config)
 	s := &Stack{
 		World:     world,
 		Log:       new(Log),
 		setup:     setup,
 		queues:    sqsmodel.New(world),
-		operator:  world.Steady("operator"),
+		operator:  world.StartReliable("operator"),
 		submitted: map[string]*submission{},
 	}
 	s.Table = dynamomodel.New(world, dynamomodel.Config{

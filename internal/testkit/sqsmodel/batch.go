@@ -43,7 +43,7 @@ func (a *attempt) applyEntries(ids []string, apply func(i int) error) (failed []
 	for i, id := range ids {
 		a.dice = batch.WithInt(int64(i))
 		err := endpoint.Internal
-		if !a.client.process.Strikes(fault.SQS, fault.PartialBatch, a.dice) {
+		if !a.client.process.Injects(fault.SQS, fault.PartialBatch, a.dice) {
 			err = apply(i)
 		}
 		if apiErr, ok := errors.AsType[smithy.APIError](err); ok {

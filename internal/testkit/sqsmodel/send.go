@@ -100,10 +100,10 @@ func (a *attempt) enqueue(msg outgoing) string {
 	d := a.dice
 	m := message{content: msg.content, id: uuid(d), sent: a.now}
 	due := a.now.Add(cmp.Or(msg.delay, a.cfg.Delay) + jitter(d))
-	if world.Strikes(fault.SQS, fault.Duplicate, d) {
+	if world.Injects(fault.SQS, fault.Duplicate, d) {
 		a.add(m, due.Add(lateness(d.With("copy"))))
 	}
-	if world.Strikes(fault.SQS, fault.Late, d) {
+	if world.Injects(fault.SQS, fault.Late, d) {
 		due = due.Add(lateness(d))
 	}
 	a.add(m, due)

@@ -1,7 +1,7 @@
 // Package rules limits inbound requests by files in the format of
 // envoyproxy/ratelimit, with some additions.
 //
-// [Load] reads the files into a [Set], and a [Service] decides requests by it. Start
+// [Load] reads the files into a [RuleSet], and a [Service] decides requests by it. Start
 // with set.go, which matches a request's descriptors to rules.
 package rules
 
@@ -19,8 +19,8 @@ type Entry struct{ Key, Value string }
 // A Descriptor says what a request is, with its most general entry first.
 type Descriptor []Entry
 
-// A Set is the validated rules of one or more domains.
-type Set struct {
+// A RuleSet is the validated rules of one or more domains.
+type RuleSet struct {
 	domains map[string]*nodeList
 	keys    map[string]keyTree // by domain
 	rules   []*rule
@@ -30,7 +30,7 @@ type Set struct {
 }
 
 // Size counts the domains and the rules.
-func (s *Set) Size() (domains, rules int) { return len(s.domains), len(s.rules) }
+func (s *RuleSet) Size() (domains, rules int) { return len(s.domains), len(s.rules) }
 
 // A nodeList is one list of descriptors in a file. Each may have another below it.
 type nodeList struct {
@@ -97,7 +97,7 @@ func (l *nodeList) match(d Descriptor) (found *rule, client []string) {
 
 // checks returns a check for each rule that a request matches, less the rules that
 // others replace.
-func (s *Set) checks(domain string, descriptors []Descriptor) []inbound.Check {
+func (s *RuleSet) checks(domain string, descriptors []Descriptor) []inbound.Check {
 	top := s.domains[domain]
 	if top == nil {
 		return nil
