@@ -101,3 +101,16 @@ func TestCommandsInTheManualHaveTheirFlags(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFilesThatContributorsAreSentToExist(t *testing.T) {
+	file := regexp.MustCompile("`([a-z/]+/[a-z_]+\\.go)`")
+	named := file.FindAllStringSubmatch(manual(t)["docs/contributing.md"], -1)
+	for _, match := range named {
+		if _, err := os.Stat(filepath.Join("internal", match[1])); err != nil {
+			t.Error(err)
+		}
+	}
+	if len(named) == 0 {
+		t.Error("no file is named")
+	}
+}

@@ -87,7 +87,7 @@ func (x *Executor) call(t *task, p *permit.Permit) (*jobstore.Outcome, error) {
 		outcome.Verdict = outcome.Reply.Verdict
 	}
 	outcome.Probe = p.Probe
-	outcome.Breaker = x.handBack(t, p, outcome)
+	outcome.Breaker = x.finishPermit(t, p, outcome)
 	x.reportCall(t, p, outcome)
 	return outcome, nil
 }
@@ -154,9 +154,9 @@ func (x *Executor) extendClaim(t *task, p *permit.Permit) error {
 	return nil
 }
 
-// handBack frees p's lease and shares what the reply showed with every worker. For
+// finishPermit frees p's lease and shares what the reply showed with every worker. For
 // a throttle, that is where the key's gate gets its pause.
-func (x *Executor) handBack(t *task, p *permit.Permit, outcome *jobstore.Outcome) permit.BreakerResult {
+func (x *Executor) finishPermit(t *task, p *permit.Permit, outcome *jobstore.Outcome) permit.BreakerResult {
 	answer := &outcome.Reply
 	report := permit.Report{
 		Verdict:      outcome.Verdict,

@@ -81,7 +81,7 @@ func (c *Consumer) start(waitCtx, workCtx context.Context, messages []queue.Mess
 			timeLeft: timeLeft,
 			since:    c.opts.now(),
 		}
-		needsPermit := c.execute(t, func(result disposition) { done(i, result) })
+		needsPermit := c.runOrSuspend(t, func(result disposition) { done(i, result) })
 		if needsPermit {
 			waiting[i] = t
 		}
@@ -91,9 +91,9 @@ func (c *Consumer) start(waitCtx, workCtx context.Context, messages []queue.Mess
 	c.dispatcher.place(waiting)
 }
 
-// execute runs t until it is done, and then calls done, or until it needs a permit.
+// runOrSuspend runs t until it is done, and then calls done, or until it needs a permit.
 // The caller must then hand t to the dispatcher, which resumes it.
-func (c *Consumer) execute(t *task, done func(disposition)) (needsPermit bool) {
+func (c *Consumer) runOrSuspend(t *task, done func(disposition)) (needsPermit bool) {
 	result := c.executor.execute(t, awaitDispatcher)
 	if result != suspended {
 		done(result)
@@ -101,7 +101,7 @@ func (c *Consumer) execute(t *task, done func(disposition)) (needsPermit bool) {
 	}
 	t.resume = func(answer admission) {
 		t.answer = &answer
-		needsAnother := c.execute(t, done)
+		needsAnother := c.runOrSuspend(t, done)
 		if needsAnother {
 			// As after a throttle. The job keeps its turn, so it goes straight to its lane.
 			t.hasTurn = true

@@ -83,7 +83,7 @@ func nextAction(t *task, c *config.Config, now gate.Instant) decision {
 func whyNotAllowed(t *task, c *config.Config) *job.Failure {
 	if t.api != nil && t.record.State == job.Queued {
 		// A job whose call could never fit dies, rather than come back for ever.
-		if err := CheckTimeout(t.api, t.timeLimit); err != nil {
+		if err := CheckTimeout(t.api, t.functionTimeout); err != nil {
 			return jobstore.NewFailure(jobstore.CodeTimeout, err.Error())
 		}
 	}

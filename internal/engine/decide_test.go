@@ -66,8 +66,8 @@ func TestNextAction(t *testing.T) {
 			t.envelope.Job.API = "gone"
 			t.api = nil
 		}, "save as invalid_job"},
-		{"a function that just fits", func(t *task) { t.timeLimit = 15 * time.Second }, "call"},
-		{"a function that is too short", func(t *task) { t.timeLimit = 14 * time.Second }, "save as timeout_too_long"},
+		{"a function that just fits", func(t *task) { t.functionTimeout = 15 * time.Second }, "call"},
+		{"a function that is too short", func(t *task) { t.functionTimeout = 14 * time.Second }, "save as timeout_too_long"},
 	} {
 		j := job.Job{API: "books", ID: "a", Method: "GET", Path: "/"}
 		delivered := &task{

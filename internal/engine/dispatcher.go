@@ -110,7 +110,7 @@ func (d *dispatcher) serve(l *lane) {
 		if t.waitCtx.Err() != nil || !t.canStartAt(d.opts.now()) {
 			// This process is out of time, so the message goes to another at once.
 			if d.lanes.remove(l, t) {
-				d.lines.giveBack([]*task{t})
+				d.lines.redeliverNow([]*task{t})
 			}
 			continue
 		}

@@ -9,7 +9,8 @@ import (
 
 // A Host says what waiting and storing cost where the engine runs.
 type Host struct {
-	// Sleep is the longest wait for a limit that a job spends in the process.
+	// Sleep is how near a job's turn must be for it to wait in the process. If it
+	// is then refused after all, the [Waiter] may let it stay longer.
 	Sleep time.Duration
 	// Horizon is how far ahead turns are booked. It must exceed the time between
 	// two runs of the pump.

@@ -134,7 +134,7 @@ func (js *Jobs) CancelMany(ctx context.Context, records []*jobstore.Record) ([]*
 		}
 	}
 	// Delivered again, each is read afresh and found to have ended.
-	js.lines.giveBack(js.lanes.removeJobs(records[0].API, cancelled))
+	js.lines.redeliverNow(js.lanes.removeJobs(records[0].API, cancelled))
 	return after, err
 }
 

@@ -54,9 +54,9 @@ func (ln *Lines) hide(tasks []*task, waits []time.Duration) disposition {
 	return redeliver
 }
 
-// giveBack has the queue deliver at once the messages of tasks that have been
+// redeliverNow has the queue deliver at once the messages of tasks that have been
 // taken out of their lanes.
-func (ln *Lines) giveBack(tasks []*task) {
+func (ln *Lines) redeliverNow(tasks []*task) {
 	postpone(tasks, ln.hide(tasks, make([]time.Duration, len(tasks))))
 }
 

@@ -32,10 +32,10 @@ func (x *Executor) load(t *task) error {
 	}
 
 	t.lastStart = t.since.Add(t.timeLeft - t.api.Timeout - jobstore.CommitTime)
-	t.timeLimit = x.opts.FunctionTimeout
-	if t.timeLimit == 0 || t.message.Receives >= maxReceives {
+	t.functionTimeout = x.opts.FunctionTimeout
+	if t.functionTimeout == 0 || t.message.Receives >= maxReceives {
 		// One invocation may have started late. If all do, the setting is wrong.
-		t.timeLimit = t.timeLeft + time.Second
+		t.functionTimeout = t.timeLeft + time.Second
 	}
 	return nil
 }

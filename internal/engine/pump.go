@@ -88,7 +88,8 @@ func (p *Pump) releaseJobs(ctx context.Context, due []jobstore.Parked) error {
 	jobs = slices.DeleteFunc(jobs, func(parked jobstore.Parked) bool { return parked.Wake == 0 || parked.Wake > now })
 
 	sendErr := p.lines.unpark(ctx, jobs, func(i int) (string, time.Duration) {
-		env, _ := jobstore.OpenEnvelope(jobs[i].Value) // the consumer deals with one that is damaged
+		// One that is damaged, or from a later release, is sent on as it is for a consumer to deal with.
+		env, _ := jobstore.OpenEnvelope(jobs[i].Value)
 		group := jobstore.MessageGroup(env.Job.Ref())
 		if env.Turn {
 			return group, 0 // it was in line, and its deadline has come

@@ -98,7 +98,8 @@ func (plan *releasePlan) requestFor(parked jobstore.Parked) *permit.Request {
 	if !request.CostVaries() {
 		return &request // so the message need not be opened
 	}
-	env, _ := jobstore.OpenEnvelope(parked.Value) // the consumer deals with one that is damaged
+	// One that is damaged, or from a later release, is sent on as it is for a consumer to deal with.
+	env, _ := jobstore.OpenEnvelope(parked.Value)
 	request.Method = env.Job.Method
 	request.Path = env.Job.Path
 	request.Costs = env.Costs(plan.api)

@@ -36,12 +36,15 @@ type task struct {
 	costs    map[string]int64
 	// unusable, if set, is why the message holds no acceptable job.
 	unusable *job.Failure
-	// timeLimit, if set, is the longest that any invocation could give the job.
-	timeLimit time.Duration
+	// functionTimeout, if set, is the longest that any invocation could give the job. A
+	// job that needs more dies; one that only needs more than timeLeft is redelivered.
+	functionTimeout time.Duration
 	// lastStart, if set, is the latest that the call can start and still end in time.
 	lastStart gate.Instant
 
-	// hasTurn says that the job has waited in line, and may go to the gate.
+	// hasTurn says that the job may pass those who wait in its line, and go to the
+	// gate. A new job has no turn. It gets one when a turn is booked for it, when it
+	// comes back from being hidden or parked in line, and when it has made a call.
 	hasTurn bool
 	// since is when the job began to wait in this process, or when its turn is.
 	since gate.Instant

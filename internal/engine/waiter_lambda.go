@@ -48,7 +48,7 @@ func (w *lambdaWaiter) staysInLane(t *task, calls int, refusal *permit.Refusal, 
 	waitingOnOwnCall := calls > 0 && refusal.EndsOnRelease()
 	switch {
 	case !t.hasTurn:
-		return false
+		return false // it is booked one, and comes back to the lane if that is near
 	case t.queueIsBehind() && !waitingOnOwnCall:
 		return false
 	case refusal.EndsOnRelease():

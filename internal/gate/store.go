@@ -19,6 +19,9 @@ import (
 //
 // Decisions are dated by now, the caller's time, unless the store has a clock of
 // its own.
+//
+// A store should be a [Lister] too. Otherwise a new limit on all of an API's keys
+// cannot count the calls of those that are idle.
 type Store interface {
 	// Acquire grants all that req asks for, or nothing.
 	Acquire(ctx context.Context, key string, req Request, now Instant) (Decision, error)

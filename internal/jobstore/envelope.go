@@ -10,8 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/job"
 )
 
-const envelopeFormat = 1
-
 // ErrForeign and ErrLaterFormat are returned for a message that is no envelope,
 // and for one that this release must leave to a newer worker.
 var (
@@ -46,7 +44,7 @@ type StoredBody struct {
 
 // Encode returns the body of the job's message.
 func (env Envelope) Encode() []byte {
-	env.Format = envelopeFormat
+	env.Format, _ = env.formats()
 	text, _ := json.Marshal(env) // plain data
 
 	// The job is appended as it is, since Marshal would escape parts of its body.
@@ -72,10 +70,11 @@ func OpenEnvelope(body []byte) (Envelope, error) {
 	}
 	err := json.Unmarshal(body, &stored) // reads all that it can, even if it fails
 	env := stored.Envelope
+	_, newest := env.formats()
 	switch {
 	case env.Format == 0:
 		return Envelope{}, ErrForeign
-	case env.Format > envelopeFormat:
+	case env.Format > newest:
 		return Envelope{}, ErrLaterFormat
 	case err != nil:
 		return Envelope{}, damaged(err)

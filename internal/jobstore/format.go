@@ -10,9 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/text/plainjson"
 )
 
-// format is the version of records, lines and overrides; see docs/formats.md.
-const format = 1
-
 // soleItem is the sort key of an item that is alone in its partition.
 const soleItem = "-"
 
@@ -23,10 +20,22 @@ type version struct {
 
 func (v *version) stored() *version { return v }
 
-type versioned interface{ stored() *version }
+// A versioned value has format versions of its own; see docs/formats.md.
+type versioned interface {
+	stored() *version
+	// formats returns the lowest version that holds this value, which it is written
+	// in, and the newest that this release reads. An older worker leaves a later
+	// version alone, so only the values that need one may get it.
+	formats() (lowest, newest int)
+}
+
+func (*Record) formats() (lowest, newest int)    { return 1, 1 }
+func (*Line) formats() (lowest, newest int)      { return 1, 1 }
+func (*Overrides) formats() (lowest, newest int) { return 1, 1 }
+func (*Envelope) formats() (lowest, newest int)  { return 1, 1 }
 
 func encode(value versioned) []byte {
-	value.stored().Format = format
+	value.stored().Format, _ = value.formats()
 	text, _ := plainjson.Marshal(value) // plain data, whose raw JSON was checked on the way in
 	return text
 }
@@ -40,8 +49,9 @@ func decode(item kv.Item, value versioned) error {
 		return fmt.Errorf("reading %s: %w", item.Partition, err)
 	}
 	stored := value.stored().Format
-	if stored > format {
-		return fmt.Errorf("%s has format %d, and this release reads up to %d: upgrade", item.Partition, stored, format)
+	_, newest := value.formats()
+	if stored > newest {
+		return fmt.Errorf("%s has format %d, and this release reads up to %d: upgrade", item.Partition, stored, newest)
 	}
 	return nil
 }

@@ -16,6 +16,13 @@ type jobColumn struct {
 	field, member string
 }
 
+// columnFields are the job fields that a column can be named for. A new job field does
+// not join them: a column of its name is data in today's files, and must stay data.
+var columnFields = []string{
+	"path", "api", "key", "id", "method", "query", "headers", "body", "body_base64", "body_json",
+	"cost", "priority", "not_before", "expires_at", "metadata", "notify", "task_token",
+}
+
 // objectFields can be spread over columns, or given as JSON in one.
 var objectFields = []string{"query", "headers", "body", "cost", "metadata"}
 
@@ -25,7 +32,6 @@ const minTypoLength = 6
 // bindJobColumns moves the columns that are named like job fields from bodyColumns to
 // jobColumns.
 func (s *csvSource) bindJobColumns() error {
-	fields := job.Fields()
 	var rest []int
 	for _, i := range s.bodyColumns {
 		name := s.header.cells[i]
@@ -35,9 +41,9 @@ func (s *csvSource) bindJobColumns() error {
 			field = "headers"
 		}
 
-		isJobField := slices.Contains(fields, field) && (!nested || slices.Contains(objectFields, field))
+		isJobField := slices.Contains(columnFields, field) && (!nested || slices.Contains(objectFields, field))
 		if !isJobField {
-			nearest := spell.Nearest(field, fields)
+			nearest := spell.Nearest(field, columnFields)
 			isTypo := len(nearest) >= minTypoLength && spell.OneTypo(field, nearest)
 			if isTypo && !slices.Contains(s.fieldColumns, i) {
 				return fmt.Errorf("%s: unknown column; did you mean %q?", name, nearest)

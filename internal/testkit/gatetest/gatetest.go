@@ -89,6 +89,9 @@ var checks = []struct {
 // backing store, as another worker would hold; it may return the same value
 // every time. Every check uses keys of its own, so the store need not be empty.
 //
+// The checks set the time, so a store with a clock of its own needs a way to use the
+// caller's instead, as redisgate's UseCallersClock is.
+//
 // The checks named in except are left out, for a store that says why.
 func Run(t *testing.T, open func(t *testing.T) gate.Store, except ...string) {
 	left := slices.Clone(except)
