@@ -27,6 +27,11 @@ linters:
           deny:
             - pkg: github.com/sluice/sluice/internal/testkit
             - pkg: github.com/sluice/sluice/internal/tools
+        public:
+          files: ["**/internal/**", "!$test", "!**/internal/{testkit,tools}/**"]
+          deny:
+            - pkg: github.com/sluice/sluice/client
+            - pkg: github.com/sluice/sluice/limiter
         cli:
           files:
             - "**/internal/**"
@@ -120,13 +125,6 @@ linters:
             - pkg: github.com/sluice/sluice/internal/job
             - pkg: github.com/sluice/sluice/internal/reply
             - pkg: github.com/sluice/sluice/internal/secret
-        # These would only make the functions larger.
-        functions:
-          files: ["**/internal/{stack,httpapi,admin,metrics/emf}/**", "!$test"]
-          deny:
-            - pkg: github.com/sluice/sluice/internal/admin/statuspage
-            - pkg: github.com/sluice/sluice/internal/embedded
-            - pkg: github.com/sluice/sluice/internal/metrics/prom
     misspell:
       ignore-rules: [cancelled]
   exclusions:

@@ -86,7 +86,8 @@ const (
 type Result struct {
 	Ref
 	State State `json:"state"`
-	// Attempts counts the calls made, less those that the provider throttled.
+	// Attempts counts the calls made, less those that spend no attempt, such as a
+	// throttled one.
 	Attempts int `json:"attempts"`
 
 	Status  int               `json:"status,omitempty"`

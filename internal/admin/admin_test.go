@@ -231,8 +231,8 @@ func TestCancellingAKeyLeavesTheOthers(t *testing.T) {
 		d.submit("a", cancelBatch+30)
 		d.submit("ab", 5)
 		d.wait(time.Minute)
-		if swept := must(d.CancelAll(d.ctx, CancelAllRequest{Scope: Scope{Key: new("a")}})); swept.Cancelled != cancelBatch+30 || d.stack.Parked() != 5 {
-			t.Errorf("got %+v, and %d are still parked", swept, d.stack.Parked())
+		if result := must(d.CancelAll(d.ctx, CancelAllRequest{Scope: Scope{Key: new("a")}})); result.Cancelled != cancelBatch+30 || d.stack.Parked() != 5 {
+			t.Errorf("got %+v, and %d are still parked", result, d.stack.Parked())
 		}
 		must(d.Resume(d.ctx, ResumeRequest{}))
 		d.lastCall()

@@ -125,9 +125,9 @@ func (s *DLQFilter) matches(dead *delivery) bool {
 		strings.Contains(strings.ToLower(dead.Message), strings.ToLower(s.Reason))
 }
 
-// walkSelection shows visit the dead letters that match s. An API that is no longer
+// walkMatching shows visit the dead letters that match s. An API that is no longer
 // configured may still have some, so its name is an error only if it has none.
-func (d *Direct) walkSelection(ctx context.Context, s DLQFilter, visit visitor) (partial bool, err error) {
+func (d *Direct) walkMatching(ctx context.Context, s DLQFilter, visit visitor) (partial bool, err error) {
 	select {
 	case d.dlqLock <- struct{}{}:
 		defer func() { <-d.dlqLock }()
@@ -173,7 +173,7 @@ func (d *Direct) DeadLetters(ctx context.Context, s DLQFilter) (DeadLetters, err
 
 	list := []DeadLetter{}
 	contentSize := 0
-	partial, err := d.walkSelection(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
+	partial, err := d.walkMatching(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
 		for _, dead := range batch {
 			listed := dead.listing(s.Content)
 			list = append(list, listed)
@@ -195,7 +195,7 @@ func (d *Direct) Redrive(ctx context.Context, s DLQFilter) (Removed, error) {
 	var removed Removed
 	began := time.Now()
 	seen := map[[sha256.Size]byte]bool{}
-	partial, err := d.walkSelection(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
+	partial, err := d.walkMatching(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
 		for _, dead := range batch {
 			fingerprint := dead.fingerprint()
 			diedAgain := seen[fingerprint] && dead.Died.After(began)
@@ -219,7 +219,7 @@ func (d *Direct) Redrive(ctx context.Context, s DLQFilter) (Removed, error) {
 // Purge implements [Operator]. The jobs' records still say that they are dead.
 func (d *Direct) Purge(ctx context.Context, s DLQFilter) (Removed, error) {
 	count := 0
-	partial, err := d.walkSelection(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
+	partial, err := d.walkMatching(ctx, s, func(batch []*delivery) (remove []*delivery, more bool, err error) {
 		count += len(batch)
 		return batch, true, nil
 	})

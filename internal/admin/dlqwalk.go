@@ -123,9 +123,9 @@ func (w *dlqWalk) renew(ctx context.Context, now gate.Instant) error {
 }
 
 func (w *dlqWalk) hideAll(ctx context.Context, d time.Duration) error {
-	hidings := make([]queue.VisibilityChange, 0, len(w.receipts))
+	changes := make([]queue.VisibilityChange, 0, len(w.receipts))
 	for _, receipt := range w.receipts {
-		hidings = append(hidings, queue.VisibilityChange{Receipt: receipt, For: d})
+		changes = append(changes, queue.VisibilityChange{Receipt: receipt, For: d})
 	}
-	return w.dlq.Hide(ctx, hidings)
+	return w.dlq.Hide(ctx, changes)
 }

@@ -95,49 +95,49 @@ func (d *Direct) Cancel(ctx context.Context, ref Ref) (job.Result, error) {
 }
 
 // CancelAll implements [Operator]. It reads every record that there is.
-func (d *Direct) CancelAll(ctx context.Context, sweep CancelAllRequest) (CancelAllResult, error) {
-	api, err := findAPI(d.config, sweep.Scope)
+func (d *Direct) CancelAll(ctx context.Context, request CancelAllRequest) (CancelAllResult, error) {
+	api, err := findAPI(d.config, request.Scope)
 	if err != nil {
 		return CancelAllResult{}, err
 	}
 	defer d.forgetEstimates()
 
-	swept := CancelAllResult{Scope: Scope{API: api.Name, Key: sweep.Key}}
+	result := CancelAllResult{Scope: Scope{API: api.Name, Key: request.Key}}
 	var batch []*jobstore.Record
 	for record, err := range d.engine.Store.AllRecords(ctx, api.Name) {
 		switch {
 		case err != nil || ctx.Err() != nil:
-			return swept, errors.Join(err, ctx.Err())
-		case !sweep.covers(record.API, record.Key):
+			return result, errors.Join(err, ctx.Err())
+		case !request.covers(record.API, record.Key):
 			continue
 		case record.State == job.Running:
-			swept.Running++
-		case record.State == job.Queued && sweep.DryRun:
-			swept.Cancelled++
+			result.Running++
+		case record.State == job.Queued && request.DryRun:
+			result.Cancelled++
 		case record.State == job.Queued:
 			batch = append(batch, record)
 		}
 		if len(batch) == cancelBatch {
-			if err := d.cancelAndCount(ctx, batch, &swept); err != nil {
-				return swept, err
+			if err := d.cancelAndCount(ctx, batch, &result); err != nil {
+				return result, err
 			}
 			batch = batch[:0]
 		}
 	}
-	err = d.cancelAndCount(ctx, batch, &swept)
-	return swept, err
+	err = d.cancelAndCount(ctx, batch, &result)
+	return result, err
 }
 
-func (d *Direct) cancelAndCount(ctx context.Context, batch []*jobstore.Record, swept *CancelAllResult) error {
+func (d *Direct) cancelAndCount(ctx context.Context, batch []*jobstore.Record, result *CancelAllResult) error {
 	after, err := d.engine.Jobs.CancelMany(ctx, batch)
 	for _, record := range after {
 		switch {
 		case record == nil:
 			return err
 		case record.State == job.Cancelled:
-			swept.Cancelled++
+			result.Cancelled++
 		default:
-			swept.Running++ // it started just now
+			result.Running++ // it started just now
 		}
 	}
 	if errors.Is(err, jobstore.ErrConflict) {

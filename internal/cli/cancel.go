@@ -60,25 +60,25 @@ func (c *adminCommand) cancelEach(ctx context.Context, scope admin.Scope, ids []
 
 // cancelAll cancels every queued job in scope. Without --yes, it counts them and asks first.
 func (c *adminCommand) cancelAll(ctx context.Context, scope admin.Scope) error {
-	swept, err := c.operator.CancelAll(ctx, admin.CancelAllRequest{Scope: scope, DryRun: !c.yes})
+	result, err := c.operator.CancelAll(ctx, admin.CancelAllRequest{Scope: scope, DryRun: !c.yes})
 	if err != nil {
 		return withRerunHint(err)
 	}
-	if !c.yes && swept.Cancelled > 0 {
-		question := fmt.Sprintf("Cancel %s of %s?", count(swept.Cancelled, "queued job"), swept.Scope)
+	if !c.yes && result.Cancelled > 0 {
+		question := fmt.Sprintf("Cancel %s of %s?", count(result.Cancelled, "queued job"), result.Scope)
 		if err := c.confirm(ctx, question); err != nil {
 			return err
 		}
-		swept, err = c.operator.CancelAll(ctx, admin.CancelAllRequest{Scope: scope})
+		result, err = c.operator.CancelAll(ctx, admin.CancelAllRequest{Scope: scope})
 		if err != nil {
 			return withRerunHint(err)
 		}
 	}
 
-	return c.print(swept, func(p *printer) {
-		p.linef("Cancelled %s of %s.", count(swept.Cancelled, "job"), swept.Scope)
-		if swept.Running > 0 {
-			p.linef("%s had started, and will run to the end.", count(swept.Running, "call"))
+	return c.print(result, func(p *printer) {
+		p.linef("Cancelled %s of %s.", count(result.Cancelled, "job"), result.Scope)
+		if result.Running > 0 {
+			p.linef("%s had started, and will run to the end.", count(result.Running, "call"))
 		}
 	})
 }

@@ -66,8 +66,8 @@ func dlqPurgeCommand() *cobra.Command {
 	return cmd
 }
 
-// confirmPurge asks the user about a listing. It returns the time that spares the jobs
-// which die after they were counted.
+// confirmPurge asks the user about a listing, which is not empty and has the latest first.
+// It returns the time that spares the jobs which die after they were counted.
 func (c *adminCommand) confirmPurge(ctx context.Context, list admin.DeadLetters) (diedBy time.Time, err error) {
 	howMany := count(len(list.DeadLetters), "dead job")
 	diedBy = list.DeadLetters[0].Died

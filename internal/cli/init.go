@@ -105,7 +105,7 @@ func (f *initFlags) writeProject(cmd *cobra.Command) error {
 		return err
 	}
 
-	files, err := scaffold.Files()
+	files, err := scaffold.ProjectFiles()
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func (f *initFlags) writeDestination(cmd *cobra.Command) error {
 		return usageError(fmt.Errorf("--%w", err)) // the error starts with "api", which is the flag's name too
 	}
 
-	text, unenforced, err := scaffold.Template(api)
+	text, unenforced, err := scaffold.DestinationTemplate(api)
 	if err != nil {
 		return usageError(err)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/notify"
 	"github.com/sluice/sluice/internal/notify/awsnotify"
+	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/internal/secret/awssecret"
 	"github.com/sluice/sluice/internal/upstream"
@@ -108,7 +109,7 @@ func (f *processFlags) open(
 		// This process follows the limits in the shared store, unless it was told to
 		// replace them.
 		opts.Gates = shared.gates
-		opts.LimitsVersion = 0
+		opts.LimitsVersion = permit.Follower
 		if f.replaceLimits {
 			opts.LimitsVersion = gate.At(time.Now())
 		}

@@ -213,14 +213,16 @@ func TestTheDashboardAndTheManualUseTheMetricsThatThereAre(t *testing.T) {
 	d.answers(200, "POST", "/v1/calls", `{"key": "tenant-7", "path": "/a"}`)
 	d.answers(202, "POST", "/v1/jobs", `{"key": "tenant-7", "path": "/b"}`)
 	var scrape string
-	until(t, "the second job is parked", func() bool {
+	// A scrape is no snapshot: it may read the counters before the job is refused, and the gauges after.
+	until(t, "the second job is parked, and its wait counted", func() bool {
 		scrape = d.answers(200, "GET", "/metrics", "")
-		return strings.Contains(scrape, `sluice_backlog_jobs{api="books"} 1`) && strings.Contains(scrape, "sluice_queue_messages 0")
+		return strings.Contains(scrape, `sluice_backlog_jobs{api="books"} 1`) && strings.Contains(scrape, "sluice_queue_messages 0") &&
+			!strings.Contains(scrape, `cause="limit"} 0`)
 	})
 	holdsAll(t, scrape, `sluice_calls_total{api="books",outcome="ok"} 1`, `sluice_jobs_finished_total{api="books",state="succeeded"} 1`,
 		`sluice_quota_used_ratio{api="books",limit="1/hour",scope="key"} 1`, `sluice_backlog_finish_seconds{api="books"} 3`, "sluice_store_up 1")
-	if strings.Contains(scrape, "tenant-7") || strings.Contains(scrape, `cause="limit"} 0`) {
-		t.Errorf("a key is a label, or the wait was not counted:\n%s", scrape)
+	if strings.Contains(scrape, "tenant-7") {
+		t.Errorf("a key is a label:\n%s", scrape)
 	}
 
 	read := func(path string) []byte {

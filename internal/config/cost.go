@@ -4,7 +4,6 @@ import (
 	"iter"
 	"maps"
 	"math"
-	"net/http"
 	"strings"
 
 	"github.com/sluice/sluice/internal/config/yamldoc"
@@ -92,15 +91,7 @@ func wholeCost(amount float64) int64 {
 }
 
 // methodOf returns a job's method in upper case, or its default.
-func methodOf(j *job.Job) string {
-	switch {
-	case j.Method != "":
-		return strings.ToUpper(j.Method)
-	case j.Kind != job.NoBody:
-		return http.MethodPost
-	}
-	return http.MethodGet
-}
+func methodOf(j *job.Job) string { return strings.ToUpper(j.EffectiveMethod()) }
 
 // costLimits yields the limits on key that count something other than calls.
 func (a *API) costLimits(key string) iter.Seq[*gate.Limit] {

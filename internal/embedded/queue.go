@@ -155,10 +155,10 @@ func (q *Queue) deliverReady(bucket *bbolt.Bucket, limit int, hide time.Duration
 }
 
 // Hide implements [queue.Queue].
-func (q *Queue) Hide(_ context.Context, hidings []queue.VisibilityChange) error {
+func (q *Queue) Hide(_ context.Context, changes []queue.VisibilityChange) error {
 	defer signal(q.changed)
 	return q.store.read(func(*bbolt.Tx) error {
-		for _, hiding := range hidings {
+		for _, hiding := range changes {
 			hidden := q.byReceipt(hiding.Receipt)
 			if hidden != nil {
 				q.hide(hidden.seq, time.Now().Add(hiding.For))

@@ -59,7 +59,7 @@ func CheckLimits(c *config.Config, store gate.Store) error {
 
 // IsFollower reports whether the engine keeps to a shared store's limits as well as
 // its own, and replaces none.
-func (l *Limits) IsFollower() bool { return l.opts.LimitsVersion == 0 }
+func (l *Limits) IsFollower() bool { return l.opts.LimitsVersion == permit.Follower }
 
 // Request starts a request for a permit under key's limits. The caller adds what is
 // special to its call. paused is set too if an operator has paused the key.

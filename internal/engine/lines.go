@@ -42,13 +42,13 @@ func (ln *Lines) hide(tasks []*task, waits []time.Duration) disposition {
 	if len(tasks) == 0 {
 		return redeliver
 	}
-	var hidings []queue.VisibilityChange
+	var changes []queue.VisibilityChange
 	for i, t := range tasks {
 		if t.message.Receipt != "" {
-			hidings = append(hidings, queue.VisibilityChange{Receipt: t.message.Receipt, For: max(0, waits[i])})
+			changes = append(changes, queue.VisibilityChange{Receipt: t.message.Receipt, For: max(0, waits[i])})
 		}
 	}
-	if err := ln.opts.Queue.Hide(tasks[0].workCtx, hidings); err != nil {
+	if err := ln.opts.Queue.Hide(tasks[0].workCtx, changes); err != nil {
 		ln.opts.Log.Warn("could not hide messages; they come back when their visibility timeout ends", "error", err)
 	}
 	return redeliver

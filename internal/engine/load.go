@@ -21,6 +21,8 @@ func (x *Executor) load(t *task) error {
 			return err
 		}
 	}
+	// A redelivered message does not say why it was hidden, so each counts as having
+	// its turn. A retry after a short back-off thus passes its line.
 	t.hasTurn = t.envelope.Turn || t.message.Receives > 1
 	t.api = x.opts.Config.APIs[t.envelope.Job.API]
 	if t.api == nil {

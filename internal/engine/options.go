@@ -23,7 +23,8 @@ type Options struct {
 
 	Store *jobstore.Store
 	Gates gate.Store
-	// Queue carries jobs, and DLQ keeps the dead ones.
+	// Queue carries jobs, and DLQ keeps the dead ones. What is sent to them must be
+	// durable at once, or at the latest after the next Sync of Store.Records.
 	Queue, DLQ queue.Queue
 	// Stranded, if set, is where the queue itself moves a message that was
 	// received too often.

@@ -91,6 +91,8 @@ func (p *Producer) Submit(ctx context.Context, jobs []job.Job, s Submission) ([]
 	// The jobs that were recorded are sent even if others failed.
 	messages = slices.DeleteFunc(messages, func(m queue.Outgoing) bool { return m.Body == nil })
 	sendErr := p.opts.Queue.Send(ctx, messages)
+	// SQS is durable once it has answered. The embedded queue is in one file with the
+	// records, so this makes its messages durable too.
 	syncErr := p.opts.Store.Records.Sync(ctx)
 	if err := errors.Join(sendErr, syncErr); err != nil {
 		return nil, err

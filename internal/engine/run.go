@@ -12,7 +12,7 @@ import (
 
 const (
 	// A resident process keeps at most maxReceivedBytes of messages in memory, each
-	// counting as at least minMessageBytes, which is about what its task takes.
+	// counting as at least minMessageBytes, which also bounds their number.
 	maxReceivedBytes = 64 << 20
 	minMessageBytes  = 8 << 10
 	receiveBatch     = 256

@@ -20,7 +20,7 @@ const maxQueueing = 3 * time.Second
 // A task is one delivery of one job. While it is suspended it belongs to the
 // dispatcher, and otherwise to the goroutine that executes it. There is one overlap: a
 // lane may still be reading its first task when a cancellation postpones that task, so
-// a postponed task must not be changed.
+// nothing but the answer of a postponed task may be changed.
 type task struct {
 	// waitCtx ends the task's waiting. Work that has begun goes on under workCtx.
 	waitCtx, workCtx context.Context

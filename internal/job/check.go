@@ -129,7 +129,7 @@ func checkPrintable(s string) error {
 }
 
 func (j *Job) checkRequest() *Error {
-	method := j.method()
+	method := j.EffectiveMethod()
 	if !slices.Contains(methods, method) {
 		return errorf("method", "%q is not a method that a job can use; %s", excerpt(method), spell.Hint(method, methods))
 	}

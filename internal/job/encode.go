@@ -20,7 +20,7 @@ func (j *Job) AppendJSON(dst []byte) []byte {
 	out.addString("api", j.API)
 	out.addString("key", j.Key)
 	out.addString("id", j.ID)
-	out.addString("method", j.method())
+	out.addString("method", j.EffectiveMethod())
 	out.addString("path", j.Path)
 	out.addQuery(j.Query)
 	addMap(&out, "headers", j.spelledHeaders(), AppendString)

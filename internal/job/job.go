@@ -61,8 +61,8 @@ type Ref struct{ API, Key, ID string }
 // Ref returns the job's identity.
 func (j *Job) Ref() Ref { return Ref{API: j.API, Key: j.Key, ID: j.ID} }
 
-// method returns the job's method or its default.
-func (j *Job) method() string {
+// EffectiveMethod returns the job's method or its default.
+func (j *Job) EffectiveMethod() string {
 	switch {
 	case j.Method != "":
 		return j.Method

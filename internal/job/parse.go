@@ -111,7 +111,7 @@ func parseObject(text string) (Job, *Error) {
 		}
 	}
 
-	j.Method = j.method()
+	j.Method = j.EffectiveMethod()
 	if err := j.check(); err != nil {
 		err.Offset = locate(object, err.Field)
 		return Job{}, err

@@ -15,7 +15,7 @@ import (
 //
 //	queued  --Claim-->      running
 //	running --AfterCall-->  succeeded, dead, or queued again
-//	running --Unclaim-->    queued, when no call was made
+//	running --Unclaim-->    queued, when the call was not made or does not count
 //	running --Rescue-->     queued or dead, when the worker has died
 //	queued  --MarkDead-->   dead
 //	queued  --cancel-->     cancelled

@@ -45,8 +45,8 @@ func (e *limitEditor) readKeys(
 // markUncertainLimits tells totals which shared limits may not be new, and what the keys
 // that could not be listed may have spent. unlisted is nil if all keys were listed.
 func (e *limitEditor) markUncertainLimits(req *Request, memo *storedMemo, totals *control.KeyTotals, unlisted error) {
-	follower := e.LimitsVersion == 0
-	memoIsFollowers := memo.LimitsVersion == 0
+	follower := e.LimitsVersion == Follower
+	memoIsFollowers := memo.LimitsVersion == Follower
 
 	var dropped []gate.Limit
 	if !follower { // a follower keeps the stored limits of the keys

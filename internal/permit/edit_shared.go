@@ -106,7 +106,7 @@ func (e *limitEditor) createShared(
 ) (done bool, err error) {
 	// The memo's limits were in force, and the gate expired because they held no calls.
 	expired := control.Gate{Control: &control.Control{Terms: memo.Shared}, State: new(gate.State)}
-	if !shared.isFollower() && memo.LimitsVersion == 0 {
+	if !shared.isFollower() && memo.LimitsVersion == Follower {
 		expired.Control.Terms = control.Terms{} // they were a follower's, which not every call passed
 	}
 

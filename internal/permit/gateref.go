@@ -36,7 +36,7 @@ func (o *Options) gateRefs(req *Request) (own, shared gateRef) {
 
 func (o *Options) sharedGateRef(req *Request) gateRef {
 	ref := gateRef{name: "api:" + url.PathEscape(req.API.Name), shared: true, terms: req.Shared}
-	if o.LimitsVersion != 0 {
+	if o.LimitsVersion != Follower {
 		ref.limitsVersion = max(o.LimitsVersion, req.OverriddenAt)
 	}
 	return ref
@@ -55,7 +55,7 @@ func OwnerOf(name string) (api, key string, ok bool) {
 }
 
 // isFollower reports whether the worker may never replace stored terms.
-func (ref gateRef) isFollower() bool { return ref.limitsVersion == 0 }
+func (ref gateRef) isFollower() bool { return ref.limitsVersion == Follower }
 
 // matches reports whether the stored terms and tallies are the worker's.
 func (ref gateRef) matches(stored *control.Control) bool {

@@ -26,8 +26,13 @@ import (
 	"github.com/sluice/sluice/internal/gate"
 )
 
-// SoleOwner is the [Options.LimitsVersion] of a worker that shares its store with no one.
-const SoleOwner gate.Instant = math.MaxInt64
+// Two values of [Options.LimitsVersion] are not dates.
+const (
+	// Follower is for a worker that replaces no stored limits.
+	Follower gate.Instant = 0
+	// SoleOwner is for a worker that shares its store with no one.
+	SoleOwner gate.Instant = math.MaxInt64
+)
 
 // Options configure a [Manager].
 type Options struct {

@@ -36,8 +36,8 @@ type Permit struct {
 
 	// saved has the [gate.Decision.WaitSaved] of each grant that has one.
 	saved []func(context.Context) error
-	// excused is the part of the permit's age that went on waits which will not recur.
-	excused time.Duration
+	// excludedWait is the part of the permit's age that went on waits which will not recur.
+	excludedWait time.Duration
 }
 
 // A Grant is what one gate granted for a permit.
@@ -83,7 +83,7 @@ func (m *Manager) Valid(p *Permit) bool {
 	defer m.mu.Unlock()
 	// The estimate falls slowly, so that few permits expire when the delay varies. It at
 	// most doubles, so that one stall has little effect.
-	observed := now.Sub(p.Issued) - p.excused
+	observed := now.Sub(p.Issued) - p.excludedWait
 	lowest := m.sendDelay * 7 / 8
 	highest := min(2*max(m.sendDelay, usualSendDelay), maxSendDelay)
 	m.sendDelay = min(max(observed, lowest), highest)
@@ -92,7 +92,7 @@ func (m *Manager) Valid(p *Permit) bool {
 
 // ExcludeWait keeps [Manager.Valid] from learning of a wait that will not recur, such as one
 // for a token. It does not lengthen the permit's life.
-func (p *Permit) ExcludeWait(wait time.Duration) { p.excused += wait }
+func (p *Permit) ExcludeWait(wait time.Duration) { p.excludedWait += wait }
 
 // WaitSaved waits until the permit's spending would survive a crash.
 func (p *Permit) WaitSaved(ctx context.Context) error {

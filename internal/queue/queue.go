@@ -47,7 +47,7 @@ type Queue interface {
 	// Receive returns up to limit messages and hides them for a while. It returns
 	// none if none turns up within wait.
 	Receive(ctx context.Context, limit int, hide, wait time.Duration) ([]Message, error)
-	Hide(ctx context.Context, hidings []VisibilityChange) error
+	Hide(ctx context.Context, changes []VisibilityChange) error
 	Delete(ctx context.Context, receipts []string) error
 	Depth(ctx context.Context) (Depth, error)
 }

@@ -63,7 +63,7 @@ type cacheEntry struct {
 	forgotten bool
 }
 
-// NewResolver returns a Resolver with a source for each scheme. [envSource] is the
+// NewResolver returns a Resolver with a source for each scheme. That of "env" is the
 // process's environment unless sources has it. A nil now is [time.Now].
 func NewResolver(sources map[string]Source, now func() time.Time) *Resolver {
 	if now == nil {

@@ -23,9 +23,9 @@ const (
 	maxRetries = 185
 )
 
-// Template returns a CloudFormation template that calls an API through an EventBridge
+// DestinationTemplate returns a CloudFormation template that calls an API through an EventBridge
 // API destination, and a sentence for each setting that the template does not enforce.
-func Template(api *config.API) (text []byte, unenforced []string, err error) {
+func DestinationTemplate(api *config.API) (text []byte, unenforced []string, err error) {
 	if api.URL.Scheme != "https" {
 		return nil, nil, fmt.Errorf("apis.%s.url: an API destination calls only https URLs", api.Name)
 	}

@@ -17,7 +17,7 @@ func template(t *testing.T, settings string) ([]byte, []string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return scaffold.Template(c.APIs["books"])
+	return scaffold.DestinationTemplate(c.APIs["books"])
 }
 
 func read(t *testing.T, text []byte) gjson.Result {

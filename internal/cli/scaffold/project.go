@@ -28,8 +28,8 @@ build-%:
 	$(MAKE) -C ` + SourceFolder + ` $@ ARTIFACTS_DIR="$$(mkdir -p "$$ARTIFACTS_DIR" && cd "$$ARTIFACTS_DIR" && pwd)"
 `
 
-// Files returns the project's files by slash-separated path, all but sluice.yaml.
-func Files() (map[string][]byte, error) {
+// ProjectFiles returns the project's files by slash-separated path, all but sluice.yaml.
+func ProjectFiles() (map[string][]byte, error) {
 	files := map[string][]byte{"Makefile": []byte(makefile)}
 	err := fs.WalkDir(Source, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {

@@ -23,7 +23,7 @@ const (
 )
 
 // ServeHTTP answers GET /v1/check?domain=D&KEY=VALUE&… with 200 or 429 and the
-// rate limit headers; see [Set.parseQuery]. It never reads a body.
+// rate limit headers; see [RuleSet.parseQuery]. It never reads a body.
 func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	if r.ContentLength != 0 {

@@ -2,7 +2,7 @@
 // envoyproxy/ratelimit, with some additions.
 //
 // [Load] reads the files into a [RuleSet], and a [Service] decides requests by it. Start
-// with set.go, which matches a request's descriptors to rules.
+// with ruleset.go, which matches a request's descriptors to rules.
 package rules
 
 import (

@@ -91,9 +91,9 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 }
 
 // Hide implements [queue.Queue].
-func (q *Queue) Hide(ctx context.Context, hidings []queue.VisibilityChange) error {
-	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(hidings))
-	for i, hiding := range hidings {
+func (q *Queue) Hide(ctx context.Context, changes []queue.VisibilityChange) error {
+	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(changes))
+	for i, hiding := range changes {
 		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{
 			Id:            entryID(i),
 			ReceiptHandle: &hiding.Receipt,

@@ -17,8 +17,10 @@ var errUnparsed = errors.New("could not be parsed, so its variables and timeout 
 
 // A stackTemplate is the parts of template.yaml that the checks need.
 type stackTemplate struct {
-	Parameters map[string]struct {
-		Default string `yaml:"Default"`
+	Parameters struct {
+		FunctionTimeout struct {
+			Default string `yaml:"Default"`
+		} `yaml:"FunctionTimeout"`
 	} `yaml:"Parameters"`
 	Globals struct {
 		Function struct {

@@ -14,6 +14,7 @@ func TestAnEditedTemplateIsRead(t *testing.T) {
 	const edited = `# Ours.
 ---
 Parameters:
+  Zones: {Default: [a, b]}
   Usual: &usual {Type: Number, Default: 1}
   FunctionTimeout:
     <<: *usual
@@ -44,7 +45,7 @@ Resources:
 			t.Fatal(err)
 		}
 		names := slices.Sorted(maps.Keys(template.Globals.Function.Environment.Variables))
-		timeout := template.Parameters["FunctionTimeout"].Default
+		timeout := template.Parameters.FunctionTimeout.Default
 		if strings.Join(names, "") != "ABCDEFGHI" || timeout != "45" {
 			t.Errorf("read the variables %q and the timeout %s", names, timeout)
 		}

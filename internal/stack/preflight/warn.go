@@ -47,7 +47,7 @@ func likelyTimeout(dir string, template *stackTemplate) (time.Duration, error) {
 	if match != nil {
 		return parseSeconds(string(match[1]))
 	}
-	return parseSeconds(template.Parameters["FunctionTimeout"].Default)
+	return parseSeconds(template.Parameters.FunctionTimeout.Default)
 }
 
 func parseSeconds(text string) (time.Duration, error) {

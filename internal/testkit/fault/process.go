@@ -16,20 +16,20 @@ var ErrKilled = errors.New("the process was killed")
 // off from the models. Anything else that it can reach, such as a simulated
 // API, must check [Process.Dead] itself.
 type Process struct {
-	world  *World
-	name   string
-	dice   Dice
-	skew   time.Duration
-	steady bool
-	ctx    context.Context
-	kill   context.CancelCauseFunc
+	world    *World
+	name     string
+	dice     Dice
+	skew     time.Duration
+	reliable bool
+	ctx      context.Context
+	kill     context.CancelCauseFunc
 }
 
 // Start returns a process with a skewed clock, exposed to the world's faults.
 // Its name decides which faults it meets, so give each process its own.
 func (w *World) Start(name string) *Process {
 	p := w.StartReliable(name)
-	p.steady = false
+	p.reliable = false
 	p.skew = p.dice.Between("skew", -w.cfg.MaxSkew, w.cfg.MaxSkew)
 	return p
 }
@@ -39,12 +39,12 @@ func (w *World) Start(name string) *Process {
 func (w *World) StartReliable(name string) *Process {
 	ctx, kill := context.WithCancelCause(context.Background())
 	return &Process{
-		world:  w,
-		name:   name,
-		dice:   w.Dice(name),
-		steady: true,
-		ctx:    ctx,
-		kill:   kill,
+		world:    w,
+		name:     name,
+		dice:     w.Dice(name),
+		reliable: true,
+		ctx:      ctx,
+		kill:     kill,
 	}
 }
 
@@ -66,7 +66,7 @@ func (p *Process) Dead() bool { return p.ctx.Err() != nil }
 
 // Injects is [World.Injects], except that a reliable process meets no faults.
 func (p *Process) Injects(s Service, kind Kind, d Dice) (happens bool) {
-	return !p.steady && p.world.Injects(s, kind, d)
+	return !p.reliable && p.world.Injects(s, kind, d)
 }
 
 // Err returns why the process cannot go on with the work of ctx, or nil.

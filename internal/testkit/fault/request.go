@@ -70,9 +70,9 @@ func Do[T any](ctx context.Context, p *Process, r Request, apply func(Dice) (*T,
 		return nil, r.To.Fail(r.Op, err)
 	}
 	dice := p.dice.With(r.Op).With(r.Key)
-	errand := p.world.cfg.WorkName
-	if errand != nil {
-		dice = dice.With(errand(ctx))
+	workName := p.world.cfg.WorkName
+	if workName != nil {
+		dice = dice.With(workName(ctx))
 	}
 	dice = p.world.begin(dice)
 
@@ -127,24 +127,24 @@ func (p *Process) attempt(ctx context.Context, r Request, d Dice, apply func(Dic
 
 // arrive decides what becomes of an attempt that has reached its service.
 func (p *Process) arrive(r Request, d Dice, apply func(Dice) error) error {
-	strikes := func(kind Kind) bool { return p.Injects(r.To.Service, kind, d) }
+	injects := func(kind Kind) bool { return p.Injects(r.To.Service, kind, d) }
 	switch {
 	case p.Dead():
 		return ErrKilled
-	case r.Write && strikes(CrashBefore):
+	case r.Write && injects(CrashBefore):
 		p.Kill()
 		return ErrKilled
-	case strikes(Throttle):
+	case injects(Throttle):
 		return r.To.Throttled
-	case strikes(ServerError):
+	case injects(ServerError):
 		return r.To.Internal
 	}
 	err := apply(d)
 	switch {
-	case r.Write && strikes(CrashAfter):
+	case r.Write && injects(CrashAfter):
 		p.Kill()
 		return ErrKilled
-	case r.Write && strikes(LostReply):
+	case r.Write && injects(LostReply):
 		return r.To.Internal
 	}
 	return err

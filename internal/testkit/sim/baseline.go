@@ -30,7 +30,7 @@ func (b Baseline) Handler(s *Stack, p *fault.Process, _ mapping.Handler) mapping
 		queue:    sqsqueue.Queue{Client: s.queues.Client(p), URL: s.Jobs.Config().URL},
 	}
 	return sqsqueue.Handler(func(ctx context.Context, messages []queue.Message) (keep []string) {
-		var hidings []queue.VisibilityChange
+		var changes []queue.VisibilityChange
 		for _, m := range messages {
 			if w.handle(ctx, m) {
 				continue
@@ -38,9 +38,9 @@ func (b Baseline) Handler(s *Stack, p *fault.Process, _ mapping.Handler) mapping
 			backoff := min(time.Second<<min(m.Receives, 20), b.MaxBackoff)
 			wait := s.World.Dice(m.ID).WithInt(int64(m.Receives)).Between("backoff", backoff/2, backoff)
 			keep = append(keep, m.ID)
-			hidings = append(hidings, queue.VisibilityChange{Receipt: m.Receipt, For: wait})
+			changes = append(changes, queue.VisibilityChange{Receipt: m.Receipt, For: wait})
 		}
-		_ = w.queue.Hide(ctx, hidings) // else the queue's visibility timeout applies
+		_ = w.queue.Hide(ctx, changes) // else the queue's visibility timeout applies
 		return keep
 	})
 }

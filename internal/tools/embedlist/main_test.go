@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,7 +23,9 @@ func TestTheCommandEmbedsWhatTheFunctionsNeedAndNoMore(t *testing.T) {
 	if !bytes.Equal(got, want) {
 		t.Errorf("%s is out of date: run make generate", output)
 	}
-	for _, unwanted := range []string{"_test.go", "testdata/", "internal/testkit/", "internal/tools/", "internal/cli/"} {
+	notShipped := []string{"_test.go", "testdata/", "internal/testkit/", "internal/tools/"}
+	onlyForTheCommand := []string{"internal/cli/", "internal/embedded/", "internal/metrics/prom/", "internal/admin/statuspage/"}
+	for _, unwanted := range slices.Concat(notShipped, onlyForTheCommand) {
 		if strings.Contains(string(got), unwanted) {
 			t.Errorf("%s embeds %s", output, unwanted)
 		}

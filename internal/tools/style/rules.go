@@ -68,7 +68,8 @@ func (c *checker) checkHeader(init ast.Stmt, condition ast.Expr, isTest bool) {
 	}
 	assign, isAssignment := init.(*ast.AssignStmt)
 	declares := isAssignment && assign.Tok == token.DEFINE
-	if !declares || !(isTest || isIdiom(assign, condition)) {
+	allowed := declares && (isTest || isIdiom(assign, condition))
+	if !allowed {
 		c.report(init, "move this out of the header, to a line of its own")
 	}
 }
