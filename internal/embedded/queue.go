@@ -158,10 +158,10 @@ func (q *Queue) deliverReady(bucket *bbolt.Bucket, limit int, hide time.Duration
 func (q *Queue) Hide(_ context.Context, changes []queue.VisibilityChange) error {
 	defer signal(q.changed)
 	return q.store.read(func(*bbolt.Tx) error {
-		for _, hiding := range changes {
-			hidden := q.byReceipt(hiding.Receipt)
+		for _, change := range changes {
+			hidden := q.byReceipt(change.Receipt)
 			if hidden != nil {
-				q.hide(hidden.seq, time.Now().Add(hiding.For))
+				q.hide(hidden.seq, time.Now().Add(change.For))
 			}
 		}
 		return nil

@@ -82,8 +82,8 @@ func (x *Executor) execute(t *task, admit func(*task) admission) (result disposi
 				// that the API throttled is queued again, and asks for another permit.
 				err = x.attempt(t, answer.permit, answer.release)
 			case postponed:
-				// The limits have no room soon enough. The message has been hidden
-				// until the job's turn, or the job has been parked for the pump.
+				// The job waits elsewhere, usually because the limits have no room soon
+				// enough. Its message has already been hidden, or parked for the pump.
 				return answer.disposition
 			case pathPaused:
 				return x.lines.snooze(t, answer.until)

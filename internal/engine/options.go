@@ -40,7 +40,7 @@ type Options struct {
 	// Adopt turns a message that Sluice did not write into jobs. By default the
 	// message must be a job, or an array of them.
 	Adopt func(m queue.Message) ([]job.Job, error)
-	// LimitsVersion dates the configuration; see [permit.Options]. Zero makes a follower.
+	// LimitsVersion dates the configuration; see [permit.Options]. Zero is [permit.Follower].
 	LimitsVersion gate.Instant
 	// FunctionTimeout, if set, is the consumer's: a job whose call could not fit
 	// in it is refused.

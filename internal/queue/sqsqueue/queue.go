@@ -93,12 +93,12 @@ func (q *Queue) Receive(ctx context.Context, limit int, hide, wait time.Duration
 // Hide implements [queue.Queue].
 func (q *Queue) Hide(ctx context.Context, changes []queue.VisibilityChange) error {
 	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(changes))
-	for i, hiding := range changes {
+	for i, change := range changes {
 		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{
 			Id:            entryID(i),
-			ReceiptHandle: &hiding.Receipt,
+			ReceiptHandle: &change.Receipt,
 			// At least a second, so that no message can go round in a tight loop.
-			VisibilityTimeout: max(1, seconds(hiding.For, maxVisibility)),
+			VisibilityTimeout: max(1, seconds(change.For, maxVisibility)),
 		}
 	}
 	send := func(batch []types.ChangeMessageVisibilityBatchRequestEntry) ([]types.BatchResultErrorEntry, error) {
