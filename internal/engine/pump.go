@@ -38,7 +38,11 @@ type Pump struct {
 // With everyLine it also looks at the lines that are not due, as it should after
 // the configuration may have changed.
 func (p *Pump) Run(ctx context.Context, everyLine bool) error {
-	p.limits.forgetOverrides() // a resume has woken its lines, which must not go back to sleep
+	if !p.opts.Host.LocalStores {
+		// A resume in another process has woken its lines, which must not go back to
+		// sleep. One in this process clears the cache itself.
+		p.limits.forgetOverrides()
+	}
 	now := p.opts.now()
 	until := now
 	if everyLine {
