@@ -326,3 +326,17 @@ func TestADeadLetterWhoseJobHasMovedOnStartsNothing(t *testing.T) {
 		d.called(2)
 	})
 }
+
+func TestOnlyTheLatestOfAJobsDeathsIsRedriven(t *testing.T) {
+	simulate(t, "limits: [600/minute]", func(d *deployment) {
+		d.kill(1)
+		must(d.engine.Producer.Submit(d.ctx, sim.Jobs("", "job", 1), engine.Submission{RetryDead: true}))
+		d.wait(time.Minute)
+		d.answer.Store(http.StatusOK)
+		if r := must(d.Redrive(d.ctx, DLQFilter{})); r.Count != 1 || r.Stale != 1 {
+			t.Errorf("got %+v", r)
+		}
+		d.wait(time.Minute)
+		d.called(3)
+	})
+}

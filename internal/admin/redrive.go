@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/sluice/sluice/internal/gate"
-	"github.com/sluice/sluice/internal/job"
 	"github.com/sluice/sluice/internal/jobstore"
 	"github.com/sluice/sluice/internal/parallel"
 	"github.com/sluice/sluice/internal/queue"
@@ -71,5 +69,5 @@ func (d *Direct) isStale(ctx context.Context, r *redrive) (stale bool, err error
 	if err != nil || record.State == "" {
 		return false, err
 	}
-	return record.State != job.Dead || record.Finished != gate.At(r.Died), nil
+	return !jobstore.RedriveOf(&r.message).Restarts(record), nil
 }

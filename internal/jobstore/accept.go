@@ -32,7 +32,8 @@ type Redrive struct {
 // RedriveOf returns what a message asks for by having come back from the DLQ.
 func RedriveOf(m *queue.Message) Redrive { return Redrive{died: m.Attributes[attrDied]} }
 
-func (rd Redrive) restarts(r *Record) bool {
+// Restarts reports whether r is a dead job that rd starts again.
+func (rd Redrive) Restarts(r *Record) bool {
 	if r.State != job.Dead {
 		return false
 	}
@@ -42,7 +43,7 @@ func (rd Redrive) restarts(r *Record) bool {
 // CheckResubmission returns the conflict, if any, between the record that an id
 // has and content with this digest.
 func CheckResubmission(known *Record, digest string, redrive Redrive) error {
-	if known.State == "" || known.Digest == digest || redrive.restarts(known) {
+	if known.State == "" || known.Digest == digest || redrive.Restarts(known) {
 		return nil
 	}
 	return conflictf("id %q belongs to a job with other content, which is %s", known.ID, known.State)
@@ -56,7 +57,7 @@ func (s *Store) Accept(ctx context.Context, fresh *Record, redrive Redrive) (*Re
 		if err := CheckResubmission(known, fresh.Digest, redrive); err != nil {
 			return nil, err
 		}
-		if known.State != "" && !redrive.restarts(known) {
+		if known.State != "" && !redrive.Restarts(known) {
 			return known, nil
 		}
 		next := Replace(known, fresh)
@@ -95,7 +96,7 @@ func (s *Store) RecordFor(ctx context.Context, m *queue.Message, env *Envelope, 
 		// The dead job has been forgotten, so it starts anew at the back of its line.
 		fresh.Place = now
 		r, _, err = s.save(ctx, Replace(r, fresh))
-	case r.Accepted == env.Accepted && RedriveOf(m).restarts(r):
+	case r.Accepted == env.Accepted && RedriveOf(m).Restarts(r):
 		r, _, err = s.save(ctx, redriven(r, fresh, now))
 	}
 	return r, err
