@@ -83,7 +83,7 @@ func (x *Executor) execute(t *task, admit func(*task) admission) (result disposi
 				err = x.attempt(t, answer.permit, answer.release)
 			case postponed:
 				// The job waits elsewhere, usually because the limits have no room soon
-				// enough. Its message has already been hidden, or parked for the pump.
+				// enough. Its message, if it has one, has already been hidden or parked.
 				return answer.disposition
 			case pathPaused:
 				return x.lines.snooze(t, answer.until)
