@@ -23,19 +23,14 @@ type Block struct {
 // SpareCalls is how many more calls like req, which must have Costs, a block may hold
 // if it is to take only one part in share of what any limit has left after req.
 func (s *State) SpareCalls(req *Request, share int64, now Instant) int64 {
+	block := Request{Margin: req.Margin, Lead: req.Lead} // it never comes from the reserve
 	spare := int64(math.MaxInt64)
 	for i, cost := range req.Costs {
 		if cost == 0 {
 			continue
 		}
 		limit := &req.Limits[i]
-		left := limit.Quota(false) - s.Meter(limit.Meter).Used(limit, now) - cost
-		switch limit.Algorithm {
-		case LeakyBucket:
-			return 0 // it admits one call at a time
-		case TokenBucket:
-			left -= limit.regainedIn(req.Margin + req.Lead) // see [Limit.Tolerance]
-		}
+		left := s.Left(limit, &block, now) - cost
 		spare = min(spare, left/share/cost, limit.Capacity()/blocksInLimit/cost-1)
 	}
 	return max(0, spare)

@@ -69,6 +69,19 @@ func (s *State) InFlight(now Instant) (n int, first Instant) {
 	return n, first
 }
 
+// Left is how much of one of req's limits could be spent at once, by any number of calls. A leaky
+// bucket admits one call at a time, and so never has anything left.
+func (s *State) Left(limit *Limit, req *Request, now Instant) int64 {
+	left := limit.Quota(req.Urgent) - s.Meter(limit.Meter).Used(limit, now)
+	switch limit.Algorithm {
+	case LeakyBucket:
+		return 0
+	case TokenBucket:
+		left -= limit.regainedIn(req.Margin + req.Lead) // see [Limit.Tolerance]
+	}
+	return max(0, left)
+}
+
 // Decide says whether req would be granted, and changes nothing. Pass the result
 // to [State.Describe] for the rest of the answer.
 func (s *State) Decide(req *Request, now Instant) (decision Decision) {

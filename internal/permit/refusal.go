@@ -2,6 +2,7 @@ package permit
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
@@ -83,6 +84,19 @@ func (ref gateRef) predict(req *Request, snap *snapshot, at gate.Instant) *Refus
 	gateReq.Control = snap.state.Control
 	decision := snap.state.Decide(&gateReq, at)
 	return ref.refusalFor(&decision, snap, &gateReq, at)
+}
+
+// room is how many calls like req the gate's limits would admit at once, going by a snapshot.
+func (ref gateRef) room(req *Request, snap *snapshot, now gate.Instant) int64 {
+	gateReq := ref.gateRequest(req, snap, now)
+	room := int64(math.MaxInt64)
+	for i, cost := range gateReq.Costs {
+		limit := &gateReq.Limits[i]
+		if cost > 0 && !limit.Tally {
+			room = min(room, snap.state.Left(limit, &gateReq, now)/cost)
+		}
+	}
+	return room
 }
 
 // blocked returns a refusal that does not depend on what has been spent: the call costs
