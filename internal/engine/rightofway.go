@@ -22,6 +22,28 @@ type rivals struct {
 	rights []jobstore.RightOfWay
 	// urgentBeside says that the line is a normal one, and the urgent line beside it has jobs parked.
 	urgentBeside bool
+	// spare is what each limit has left beyond what the rights need. It is nil if that is not known.
+	spare map[gate.MeterID]int64
+}
+
+// findSpare works out what the line may spend without holding up those with a right of way.
+func (r *rivals) findSpare(forecast *permit.Forecast, call *permit.Request, now gate.Instant) {
+	if len(r.rights) == 0 {
+		return
+	}
+	r.spare = forecast.OwnLeft(call, now)
+	for _, right := range r.rights {
+		for meter, needed := range right.Needs {
+			r.spare[meter] -= needed
+		}
+	}
+}
+
+// spend takes the costs of a call that is to go from what is spare.
+func (r *rivals) spend(call *permit.Request) {
+	for meter := range r.spare {
+		r.spare[meter] -= call.OwnCost(meter)
+	}
 }
 
 func (ln *Lines) rivalsOf(ctx context.Context, id schedule.ID) (*rivals, error) {
@@ -55,14 +77,16 @@ func (ln *Lines) rivalsOf(ctx context.Context, id schedule.ID) (*rivals, error) 
 }
 
 // mustYield reports whether jobs that are parked in other lines need the room that a call would
-// use. position is that of the call's job. It drops from r the rights that it finds stale.
+// use. position is that of the call's job. It drops from r the rights that it finds stale, and
+// spends from it if the call may go.
 func (ln *Lines) mustYield(ctx context.Context, r *rivals, call *permit.Request, position gate.Instant) (yield bool, err error) {
 	if r.urgentBeside {
 		return true, nil
 	}
 	for {
-		i := slices.IndexFunc(r.rights, func(w jobstore.RightOfWay) bool { return w.HoldsUp(call, position) })
+		i := slices.IndexFunc(r.rights, func(w jobstore.RightOfWay) bool { return w.HoldsUp(call, position, r.spare) })
 		if i < 0 {
+			r.spend(call)
 			return false, nil
 		}
 		id := r.main.ID

@@ -158,6 +158,18 @@ func (f *Forecast) Book(req *Request, n int, at gate.Instant) {
 	}
 }
 
+// OwnLeft is how much calls like req could spend at once of each of the key's limits.
+func (f *Forecast) OwnLeft(req *Request, at gate.Instant) map[gate.MeterID]int64 {
+	gateReq := f.own.gateRequest(req, f.own.snapshot, at)
+	left := make(map[gate.MeterID]int64, len(gateReq.Limits))
+	for _, limit := range gateReq.Limits {
+		if !limit.Tally {
+			left[limit.Meter] = f.own.state.Left(&limit, &gateReq, at)
+		}
+	}
+	return left
+}
+
 // BreakerOpen reports whether the next call would be a breaker's probe.
 func (f *Forecast) BreakerOpen() bool {
 	return f.own.control.Breaker.Open() || f.shared.control.Breaker.Open()

@@ -85,6 +85,26 @@ func TestALineKeepsItsRightOfWayWhenAnotherGivesUpItsOwn(t *testing.T) {
 	})
 }
 
+func TestLinesDoNotWaitForEachOtherWhenThereIsRoomForAll(t *testing.T) {
+	const lines = 4
+	limits := "{rate: 1000/10m, algorithm: fixed-window, counts: tokens}"
+	for i := range lines {
+		limits += fmt.Sprintf(", {rate: 600/minute, match: POST /line%d/*}", i)
+	}
+	runOnBothHosts(t, "a new window", books("limits: ["+limits+"]"), func(r rig) {
+		r.submit(costing(1000, Jobs("", "first", 1))...)
+		for i := range lines {
+			time.Sleep(5 * time.Second)
+			r.submit(costing(int64(100-i), Jobs("", fmt.Sprint("line", i), 1))...)
+		}
+		r.judge(time.Hour)
+		for i := range lines {
+			id := fmt.Sprintf("line%d-0", i)
+			between(r, id, r.called(id), 10*time.Minute, 10*time.Minute+1500*time.Millisecond)
+		}
+	})
+}
+
 func TestACancelledJobGivesUpItsRightOfWay(t *testing.T) {
 	yaml := books("limits: [{rate: 1000/hour, counts: tokens}, {rate: 600/minute, match: POST /costly/*}]")
 	runOnBothHosts(t, "an hour's wait", yaml, func(r rig) {
@@ -138,6 +158,23 @@ func TestAJobThatWaitsLongForOneCostLeavesTheOtherLimitToOthers(t *testing.T) {
 		in := withCosts(10, 0, Jobs("", "in", 1)[0])
 		r.submit(in)
 		r.awaitState(job.Succeeded, []job.Job{in}, 5*time.Second)
+	})
+}
+
+func TestCheapJobsUseWhatACostlyOneLeavesAndNoMore(t *testing.T) {
+	runOnBothHosts(t, "half of one limit", twoCosts("minute"), func(r rig) {
+		r.submit(withCosts(1000, 0, Jobs("", "first", 1)[0]))
+		time.Sleep(2 * time.Second)
+		r.submit(withCosts(500, 900, Jobs("", "costly", 1)[0]))
+		time.Sleep(23 * time.Second)
+		r.submit(withCosts(0, 900, Jobs("", "out", 1)[0])) // the costly job now has room at 73 s
+		time.Sleep(40 * time.Second)
+		for _, j := range Jobs("", "in", 30) {
+			r.submit(withCosts(50, 0, j))
+		}
+		r.judge(time.Hour)
+		between(r, "the first cheap job", r.called("in-0"), 65*time.Second, 68*time.Second)
+		between(r, "the costly job", r.called("costly-0"), 73*time.Second, 76*time.Second)
 	})
 }
 
