@@ -74,6 +74,17 @@ func TestWhatRepliesTeachKeepsItsFormat(t *testing.T) {
 	}
 }
 
+func TestALongRunOfThrottlesKeepsItsFormat(t *testing.T) {
+	want := Control{
+		Format: 1, Terms: Terms{Limits: []gate.Limit{}},
+		ThrottleRuns: []ThrottleRun{{Began: 1, LastAt: 2, ServingsDue: 3}},
+	}
+	formattest.Written(t, "control-1-longrun.json", []byte(want.Encode()))
+	if got, err := Decode(string(formattest.Sample(t, "control-1-longrun.json"))); err != nil || !reflect.DeepEqual(*got, want) {
+		t.Errorf("read as %+v, %v", got, err)
+	}
+}
+
 func TestWhoGivesWayKeepsItsFormat(t *testing.T) {
 	want := Control{
 		Format: 1, Terms: Terms{Limits: []gate.Limit{}},
@@ -107,7 +118,7 @@ func TestAMemoKeepsItsFormat(t *testing.T) {
 
 func TestEveryStoredFieldIsPinned(t *testing.T) {
 	formattest.Pinned[Control](t, "control-1.json", "control-1-optional.json", "control-1-streaks.json", "control-1-replies.json",
-		"control-1-giveway.json")
+		"control-1-giveway.json", "control-1-longrun.json")
 	formattest.Pinned[Memo](t, "memo-1.json", "memo-1-deploy.json")
 	type withTerms struct {
 		Terms storedTerms `json:"t"`

@@ -11,9 +11,11 @@ import (
 const (
 	// maxRuns bounds the stored item. Forgetting a run only gives its jobs more time.
 	maxRuns = 8
-	// maxRunJobs is how many jobs may be throttled one after another before that is
-	// taken for a limit, whatever happens next.
-	maxRunJobs = 8
+	// maxRunJobs is how many jobs may be throttled one after another before that looks like a
+	// limit. The API must then go back to serving other jobs not once, but servingsAfterLongRun
+	// times, since a quota may happen to run out just as the throttled jobs come round again.
+	maxRunJobs           = 8
+	servingsAfterLongRun = 4
 	// runMemory outlasts the longest pause, and then a long way through the line.
 	runMemory = reply.MaxWait + 24*time.Hour
 )
@@ -32,6 +34,8 @@ type ThrottleRun struct {
 	Served bool         `json:"s,omitempty"`
 	// Jobs counts the jobs that have each begun a pause since the API last handled a call.
 	Jobs int `json:"n,omitempty"`
+	// ServingsDue is how many more times Served must become true before any job is singled out.
+	ServingsDue int `json:"d,omitempty"`
 	// UrgentSince is set if the throttle at LastAt made an urgent job step back. It dates the
 	// first of the throttles that have done so, one after another.
 	UrgentSince gate.Instant `json:"u,omitempty"`
@@ -44,7 +48,8 @@ type ThrottleResult struct {
 	// StepBack says that other jobs should be tried before this one.
 	StepBack bool
 	// SingledOut says that the API throttled this job before, and has served others since.
-	SingledOut bool
+	// Suspected says the same, where that has yet to happen often enough.
+	SingledOut, Suspected bool
 	// PausedUntil is when the pause that covers the job ends.
 	PausedUntil gate.Instant
 }
@@ -63,6 +68,9 @@ func (c *Control) RecordThrottle(endpoint string, jobsRun gate.Instant, urgent b
 	if beginsPause && !again {
 		run.Jobs++
 	}
+	if run.Jobs > maxRunJobs {
+		run.ServingsDue = servingsAfterLongRun
+	}
 	// The first job keeps its place once, since most waits are honest.
 	stepBack := again || run.Jobs > 1
 	if beginsPause {
@@ -75,7 +83,8 @@ func (c *Control) RecordThrottle(endpoint string, jobsRun gate.Instant, urgent b
 		run.Served = false
 		run.LastAt = now
 	}
-	return ThrottleResult{Run: run.Began, StepBack: stepBack}
+	suspected := again && run.ServingsDue > 0 && run.ServingsDue < servingsAfterLongRun
+	return ThrottleResult{Run: run.Began, StepBack: stepBack, Suspected: suspected}
 }
 
 // RunAwaitingOthers returns the run that a job remembers, if [ThrottleRun.AwaitsOthers].
@@ -107,7 +116,7 @@ func (run ThrottleRun) PatientUntil() gate.Instant {
 // remembers this run.
 func (c *Control) SinglesOut(endpoint string, jobsRun gate.Instant) bool {
 	return slices.ContainsFunc(c.ThrottleRuns, func(run ThrottleRun) bool {
-		return run.Endpoint == endpoint && run.Began == jobsRun && run.Served
+		return run.Endpoint == endpoint && run.Began == jobsRun && run.Served && run.ServingsDue == 0
 	})
 }
 
@@ -140,18 +149,27 @@ func (c *Control) RecordServed(call ServedCall) {
 	var kept []ThrottleRun
 	for _, run := range c.ThrottleRuns {
 		covered := run.Covers(call.Endpoints)
-		if covered && (call.WasThrottled || run.Jobs > maxRunJobs) {
+		if covered && call.WasThrottled {
 			continue
 		}
 		if covered && call.Began > run.LastAt {
-			// Urgent calls go first after a pause. They may use up a real quota each time, and
-			// so show nothing of a job that has to come after them.
-			run.Served = run.Served || run.UrgentSince != 0 || !call.Urgent
-			run.Jobs = 0
+			run.serve(call)
 		}
 		kept = append(kept, run)
 	}
 	c.ThrottleRuns = kept
+}
+
+// serve records that the API has handled another job since the run's last throttle.
+func (run *ThrottleRun) serve(call ServedCall) {
+	run.Jobs = 0
+	// Urgent calls go first after a pause. They may use up a real quota each time, and
+	// so show nothing of a job that has to come after them.
+	if run.Served || (call.Urgent && run.UrgentSince == 0) {
+		return
+	}
+	run.Served = true
+	run.ServingsDue = max(0, run.ServingsDue-1)
 }
 
 // AwaitsServing reports whether a run has yet to see the API handle a call.

@@ -96,6 +96,30 @@ func TestAJobThatIsAlwaysThrottledStepsBackAndEnds(t *testing.T) {
 	}
 }
 
+func TestALongRunOfJobsThatAreAlwaysThrottledEnds(t *testing.T) {
+	const longestPause = 15*time.Minute + 10*time.Second
+	for name, answer := range map[string]Answer{"no wait": {Status: http.StatusTooManyRequests}, "a wait": tooMany("60")} {
+		runOnBothHosts(t, name, books("limits: [60/minute], concurrency: 1"), func(r rig) {
+			r.answerBadJobs(answer)
+			bad := Jobs("a", "bad", 12)
+			good := Jobs("a", "good", 50)
+			r.submit(bad...)
+			time.Sleep(3 * time.Second)
+			r.submit(good...)
+			r.awaitState(job.Succeeded, good, 90*time.Minute)
+
+			for _, later := range Jobs("a", "later", 3) {
+				time.Sleep(time.Hour)
+				equal(r, "dead jobs while it may be a limit", r.countIn(job.Dead, bad), 0)
+				r.submit(later)
+				r.awaitState(job.Succeeded, []job.Job{later}, longestPause)
+			}
+			r.awaitState(job.Dead, bad, 3*time.Hour)
+			r.judge(time.Minute)
+		})
+	}
+}
+
 func TestARealThrottleKillsNothing(t *testing.T) {
 	// The API serves so many calls in each window, and never says how long to wait.
 	for _, c := range []struct {
