@@ -40,6 +40,8 @@ type order struct {
 	call  gate.Request
 	lease *lease
 	block *block
+	// leastLife is how far any new block must be dated ahead.
+	leastLife time.Duration
 
 	granted bool
 	// newLeases counts the leases that the grant brought, and spareLeases has those of them
@@ -82,6 +84,9 @@ func (m *Manager) placeOrder(ctx context.Context, p *Permit, o *order, following
 	}
 	if !isCalm(ownSnap.control, o.now) || !isCalm(m.gates.last(p.shared).control, o.now) {
 		following = 0 // each reply may stop the calls after it
+	}
+	if len(m.gates.sharedLimits(p.shared)) > 0 {
+		o.leastLife = m.timing.blockLifeForTwoGates(p)
 	}
 	ask, fresh := m.planOrder(o, snap, view, p.expectedCalls(following, ownSnap, view, o))
 
@@ -220,11 +225,12 @@ func (o *order) planBlock(state *gate.State, d demand) *gate.Block {
 	if o.ref.shared {
 		share = cautiousShare
 	}
-	spare := min(d.atOnce, state.SpareCalls(&o.call, share, o.now))
+	ahead.Lead = o.call.Lead + o.leastLife
+	spare := min(d.atOnce, state.SpareCalls(&ahead, share, o.now))
 	if spare == 0 {
 		return nil
 	}
-	return gate.NewBlock(&o.call, spare, 0)
+	return gate.NewBlock(&o.call, spare, o.leastLife)
 }
 
 // receive gives p its part of a grant, and leaves the rest in the order.

@@ -67,6 +67,16 @@ func (t *timing) plan(req *Request) permitTimes {
 // timeToSend is the life that a permit needs, if it is expected to be used after that delay.
 func timeToSend(delay time.Duration) time.Duration { return 2 * max(delay, time.Millisecond) }
 
+// blockLifeForTwoGates is how much longer than p a block must live, if its calls pass two gates.
+// The first call keeps the others waiting at both, so under a slow store each would find the
+// block run out, and pay for a refund and another.
+func (t *timing) blockLifeForTwoGates(p *Permit) time.Duration {
+	delay := t.recentSendDelay()
+	needed := delay + timeToSend(delay)
+	permitLife := p.Lead + p.Request.Own.Margin/2
+	return min(max(0, needed-permitLife), blockLife)
+}
+
 func (t *timing) recentSendDelay() time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()

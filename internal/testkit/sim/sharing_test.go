@@ -53,6 +53,24 @@ func TestMoreKeysThanOpenCallsShareALimit(t *testing.T) {
 	})
 }
 
+func TestBlocksLastThroughTwoSlowGates(t *testing.T) {
+	setup := Setup{YAML: books("limits: [6000/minute, {rate: 9000/minute, scope: api}], concurrency: off")}
+	setup.Latency = 60 * time.Millisecond
+	simulate(t, setup, func(r rig) {
+		r.submit(Jobs("", "job", 300)...)
+		r.judge(time.Hour)
+		var writes int
+		for kind, used := range r.Table.Usage() {
+			if kind.Prefix == "gate" && kind.Op != "GetItem" {
+				writes += int(used.Requests)
+			}
+		}
+		if writes > 15 {
+			t.Errorf("300 calls took %d writes at the gates", writes)
+		}
+	})
+}
+
 func TestCheapJobsDoNotStarveACostlyOne(t *testing.T) {
 	for name, c := range map[string]struct {
 		scope  string
