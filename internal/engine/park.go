@@ -156,11 +156,35 @@ func (ln *Lines) park(tasks []*task) {
 	if len(moving) == 0 {
 		return
 	}
-	if err := ln.parkJobs(moving[0].workCtx, moving[0].record.Line(), jobs); err != nil {
+	ctx := moving[0].workCtx
+	// Only an entry that was there beforehand is sure to be a second copy.
+	entries, err := ln.entriesOfRedelivered(moving)
+	if err == nil {
+		err = ln.parkJobs(ctx, moving[0].record.Line(), jobs)
+	}
+	if err == nil {
+		err = ln.opts.Store.Unpark(ctx, entries)
+	}
+	if err != nil {
 		ln.retryAll(err, moving)
 		return
 	}
 	postpone(moving, acknowledge)
+}
+
+// entriesOfRedelivered returns what an earlier delivery of tasks of one line has left in a rotation.
+// A job that waited both there and in its line would be given two slots, and leave one unused.
+func (ln *Lines) entriesOfRedelivered(tasks []*task) ([]jobstore.Parked, error) {
+	var records []*jobstore.Record
+	for _, t := range tasks {
+		if t.parked == nil && t.message.Receives > 1 {
+			records = append(records, t.record)
+		}
+	}
+	if len(records) == 0 || len(tasks[0].api.Shared) == 0 {
+		return nil, nil
+	}
+	return ln.opts.Store.EntryOfAny(tasks[0].workCtx, records...)
 }
 
 // parkJobs puts jobs in a line, and sees to it that someone will come for them.

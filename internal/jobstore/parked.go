@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/gate"
@@ -108,7 +109,7 @@ func (s *Store) InItsLine(ctx context.Context, r *Record) (Parked, error) {
 	if r.Place != 0 {
 		return Parked{}, nil // an entry may be from before a redrive, and about to be removed
 	}
-	entries, err := s.entryOfJob(ctx, r)
+	entries, err := s.EntryOfAny(ctx, r)
 	if len(entries) == 0 {
 		return Parked{}, err
 	}
@@ -127,15 +128,16 @@ func (s *Store) ParkedOf(ctx context.Context, r *Record) ([]Parked, error) {
 			found = append(found, parked)
 		}
 	}
-	entry, err := s.entryOfJob(ctx, r)
+	entry, err := s.EntryOfAny(ctx, r)
 	return append(found, entry...), err
 }
 
-// entryOfJob returns a job's entry in a rotation, if it has one.
-func (s *Store) entryOfJob(ctx context.Context, r *Record) ([]Parked, error) {
-	entry, err := s.JobInRotation(ctx, r.Line())
+// EntryOfAny returns the entry in a rotation of whichever of these jobs has one. They are all of one line.
+func (s *Store) EntryOfAny(ctx context.Context, jobs ...*Record) ([]Parked, error) {
+	entry, err := s.JobInRotation(ctx, jobs[0].Line())
 	env, _ := OpenEnvelope(entry.Value)
-	if err != nil || env.Job.Ref() != r.Ref || env.Accepted != r.Accepted {
+	isItsEntry := func(r *Record) bool { return env.Job.Ref() == r.Ref && env.Accepted == r.Accepted }
+	if err != nil || !slices.ContainsFunc(jobs, isItsEntry) {
 		return nil, err
 	}
 	return []Parked{entry}, nil
@@ -186,7 +188,7 @@ func (s *Store) Unpark(ctx context.Context, jobs []Parked) error {
 
 // Discard removes a finished job's message from wherever it may be parked.
 func (s *Store) Discard(ctx context.Context, r *Record) error {
-	entry, err := s.entryOfJob(ctx, r)
+	entry, err := s.EntryOfAny(ctx, r)
 	if err != nil {
 		return err
 	}

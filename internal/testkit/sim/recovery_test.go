@@ -148,6 +148,31 @@ func TestAStrandedMessageIsRecordedDead(t *testing.T) {
 	})
 }
 
+func TestARedeliveredJobWaitsInOnePlace(t *testing.T) {
+	redeliverOnce := func(_ *Stack, _ *fault.Process, handler mapping.Handler) mapping.Handler {
+		return func(ctx context.Context, event events.SQSEvent) (events.SQSEventResponse, error) {
+			response, err := handler(ctx, event)
+			for _, m := range event.Records {
+				if strings.Contains(m.Body, "twice") && m.Attributes["ApproximateReceiveCount"] == "1" {
+					response.BatchItemFailures = append(response.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: m.MessageId})
+				}
+			}
+			return response, err
+		}
+	}
+	simulate(t, Setup{YAML: books("limits: [{rate: 4/10m, scope: api}]"), Handler: redeliverOnce}, func(r rig) {
+		r.submit(Jobs("", "first", 4)...)
+		time.Sleep(5 * time.Second)
+		for _, key := range []string{"a", "b", "c", "d"} {
+			r.submit(Jobs(key, "twice-"+key, 1)...)
+		}
+		time.Sleep(5 * time.Minute)
+		equal(r, "parked items, one for each job and one for its line's turn", r.Parked(), 8)
+		r.judge(time.Hour)
+		equal(r, "calls as the limit has room again", len(r.callsIn(10*time.Minute, 10*time.Minute+15*time.Second)), 4)
+	})
+}
+
 func TestADeadLetterMovedBackRunsAgain(t *testing.T) {
 	for status, newKey := range map[int]bool{http.StatusUnprocessableEntity: true, http.StatusInternalServerError: false} {
 		simulate(t, Setup{YAML: books("limits: [60/minute], retry: {attempts: 1}")}, func(r rig) {
