@@ -48,14 +48,27 @@ func (s judge) checkIdleness(f Findings, calls []Call) {
 				if asFirst.length() < maxIdle {
 					continue
 				}
-				idle, found := findIdleSpan(asFirst, holds.of(l), holds.consumersBusy())
+				reasons := append(slices.Clip(holds.of(l)), l.callsOfUnanswered(w))
+				idle, found := findIdleSpan(asFirst, reasons, holds.consumersBusy())
 				if found {
-					f.add(NeverIdle, "%s", describeIdleSpan(w, idle, holds.of(l)))
+					f.add(NeverIdle, "%s", describeIdleSpan(w, idle, reasons))
 				}
 			}
 			ahead = ahead.with(w.span)
 		}
 	}
+}
+
+// callsOfUnanswered returns the calls of the jobs whose senders were waiting for an answer when w
+// took its place. Those count as ready only from the answer, but may have been in line before it.
+func (l *line) callsOfUnanswered(w wait) hold {
+	var calls []span
+	for _, other := range l.waits {
+		if other.job.at.Before(w.place) && w.place.Before(other.job.acceptedAt) {
+			calls = append(calls, span{other.until, other.until.Add(time.Nanosecond)})
+		}
+	}
+	return hold{"jobs that were sent before it", merge(calls)}
 }
 
 // findIdleSpan returns the first part of within that lasts maxIdle and meets no hold. The
