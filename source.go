@@ -118,6 +118,7 @@ import "embed"
 //go:embed internal/engine/pump.go
 //go:embed internal/engine/rightofway.go
 //go:embed internal/engine/rotation.go
+//go:embed internal/engine/round.go
 //go:embed internal/engine/run.go
 //go:embed internal/engine/sleep.go
 //go:embed internal/engine/task.go

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/gate"
@@ -143,99 +142,4 @@ func (s *lineServer) rotate(ctx context.Context, rotation *jobstore.Line) error 
 		return err
 	}
 	return s.lines.close(ctx, rotation)
-}
-
-// A round is what one turn of a rotation lets go.
-type round struct {
-	entries []jobstore.Entry
-	// shares has one for each entry.
-	shares []schedule.Share
-	// next is the time for the rotation's next turn.
-	next gate.Instant
-	// refusal is set if the API's gate has no room for the first entry.
-	refusal *permit.Refusal
-	// roomForAll says that the rotation is no longer needed.
-	roomForAll bool
-}
-
-// planRound shares out the room that the API's gate has until the rotation's next turn. first is
-// the entry that is next.
-func (s *lineServer) planRound(ctx context.Context, rotation *jobstore.Line, first jobstore.Entry) (*round, error) {
-	now := s.opts.now()
-	api := s.opts.Config.APIs[rotation.ID.API]
-	if api == nil {
-		// They go at once, for the executor to say of each job that its API is gone.
-		entries, err := s.opts.Store.Entries(ctx, rotation, maxRotated, maxRotatedBytes)
-		return &round{entries: entries, shares: make([]schedule.Share, len(entries)), next: now}, err
-	}
-	forKey, _, err := s.limits.recentRequest(ctx, api, first.Member.Key, 0)
-	if err != nil {
-		return nil, err
-	}
-	forecast, err := s.limits.firmForecast(ctx, forKey, 0)
-	if err != nil {
-		return nil, err
-	}
-
-	// The next turn comes soon in any case, since those who go may not use all of their shares.
-	next := now.Add(s.opts.Host.RotateEvery)
-	span := schedule.Span{From: now, Until: next, MaxWait: maxSleep, MaxCalls: min(maxRotated, s.lanes.roomForLines(api.Name))}
-	if forecast.AllKeys().BreakerOpen() {
-		span.MaxCalls = min(span.MaxCalls, 1)  // any call but the probe would only be turned away
-		next = min(next, now.Add(time.Second)) // that is how often the breaker lets a key through
-	}
-	request := demandOf(forKey, first).Request
-	start, refusal := forecast.AllKeys().Earliest(request, now)
-	if start.Sub(now) > s.opts.Host.RotateEvery {
-		s.limits.reportRefusal(request, refusal)
-		next = nextLook(request, refusal, rotation.RefusedSince(refusal, now), now)
-		return &round{next: s.byNextEdit(next, forecast), refusal: refusal}, nil
-	}
-	fit := len(schedule.Starts(forecast.AllKeys(), request, schedule.Pace{}, span))
-	if fit == 0 {
-		return &round{next: next}, nil
-	}
-
-	entries, err := s.opts.Store.Entries(ctx, rotation, fit+1, maxRotatedBytes)
-	if err != nil {
-		return nil, err
-	}
-	all := len(entries) <= fit
-	entries = entries[:min(len(entries), fit)]
-	demands := make([]schedule.Demand, len(entries))
-	for i, entry := range entries {
-		demands[i] = demandOf(forKey, entry)
-		_, paused, err := s.limits.Request(ctx, api, entry.Member.Key)
-		if err != nil {
-			return nil, err
-		}
-		if paused != nil {
-			demands[i] = schedule.Demand{} // it goes back to its own line, and takes no room
-		}
-	}
-	span.MaxCalls = maxShared
-	shares := schedule.Shares(forecast.AllKeys(), demands, span)
-
-	r := &round{entries: entries[:len(shares)], shares: shares, next: next}
-	hadRoomForMore := fit == maxRotated && len(shares) == fit
-	r.roomForAll = all && fit == maxRotated && len(shares) == len(entries)
-	if hadRoomForMore && !all {
-		r.next = now
-	}
-	return r, nil
-}
-
-// demandOf returns what an entry asks of the API's gate.
-func demandOf(forKey *permit.Request, entry jobstore.Entry) schedule.Demand {
-	turn, isTurn := jobstore.OpenTurn(entry.Value)
-	if !isTurn {
-		return schedule.Demand{Request: requestOfParked(forKey, entry.Member, entry.Parked), Jobs: 1}
-	}
-	request := *forKey
-	request.Urgent = entry.Member.Urgent
-	request.Endpoint = entry.Member.Endpoint
-	request.Method = turn.Demand.Method
-	request.Path = turn.Demand.Path
-	request.Costs = turn.Demand.Costs
-	return schedule.Demand{Request: &request, Jobs: turn.Demand.Jobs, More: turn.Demand.More}
 }

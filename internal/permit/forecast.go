@@ -175,6 +175,13 @@ func (f *Forecast) BreakerOpen() bool {
 	return f.own.control.Breaker.Open() || f.shared.control.Breaker.Open()
 }
 
+// LeasesTaken reports whether the key has as many calls open as it may.
+func (f *Forecast) LeasesTaken() bool {
+	concurrency := f.own.control.ExternalUsage.Concurrency(f.own.termsInForce().Concurrency, f.madeAt)
+	inFlight, _ := f.own.state.InFlight(f.madeAt)
+	return concurrency > 0 && inFlight >= concurrency
+}
+
 // Pace is the time between calls that the key's concurrency forces.
 func (f *Forecast) Pace(req *Request) time.Duration {
 	concurrency := f.own.control.ExternalUsage.SteadyConcurrency(f.own.termsInForce().Concurrency, f.madeAt)

@@ -53,6 +53,40 @@ func TestMoreKeysThanOpenCallsShareALimit(t *testing.T) {
 	})
 }
 
+func TestKeysThatCannotUseASharedLimitLeaveItToOneThatCan(t *testing.T) {
+	const shared = "{rate: 1/2s, algorithm: leaky-bucket, scope: api}"
+	for name, c := range map[string]struct {
+		fields string
+		// first is how long each stuck key's first call takes.
+		first time.Duration
+	}{
+		"their own limit is full":    {"limits: [1/hour, " + shared + "]", time.Second},
+		"their only call stays open": {"limits: [" + shared + "], concurrency: 1, timeout: 5m", 4 * time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBothHosts(t, Setup{YAML: books(c.fields), Timeout: 6 * time.Minute, Consumers: 50}, func(r rig) {
+				r.answerBadJobs(Answer{Latency: c.first})
+				const keys = 12
+				for i := range keys {
+					r.submit(Jobs(fmt.Sprint("stuck", i), fmt.Sprint("bad-first", i), 1)...)
+					time.Sleep(3 * time.Second)
+				}
+				var good []job.Job
+				for i := range keys {
+					good = append(good, Jobs(fmt.Sprint("free", i), fmt.Sprint("good", i), 1)...)
+				}
+				r.submit(good...)
+				time.Sleep(3 * time.Second)
+				for i := range keys {
+					r.submit(Jobs(fmt.Sprint("stuck", i), fmt.Sprint("second", i), 1)...)
+				}
+				r.awaitState(job.Succeeded, good, 30*time.Second)
+				r.judge(2 * time.Hour)
+			})
+		})
+	}
+}
+
 func TestBlocksLastThroughTwoSlowGates(t *testing.T) {
 	setup := Setup{YAML: books("limits: [6000/minute, {rate: 9000/minute, scope: api}], concurrency: off")}
 	setup.Latency = 60 * time.Millisecond
