@@ -37,9 +37,6 @@ func afterThrottle(claimed *Record, api *config.API, outcome *Outcome, now gate.
 	if outcome.Throttle.StepBack {
 		r.Place = max(r.Place, now)
 	}
-	if outcome.Throttle.Suspected {
-		r.Place = now.Add(maxSetback) // each such job ahead of a newcomer would cost it a pause
-	}
 	if !outcome.Throttle.SingledOut {
 		return Unclaim(&r)
 	}

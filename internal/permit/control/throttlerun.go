@@ -48,8 +48,7 @@ type ThrottleResult struct {
 	// StepBack says that other jobs should be tried before this one.
 	StepBack bool
 	// SingledOut says that the API throttled this job before, and has served others since.
-	// Suspected says the same, where that has yet to happen often enough.
-	SingledOut, Suspected bool
+	SingledOut bool
 	// PausedUntil is when the pause that covers the job ends.
 	PausedUntil gate.Instant
 }
@@ -83,8 +82,7 @@ func (c *Control) RecordThrottle(endpoint string, jobsRun gate.Instant, urgent b
 		run.Served = false
 		run.LastAt = now
 	}
-	suspected := again && run.ServingsDue > 0 && run.ServingsDue < servingsAfterLongRun
-	return ThrottleResult{Run: run.Began, StepBack: stepBack, Suspected: suspected}
+	return ThrottleResult{Run: run.Began, StepBack: stepBack}
 }
 
 // RunAwaitingOthers returns the run that a job remembers, if [ThrottleRun.AwaitsOthers].

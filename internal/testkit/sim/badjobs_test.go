@@ -97,7 +97,7 @@ func TestAJobThatIsAlwaysThrottledStepsBackAndEnds(t *testing.T) {
 }
 
 func TestALongRunOfJobsThatAreAlwaysThrottledEnds(t *testing.T) {
-	const longestPause = 15*time.Minute + 10*time.Second
+	const pauseForEach = (1 + 12) * (15*time.Minute + 10*time.Second) // and the one under way
 	for name, answer := range map[string]Answer{"no wait": {Status: http.StatusTooManyRequests}, "a wait": tooMany("60")} {
 		runOnBothHosts(t, name, books("limits: [60/minute], concurrency: 1"), func(r rig) {
 			r.answerBadJobs(answer)
@@ -112,7 +112,7 @@ func TestALongRunOfJobsThatAreAlwaysThrottledEnds(t *testing.T) {
 				time.Sleep(time.Hour)
 				equal(r, "dead jobs while it may be a limit", r.countIn(job.Dead, bad), 0)
 				r.submit(later)
-				r.awaitState(job.Succeeded, []job.Job{later}, longestPause)
+				r.awaitState(job.Succeeded, []job.Job{later}, pauseForEach)
 			}
 			r.awaitState(job.Dead, bad, 3*time.Hour)
 			r.judge(time.Minute)
@@ -120,8 +120,37 @@ func TestALongRunOfJobsThatAreAlwaysThrottledEnds(t *testing.T) {
 	}
 }
 
+// hiddenQuota has the API serve so many calls in each window, and never say how long to wait.
+func (r rig) hiddenQuota(quota int, window time.Duration) {
+	served := map[time.Duration]int{}
+	r.API.Answer(func(call *Call) Answer {
+		start := call.At.Sub(r.began).Truncate(window)
+		served[start]++
+		if served[start] > quota {
+			return Answer{Status: http.StatusTooManyRequests}
+		}
+		return Answer{}
+	})
+}
+
+func TestARealThrottleStarvesNoJobWhileNewOnesKeepComing(t *testing.T) {
+	for _, backlog := range []int{32, 40} {
+		simulate(t, Setup{YAML: books("limits: [60/minute], concurrency: 1")}, func(r rig) {
+			r.hiddenQuota(10, time.Hour)
+			first := Jobs("", "first", backlog)
+			r.submit(first...)
+			for hour := 2; hour < 10; hour++ {
+				time.Sleep(time.Until(r.began.Add(time.Duration(hour) * time.Hour)))
+				r.submit(Jobs("", fmt.Sprint("hour", hour), 10)...)
+			}
+			equal(r, "first jobs that succeeded meanwhile", r.countIn(job.Succeeded, first), backlog)
+			r.judge(day)
+			equal(r, "dead letters", len(r.DeadLetters()), 0)
+		})
+	}
+}
+
 func TestARealThrottleKillsNothing(t *testing.T) {
-	// The API serves so many calls in each window, and never says how long to wait.
 	for _, c := range []struct {
 		quota, jobs int
 		window      time.Duration
@@ -135,15 +164,7 @@ func TestARealThrottleKillsNothing(t *testing.T) {
 		{5, 300, 10 * time.Second, "off"},
 	} {
 		simulate(t, Setup{YAML: books("limits: [60/minute], retry: {attempts: 1}, concurrency: " + c.concurrency)}, func(r rig) {
-			served := map[time.Duration]int{}
-			r.API.Answer(func(call *Call) Answer {
-				window := call.At.Sub(r.began).Truncate(c.window)
-				served[window]++
-				if served[window] > c.quota {
-					return Answer{Status: http.StatusTooManyRequests}
-				}
-				return Answer{}
-			})
+			r.hiddenQuota(c.quota, c.window)
 			jobs := Jobs("", "job", c.jobs)
 			r.submit(jobs...)
 			r.judge(3 * day)
