@@ -93,7 +93,7 @@ func (s *lineServer) look(ctx context.Context, line *jobstore.Line, how lookout)
 	}
 	var yields bool
 	if refusal == nil { // otherwise the line waits in any case
-		o.rivals.findSpare(o.forecast, o.request, now)
+		o.rivals.findSpare(id, o.forecast, o.request, now)
 		yields, err = s.lines.mustYield(ctx, o.rivals, o.request, jobstore.PositionOf(*o.first))
 		if err != nil {
 			return o, err

@@ -22,20 +22,27 @@ type rivals struct {
 	rights []jobstore.RightOfWay
 	// urgentBeside says that the line is a normal one, and the urgent line beside it has jobs parked.
 	urgentBeside bool
-	// spare is what each limit has left beyond what the rights need. It is nil if that is not known.
+	// spare is what the line may spend of each limit in spite of those rights. It may be nil.
 	spare map[gate.MeterID]int64
 }
 
-// findSpare works out what the line may spend without holding up those with a right of way.
-func (r *rivals) findSpare(forecast *permit.Forecast, call *permit.Request, now gate.Instant) {
-	if len(r.rights) == 0 {
+// findSpare lets a line that has a right of way of its own go without waiting for the others, as
+// far as the limits have room for them all. It gets no more than its own right names, since that
+// is all that the other lines allow for.
+func (r *rivals) findSpare(id schedule.ID, forecast *permit.Forecast, call *permit.Request, now gate.Instant) {
+	own := r.main.RightOfWay(id)
+	if len(r.rights) == 0 || own.Until <= now {
 		return
 	}
-	r.spare = forecast.OwnLeft(call, now)
+	left := forecast.OwnLeft(call, now)
 	for _, right := range r.rights {
 		for meter, needed := range right.Needs {
-			r.spare[meter] -= needed
+			left[meter] -= needed
 		}
+	}
+	r.spare = map[gate.MeterID]int64{}
+	for meter, needed := range own.Needs {
+		r.spare[meter] = min(needed, left[meter])
 	}
 }
 

@@ -30,7 +30,7 @@ func MainLine(id schedule.ID) schedule.ID {
 // HoldsUp reports whether a job of another line must wait, given its call and its position. It
 // waits for a job that needs the same limit and is more urgent, or is as urgent and both older and
 // costlier. So no two jobs wait for each other. It passes one that is as urgent if its cost is
-// within what the limit has spare.
+// within what its line has spare of the limit.
 func (w RightOfWay) HoldsUp(call *permit.Request, position gate.Instant, spare map[gate.MeterID]int64) bool {
 	moreUrgent := w.Urgent && !call.Urgent
 	olderPeer := w.Urgent == call.Urgent && w.Position < position

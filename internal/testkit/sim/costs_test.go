@@ -161,20 +161,27 @@ func TestAJobThatWaitsLongForOneCostLeavesTheOtherLimitToOthers(t *testing.T) {
 	})
 }
 
-func TestCheapJobsUseWhatACostlyOneLeavesAndNoMore(t *testing.T) {
-	runOnBothHosts(t, "half of one limit", twoCosts("minute"), func(r rig) {
+func TestLinesThatPassACostlyJobTogetherLeaveItsRoom(t *testing.T) {
+	const lines = 4
+	limits := `{rate: 1000/10m, counts: input}, {rate: 1000/minute, counts: output, algorithm: token-bucket},
+		{rate: 600/minute, match: POST /out/*}`
+	for i := range lines {
+		limits += fmt.Sprintf(", {rate: 600/minute, match: POST /in%d/*}", i)
+	}
+	runOnBothHosts(t, "four backlogs", books("limits: ["+limits+"]"), func(r rig) {
 		r.submit(withCosts(1000, 0, Jobs("", "first", 1)[0]))
 		time.Sleep(2 * time.Second)
 		r.submit(withCosts(500, 900, Jobs("", "costly", 1)[0]))
-		time.Sleep(23 * time.Second)
-		r.submit(withCosts(0, 900, Jobs("", "out", 1)[0])) // the costly job now has room at 73 s
-		time.Sleep(40 * time.Second)
-		for _, j := range Jobs("", "in", 30) {
-			r.submit(withCosts(50, 0, j))
+		time.Sleep(2 * time.Second)
+		for i := range lines {
+			for _, j := range Jobs("", fmt.Sprint("in", i), 15) {
+				r.submit(withCosts(100, 0, j))
+			}
 		}
-		r.judge(time.Hour)
-		between(r, "the first cheap job", r.called("in-0"), 65*time.Second, 68*time.Second)
-		between(r, "the costly job", r.called("costly-0"), 73*time.Second, 76*time.Second)
+		time.Sleep(time.Until(r.began.Add(9*time.Minute + 50*time.Second)))
+		r.submit(withCosts(0, 900, Jobs("", "out", 1)[0])) // so the costly job cannot go as soon as the input has room
+		time.Sleep(5 * time.Minute)
+		between(r, "the costly job", r.called("costly-0"), 10*time.Minute+30*time.Second, 11*time.Minute)
 	})
 }
 
