@@ -108,32 +108,18 @@ func (m *Manager) askGates(ctx context.Context, req *Request) (*Permit, *Refusal
 	return p, nil, nil
 }
 
-// gatesToPass returns the gates that must grant the call, in order.
+// gatesToPass returns the gates that must grant the call, in order. The first is refunded if the
+// second refuses. A bucket's refund is cut, and until it is made other keys find the slot taken.
+// So the gate with less room goes first, and turns away most of the workers that ask at once.
 func (m *Manager) gatesToPass(req *Request, own, shared gateRef) []gateRef {
-	switch {
-	case len(m.gates.sharedLimits(shared)) == 0:
+	if len(m.gates.sharedLimits(shared)) == 0 {
 		return []gateRef{own}
-	case m.sharedGoesFirst(req, own, shared):
+	}
+	now := m.now()
+	if shared.room(req, m.gates.last(shared), now) < own.room(req, m.gates.last(own), now) {
 		return []gateRef{shared, own}
 	}
 	return []gateRef{own, shared}
-}
-
-// sharedGoesFirst decides which gate is refunded if the other refuses. A bucket's refund is cut,
-// so workers that all ask at once could drain one with calls that are never made. The gate with
-// less room therefore goes first, and turns most of them away.
-func (m *Manager) sharedGoesFirst(req *Request, own, shared gateRef) bool {
-	if m.gates.looksBusy(own) {
-		return false // a call that waits for a lease asks again and again
-	}
-	now := m.now()
-	ownRoom := own.room(req, m.gates.last(own), now)
-	sharedRoom := shared.room(req, m.gates.last(shared), now)
-	if ownRoom != sharedRoom {
-		return sharedRoom < ownRoom
-	}
-	// A refund can also be lost, and shorter limits forget the call sooner.
-	return req.Shared.Longest() < req.Own.Longest()
 }
 
 // precheck returns the longest refusal that the gates' snapshots show, so that a call

@@ -225,8 +225,9 @@ func (o *order) planBlock(state *gate.State, d demand) *gate.Block {
 	if o.ref.shared {
 		share = cautiousShare
 	}
-	ahead.Lead = o.call.Lead + o.leastLife
-	spare := min(d.atOnce, state.SpareCalls(&ahead, share, o.now))
+	atOnce := o.call
+	atOnce.Lead += o.leastLife
+	spare := min(d.atOnce, state.SpareCalls(&atOnce, share, o.now))
 	if spare == 0 {
 		return nil
 	}
