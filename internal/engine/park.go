@@ -181,7 +181,7 @@ func (ln *Lines) entriesOfRedelivered(tasks []*task) ([]jobstore.Parked, error) 
 			records = append(records, t.record)
 		}
 	}
-	if len(records) == 0 || len(tasks[0].api.Shared) == 0 {
+	if len(records) == 0 {
 		return nil, nil
 	}
 	return ln.opts.Store.EntryOfAny(tasks[0].workCtx, records...)

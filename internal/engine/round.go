@@ -2,10 +2,12 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/jobstore"
+	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/parallel"
 	"github.com/sluice/sluice/internal/permit"
 	"github.com/sluice/sluice/internal/schedule"
@@ -62,86 +64,109 @@ func (s *lineServer) planRound(ctx context.Context, rotation *jobstore.Line, fir
 		return &round{next: next}, nil
 	}
 
-	upNext, err := s.nextInRotation(ctx, rotation, forKey, fit, span.Until)
-	if err != nil {
-		return nil, err
-	}
 	span.MaxCalls = maxShared
-	shares := schedule.Shares(forecast.AllKeys(), upNext.demands, span)
-
-	r := &round{entries: upNext.entries[:len(shares)], shares: shares, next: next}
-	hadRoomForMore := len(shares) == maxRotated && (fit == maxRotated || upNext.wanting == 0)
-	r.roomForAll = upNext.all && fit == maxRotated && len(shares) == len(upNext.entries)
-	if hadRoomForMore && !upNext.all {
-		r.next = now
-	}
-	return r, nil
+	return s.fillRound(ctx, rotation, sharedRoom{forKey: forKey, forecast: forecast, span: span, fit: fit, next: next})
 }
 
-// candidates are the entries that come next in a rotation.
-type candidates struct {
-	entries []jobstore.Entry
-	// demands has one for each entry, and wanting counts those that are not zero.
-	demands []schedule.Demand
-	wanting int
-	// all says that no entry comes after them.
-	all bool
+// A sharedRoom is what the API's gate has to share out in one round.
+type sharedRoom struct {
+	// forKey is a request of any of the API's keys, and forecast is for that.
+	forKey   *permit.Request
+	forecast *permit.Forecast
+	span     schedule.Span
+	// fit is the most entries that may have a share.
+	fit int
+	// next is the usual time for the rotation's next turn.
+	next gate.Instant
 }
 
-// nextInRotation lists entries until there is one that wants each of the calls that fit before
-// an instant. An entry whose key could not use a share by then wants none, and goes back to its
-// own line.
-func (s *lineServer) nextInRotation(
-	ctx context.Context, rotation *jobstore.Line, forKey *permit.Request, fit int, until gate.Instant,
-) (*candidates, error) {
-	// With room to spare, an unused share is no loss, and the keys' gates need not be read.
-	scarce := fit < maxRotated && len(forKey.Shared.Limits) > 0
-	demandUntil := func(entry jobstore.Entry) (schedule.Demand, error) {
-		forMember, paused, err := s.limits.Request(ctx, forKey.API, entry.Member.Key)
-		if err != nil || paused != nil {
-			return schedule.Demand{}, err
-		}
-		demand := demandOf(forMember, entry)
-		if !scarce {
-			return demand, nil
-		}
-		heldUp, err := s.keyHoldsUp(ctx, demand.Request, until)
-		if err != nil || heldUp {
-			return schedule.Demand{}, err
-		}
-		return demand, nil
-	}
+// isScarce reports whether a share that goes unused would leave another entry waiting.
+func (r sharedRoom) isScarce() bool { return r.fit < maxRotated && len(r.forKey.Shared.Limits) > 0 }
 
-	limit := fit
+// fillRound gives the room to the entries that come next. If it is scarce, and the keys of some
+// could not use their shares, it starts again without those. They go back to their own lines.
+func (s *lineServer) fillRound(ctx context.Context, rotation *jobstore.Line, room sharedRoom) (*round, error) {
+	heldUp := map[kv.Key]bool{}
 	for {
-		c, err := s.candidates(ctx, rotation, limit, demandUntil)
-		if err != nil || c.wanting >= fit || c.all || limit == maxRotated || !scarce {
-			return c, err
+		// Looking twice as far ahead each time gets past a run of such keys in a few requests.
+		further := 2 * len(heldUp)
+		limit := min(room.fit+further, maxRotated)
+		entries, err := s.opts.Store.Entries(ctx, rotation, limit+1, maxRotatedBytes)
+		if err != nil {
+			return nil, err
 		}
-		limit = min(2*limit, maxRotated)
+		demands, err := s.demandsOf(ctx, entries[:min(len(entries), limit)], room, heldUp)
+		if err != nil {
+			return nil, err
+		}
+		shares := schedule.Shares(room.forecast.AllKeys(), demands, room.span)
+
+		known := len(heldUp)
+		if room.isScarce() && known < maxRotated {
+			toCheck := demands[:min(len(demands), len(shares)+further)]
+			if err := s.findHeldUp(ctx, entries, toCheck, room.span.Until, heldUp); err != nil {
+				return nil, err
+			}
+		}
+		if len(heldUp) == known {
+			return newRound(entries, shares, room), nil
+		}
 	}
 }
 
-// candidates returns up to limit entries of a rotation, with the demand of each.
-func (s *lineServer) candidates(
-	ctx context.Context, rotation *jobstore.Line, limit int, demand func(jobstore.Entry) (schedule.Demand, error),
-) (*candidates, error) {
-	entries, err := s.opts.Store.Entries(ctx, rotation, limit+1, maxRotatedBytes)
-	if err != nil {
-		return nil, err
+// newRound makes the round in which the first of the entries have these shares.
+func newRound(entries []jobstore.Entry, shares []schedule.Share, room sharedRoom) *round {
+	r := &round{entries: entries[:len(shares)], shares: shares, next: room.next}
+	plentiful := room.fit == maxRotated
+	noneGiven := !slices.ContainsFunc(shares, func(share schedule.Share) bool { return share.Calls > 0 })
+	switch {
+	case len(shares) == len(entries):
+		r.roomForAll = plentiful
+	case len(shares) == maxRotated && (plentiful || noneGiven):
+		r.next = room.span.From // only the size of a round keeps the rest waiting
 	}
-	c := &candidates{entries: entries[:min(len(entries), limit)], all: len(entries) <= limit}
-	c.demands = make([]schedule.Demand, len(c.entries))
-	err = parallel.Each(len(c.entries), func(i int) (err error) {
-		c.demands[i], err = demand(c.entries[i])
+	return r
+}
+
+// demandsOf returns what entries ask of the room, up to the last that may have a share. One that
+// is held up, or whose key an operator has paused, asks for nothing.
+func (s *lineServer) demandsOf(ctx context.Context, entries []jobstore.Entry, room sharedRoom, heldUp map[kv.Key]bool) ([]schedule.Demand, error) {
+	var demands []schedule.Demand
+	asking := 0
+	for _, entry := range entries {
+		forKey, paused, err := s.limits.Request(ctx, room.forKey.API, entry.Member.Key)
+		switch {
+		case err != nil:
+			return nil, err
+		case paused != nil || heldUp[entry.Key]:
+			demands = append(demands, schedule.Demand{})
+		case asking == room.fit:
+			return demands, nil
+		default:
+			demands = append(demands, demandOf(forKey, entry))
+			asking++
+		}
+	}
+	return demands, nil
+}
+
+// findHeldUp adds to heldUp each entry whose demand its key's gate is likely to refuse until an instant.
+func (s *lineServer) findHeldUp(
+	ctx context.Context, entries []jobstore.Entry, demands []schedule.Demand, until gate.Instant, heldUp map[kv.Key]bool,
+) error {
+	found := make([]bool, len(demands))
+	err := parallel.Each(len(demands), func(i int) (err error) {
+		if demands[i].Jobs > 0 {
+			found[i], err = s.keyHoldsUp(ctx, demands[i].Request, until)
+		}
 		return err
 	})
-	for _, d := range c.demands {
-		if d.Jobs > 0 {
-			c.wanting++
+	for i := range found {
+		if found[i] {
+			heldUp[entries[i].Key] = true
 		}
 	}
-	return c, err
+	return err
 }
 
 // keyHoldsUp reports whether its key's own gate is likely to refuse a call until an instant.

@@ -59,8 +59,9 @@ func (s judge) checkIdleness(f Findings, calls []Call) {
 	}
 }
 
-// callsOfUnanswered returns the calls of the jobs whose senders were waiting for an answer when w
-// took its place. Those count as ready only from the answer, but may have been in line before it.
+// callsOfUnanswered is about the jobs whose senders were waiting for an answer when w took its
+// place. Those count as ready only from the answer, but may have been in line before w. It returns
+// the instants at which their waits end, as a rule with a call.
 func (l *line) callsOfUnanswered(w wait) hold {
 	var calls []span
 	for _, other := range l.waits {

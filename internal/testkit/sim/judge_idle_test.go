@@ -93,6 +93,19 @@ func slowStart(until time.Duration) tamper {
 
 func submitting(jobs ...job.Job) func(rig) { return func(r rig) { r.submit(jobs...) } }
 
+func TestOnlyAJobThatWasSentFirstAndAnsweredLaterMayBeAhead(t *testing.T) {
+	at := func(second int) time.Time { return bubbleStart.Time().Add(time.Duration(second) * time.Second) }
+	waitOf := func(sent, answered, called int) wait {
+		return wait{span: span{at(answered), at(called)}, job: &submission{at: at(sent), acceptedAt: at(answered)}, place: at(answered)}
+	}
+	judged := waitOf(9, 10, 100)
+	l := &line{waits: []wait{judged, waitOf(9, 10, 40), waitOf(5, 20, 50), waitOf(11, 20, 60)}}
+	got := l.callsOfUnanswered(judged).during
+	if len(got) != 1 || !got[0].from.Equal(at(50)) {
+		t.Errorf("it is excused during %v, want only the call at 50 s", got)
+	}
+}
+
 // Each story has jobs wait for a good reason, which the judge must accept. With the
 // planted fault they wait a little longer, and the judge must say so.
 func TestTheJudgeTellsWaitingFromIdleness(t *testing.T) {

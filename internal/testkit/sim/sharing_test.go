@@ -87,6 +87,28 @@ func TestKeysThatCannotUseASharedLimitLeaveItToOneThatCan(t *testing.T) {
 	}
 }
 
+func TestARotationReadsNoMoreGatesForEachJobWithMoreKeys(t *testing.T) {
+	simulate(t, Setup{YAML: books("limits: [{rate: 10000/minute, counts: tokens, algorithm: token-bucket, scope: api}]")}, func(r rig) {
+		const keys = 120
+		r.submit(costing(10000, Jobs("x", "first", 1))...)
+		time.Sleep(time.Second)
+		for i := range keys {
+			cost := []int64{2, 500}[i%2] // a round has room for many of the one, and few of the other
+			r.submit(costing(cost, Jobs(fmt.Sprint("key", i), fmt.Sprint("job", i), 1))...)
+		}
+		r.judge(time.Hour)
+		var reads int
+		for kind, used := range r.Table.Usage() {
+			if kind.Prefix == "gate" && kind.Op == "GetItem" {
+				reads += used.Requests
+			}
+		}
+		if reads > 4*keys {
+			t.Errorf("%d jobs took %d reads of gates", keys, reads)
+		}
+	})
+}
+
 func TestBlocksLastThroughTwoSlowGates(t *testing.T) {
 	setup := Setup{YAML: books("limits: [6000/minute, {rate: 9000/minute, scope: api}], concurrency: off")}
 	setup.Latency = 60 * time.Millisecond
@@ -96,7 +118,7 @@ func TestBlocksLastThroughTwoSlowGates(t *testing.T) {
 		var writes int
 		for kind, used := range r.Table.Usage() {
 			if kind.Prefix == "gate" && kind.Op != "GetItem" {
-				writes += int(used.Requests)
+				writes += used.Requests
 			}
 		}
 		if writes > 15 {
