@@ -293,6 +293,7 @@ import "embed"
 //go:embed internal/permit/endpoint.go
 //go:embed internal/permit/finish.go
 //go:embed internal/permit/forecast.go
+//go:embed internal/permit/gateorder.go
 //go:embed internal/permit/gateref.go
 //go:embed internal/permit/giveway.go
 //go:embed internal/permit/hash.go

@@ -108,20 +108,6 @@ func (m *Manager) askGates(ctx context.Context, req *Request) (*Permit, *Refusal
 	return p, nil, nil
 }
 
-// gatesToPass returns the gates that must grant the call, in order. The first is refunded if the
-// second refuses. A bucket's refund is cut, and until it is made other keys find the slot taken.
-// So the gate with less room goes first, and turns away most of the workers that ask at once.
-func (m *Manager) gatesToPass(req *Request, own, shared gateRef) []gateRef {
-	if len(m.gates.sharedLimits(shared)) == 0 {
-		return []gateRef{own}
-	}
-	now := m.now()
-	if shared.room(req, m.gates.last(shared), now) < own.room(req, m.gates.last(own), now) {
-		return []gateRef{shared, own}
-	}
-	return []gateRef{own, shared}
-}
-
 // precheck returns the longest refusal that the gates' snapshots show, so that a call
 // which cannot go costs no write.
 func (m *Manager) precheck(ctx context.Context, req *Request, own, shared gateRef) (*Refusal, error) {

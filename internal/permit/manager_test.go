@@ -82,51 +82,6 @@ func TestAFollowerKeepsBothTheStoredLimitsAndItsOwn(t *testing.T) {
 	}
 }
 
-func TestARefusalAtTheKeysGateRefundsTheAPIs(t *testing.T) {
-	const limits = "limits: [4/day, {rate: 7/minute, scope: api}]"
-	f := newFleet(t)
-	f.drain(f.worker("first", 1), f.request("a", limits), 4, LimitFull)
-	for i := range 5 { // each is new, and so takes the key's gate to have more room
-		f.drain(f.worker(strconv.Itoa(i), 1), f.request("a", limits), 0, LimitFull)
-	}
-	f.drain(f.worker("second", 1), f.request("b", limits), 3, LimitFull)
-}
-
-func TestARefusalAtTheAPIsGateRefundsTheKeys(t *testing.T) {
-	const limits = "limits: [2/day, {rate: 6/minute, scope: api}]"
-	f := newFleet(t)
-	behind := f.worker("behind", 1)
-	f.drain(behind, f.request("a", limits), 2, LimitFull)
-	for _, key := range []string{"b", "c"} {
-		f.drain(f.worker(key, 1), f.request(key, limits), 2, LimitFull)
-	}
-	f.drain(behind, f.request("d", limits), 0, LimitFull) // it takes the API's gate to have more room
-	f.now = f.now.Add(2 * time.Minute)
-	f.drain(behind, f.request("d", limits), 2, LimitFull)
-}
-
-func TestWorkersThatOneGateTurnsAwayTakeNothingFromARoomierBucket(t *testing.T) {
-	for _, own := range []string{"2/hour", "{rate: 100/hour, algorithm: leaky-bucket}"} {
-		f := newFleet(t)
-		req := f.request("a", "limits: ["+own+", {rate: 32/30s, algorithm: token-bucket, scope: api}]")
-		var granted int64
-		for i := range 20 {
-			p, _, err := f.worker(strconv.Itoa(i), 1).Acquire(t.Context(), req)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if p != nil {
-				granted++
-			}
-		}
-		state, err := f.store.Load(t.Context(), "api:books", gate.At(f.now))
-		charged := state.Meter(req.Shared.Limits[0].Meter).Spent
-		if err != nil || granted == 0 || charged != granted {
-			t.Errorf("under %s, the API's bucket was charged %d times for %d permits (%v)", own, charged, granted, err)
-		}
-	}
-}
-
 func TestALeaseIsFreedUnlessTheAPIMayStillBeWorking(t *testing.T) {
 	f := newFleet(t)
 	manager := f.worker("worker", 1)

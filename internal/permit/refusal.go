@@ -2,7 +2,6 @@ package permit
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
@@ -84,23 +83,6 @@ func (ref gateRef) predict(req *Request, snap *snapshot, at gate.Instant) *Refus
 	gateReq.Control = snap.state.Control
 	decision := snap.state.Decide(&gateReq, at)
 	return ref.refusalFor(&decision, snap, &gateReq, at)
-}
-
-// room is how many calls like req the gate would admit at once, going by a snapshot.
-func (ref gateRef) room(req *Request, snap *snapshot, now gate.Instant) int64 {
-	gateReq := ref.gateRequest(req, snap, now)
-	room := int64(math.MaxInt64)
-	if gateReq.Concurrency > 0 {
-		inFlight, _ := snap.state.InFlight(now)
-		room = int64(max(0, gateReq.Concurrency-inFlight))
-	}
-	for i, cost := range gateReq.Costs {
-		limit := &gateReq.Limits[i]
-		if cost > 0 && !limit.Tally {
-			room = min(room, snap.state.Left(limit, &gateReq, now)/cost)
-		}
-	}
-	return room
 }
 
 // blocked returns a refusal that does not depend on what has been spent: the call costs
