@@ -126,6 +126,17 @@ func nextLook(request *permit.Request, refusal *permit.Refusal, since, now gate.
 	return refusal.Until
 }
 
+// nextLookAtRotation is [nextLook] for a rotation, which takes its first looks sooner.
+// The last slot may be taken for only a moment, by a call that its key's gate then refuses. The
+// line that is to have it must then wait for the rotation's turn as well as for its own.
+func nextLookAtRotation(request *permit.Request, refusal *permit.Refusal, since, now gate.Instant) gate.Instant {
+	next := nextLook(request, refusal, since, now)
+	if refusal.Cause == permit.LimitFull && now.Sub(since) < lookAgain {
+		return min(next, now.Add(lookAgain))
+	}
+	return next
+}
+
 // arrange sets when the pump next looks at a line, given its turn. It reports whether the
 // turn's message must be sent now, and marks it as sent. A line whose turns are near stays
 // due, which saves writing to the index.
