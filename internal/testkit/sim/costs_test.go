@@ -171,7 +171,7 @@ func TestLinesThatPassACostlyJobTogetherLeaveItsRoom(t *testing.T) {
 	runOnBothHosts(t, "four backlogs", books("limits: ["+limits+"]"), func(r rig) {
 		r.submit(withCosts(1000, 0, Jobs("", "first", 1)[0]))
 		time.Sleep(2 * time.Second)
-		r.submit(withCosts(500, 900, Jobs("", "costly", 1)[0]))
+		r.submit(withCosts(800, 900, Jobs("", "costly", 1)[0]))
 		time.Sleep(2 * time.Second)
 		for i := range lines {
 			for _, j := range Jobs("", fmt.Sprint("in", i), 15) {
