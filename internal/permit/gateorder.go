@@ -10,7 +10,7 @@ import (
 // This file decides which of its two gates a call asks first. That one is refunded if the
 // other refuses.
 
-// shortPeriod is the longest limit that soon makes up for a slot whose refund was lost.
+// shortPeriod divides the limits that space calls out from those that are a quota.
 const shortPeriod = time.Minute
 
 // gatesToPass returns the gates that must grant the call, in order.
@@ -35,27 +35,33 @@ func (m *Manager) sharedGoesFirst(req *Request, own, shared gateRef) bool {
 		// a slot of all keys each time.
 		return false
 	}
-	// A token bucket gets back less than a refunded call took. Workers that ask at once could
-	// drain the API's, only for one of the key's short limits to turn most of them away.
-	now := m.now()
-	isShort := func(l *gate.Limit) bool { return l.Period <= shortPeriod }
+	return !m.mayDrainBucket(req, own, shared)
+}
+
+// mayDrainBucket reports whether one of the key's short limits may turn away many calls that the
+// API's token bucket has granted. A bucket gets back less than a refunded call took, so workers
+// that ask at once could drain it. Asking the key's gate first then risks a slot of its quota
+// whenever the store fails, which is too much if that quota is almost spent.
+func (m *Manager) mayDrainBucket(req *Request, own, shared gateRef) bool {
 	isTokenBucket := func(l *gate.Limit) bool { return l.Algorithm == gate.TokenBucket }
-	inBuckets, hasBucket := shared.room(req, m.gates.last(shared), isTokenBucket, now)
-	ofKey, _ := own.room(req, m.gates.last(own), isShort, now)
-	return !hasBucket || inBuckets <= ofKey
+	isShort := func(l *gate.Limit) bool { return l.Period <= shortPeriod }
+	isQuota := func(l *gate.Limit) bool { return l.Period > shortPeriod }
+	now := m.now()
+	inBucket := shared.room(req, m.gates.last(shared), isTokenBucket, now)
+	ofKey := m.gates.last(own)
+	return own.room(req, ofKey, isShort, now) < inBucket && inBucket < own.room(req, ofKey, isQuota, now)
 }
 
 // room is how many calls like req some of the gate's limits would admit at once, going by a
-// snapshot. found says that the call spends any of them.
-func (ref gateRef) room(req *Request, snap *snapshot, among func(*gate.Limit) bool, now gate.Instant) (calls int64, found bool) {
+// snapshot. It is zero with a leaky bucket, and MaxInt64 if the call spends none of them.
+func (ref gateRef) room(req *Request, snap *snapshot, among func(*gate.Limit) bool, now gate.Instant) int64 {
 	gateReq := ref.gateRequest(req, snap, now)
-	calls = math.MaxInt64
+	calls := int64(math.MaxInt64)
 	for i, cost := range gateReq.Costs {
 		limit := &gateReq.Limits[i]
 		if cost > 0 && !limit.Tally && among(limit) {
 			calls = min(calls, snap.state.Left(limit, &gateReq, now)/cost)
-			found = true
 		}
 	}
-	return calls, found
+	return calls
 }

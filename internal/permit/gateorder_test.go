@@ -42,10 +42,14 @@ func TestWhichGateIsChargedForCallsThatTheKeysGateRefuses(t *testing.T) {
 		// charges is how often the API's gate is charged, refunded or not.
 		charges int64
 	}{
-		"a short window and a bucket": {fields: "limits: [2/minute, " + bucket + "]", charges: 2},
-		"a leaky and a token bucket":  {fields: "limits: [{rate: 6/minute, algorithm: leaky-bucket}, " + bucket + "]", charges: 1},
-		"a day's quota and a bucket":  {fields: "limits: [2/day, " + bucket + "]", charges: workers},
-		"two windows":                 {fields: "limits: [2/minute, " + window + "]", charges: workers},
+		"a short window and a bucket":      {fields: "limits: [2/minute, " + bucket + "]", charges: 2},
+		"a leaky and a token bucket":       {fields: "limits: [{rate: 6/minute, algorithm: leaky-bucket}, " + bucket + "]", charges: 1},
+		"a day's quota and a bucket":       {fields: "limits: [2/day, " + bucket + "]", charges: workers},
+		"the last of a quota and a bucket": {fields: "limits: [3/day, 2/minute, " + bucket + "]", charges: workers},
+		"a large quota and a bucket":       {fields: "limits: [5000/day, 2/minute, " + bucket + "]", charges: 2},
+		"a bucket with less room":          {fields: "limits: [100/minute, " + bucket + "], concurrency: 2", charges: workers},
+		"a longer limit on all keys":       {fields: "limits: [2/10s, " + window + "]", charges: 2},
+		"two windows":                      {fields: "limits: [2/minute, " + window + "]", charges: workers},
 	} {
 		f := newFleet(t)
 		req := f.request("a", c.fields)
@@ -59,5 +63,17 @@ func TestWhichGateIsChargedForCallsThatTheKeysGateRefuses(t *testing.T) {
 		if err != nil || charges != c.charges {
 			t.Errorf("%s: the API's gate was charged %d times, want %d (%v)", name, charges, c.charges, err)
 		}
+	}
+}
+
+func TestACallThatWaitsForALeaseTakesNoSlotOfAllKeys(t *testing.T) {
+	f := newFleet(t)
+	req := f.request("a", "limits: [100/day, {rate: 32/30s, scope: api}], concurrency: 1")
+	worker := f.worker("worker", 1)
+	f.drain(worker, req, 1, Concurrency)
+	state, err := f.store.Load(t.Context(), "api:books", gate.At(f.now))
+	charges := state.Meter(req.Shared.Limits[0].Meter).Spent
+	if err != nil || charges != 1 {
+		t.Errorf("the API's gate was charged %d times for one permit (%v)", charges, err)
 	}
 }
