@@ -56,7 +56,7 @@ func (s *lineServer) planRound(ctx context.Context, rotation *jobstore.Line, fir
 	start, refusal := forecast.AllKeys().Earliest(request, now)
 	if start.Sub(now) > s.opts.Host.RotateEvery {
 		s.limits.reportRefusal(request, refusal)
-		next = nextLookAtRotation(request, refusal, rotation.RefusedSince(refusal, now), now)
+		next = s.opts.Host.nextLookAtRotation(request, refusal, rotation.RefusedSince(refusal, now), now)
 		return &round{next: s.byNextEdit(next, forecast), refusal: refusal}, nil
 	}
 	fit := len(schedule.Starts(forecast.AllKeys(), request, schedule.Pace{}, span))

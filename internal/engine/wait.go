@@ -126,12 +126,12 @@ func nextLook(request *permit.Request, refusal *permit.Refusal, since, now gate.
 	return refusal.Until
 }
 
-// nextLookAtRotation is [nextLook] for a rotation, which takes its first looks sooner.
-// The last slot may be taken for only a moment, by a call that its key's gate then refuses. The
-// line that is to have it must then wait for the rotation's turn as well as for its own.
-func nextLookAtRotation(request *permit.Request, refusal *permit.Refusal, since, now gate.Instant) gate.Instant {
+// nextLookAtRotation is [nextLook] for a rotation. The last slot may be taken for only a moment, by
+// a call that its key's gate then refuses. A waiting line gets it after two turns, the rotation's
+// and its own, so where the stores are remote settleTime would be too long for the first look.
+func (h *Host) nextLookAtRotation(request *permit.Request, refusal *permit.Refusal, since, now gate.Instant) gate.Instant {
 	next := nextLook(request, refusal, since, now)
-	if refusal.Cause == permit.LimitFull && now.Sub(since) < lookAgain {
+	if !h.LocalStores && refusal.Cause == permit.LimitFull && now.Sub(since) < lookAgain {
 		return min(next, now.Add(lookAgain))
 	}
 	return next

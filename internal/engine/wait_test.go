@@ -21,7 +21,7 @@ func TestARotationSoonLooksAgainAtALimitThatHasJustFilled(t *testing.T) {
 		{permit.Paused, time.Second, time.Hour, time.Hour},
 	} {
 		refusal := &permit.Refusal{Cause: c.cause, Until: since.Add(c.ends)}
-		got := nextLookAtRotation(&permit.Request{}, refusal, since, since.Add(c.now)).Sub(since)
+		got := InLambda.nextLookAtRotation(&permit.Request{}, refusal, since, since.Add(c.now)).Sub(since)
 		if got != c.want {
 			t.Errorf("%+v: the next look is at %v", c, got)
 		}

@@ -109,6 +109,24 @@ func TestARotationReadsNoMoreGatesForEachJobWithMoreKeys(t *testing.T) {
 	})
 }
 
+func TestASharedSlotThatIsTakenForAMomentSoonGoesToAWaitingKey(t *testing.T) {
+	simulate(t, Setup{YAML: books("limits: [{rate: 1/10m, scope: api}]")}, func(r rig) {
+		var held *engine.Issued
+		r.must(r.Do(func(ctx context.Context, e *engine.Engine) (err error) {
+			held, _, err = e.Permits.Issue(ctx, engine.PermitRequest{})
+			return err
+		}))
+		r.submit(Jobs("a", "job", 1)...)
+		time.Sleep(700 * time.Millisecond)
+		r.must(r.Do(func(ctx context.Context, e *engine.Engine) error {
+			_, err := e.Permits.HandBack(ctx, held.ID, engine.Return{Unused: true})
+			return err
+		}))
+		time.Sleep(1300 * time.Millisecond)
+		equal(r, "calls", len(r.API.Calls()), 1)
+	})
+}
+
 func TestBlocksLastThroughTwoSlowGates(t *testing.T) {
 	setup := Setup{YAML: books("limits: [6000/minute, {rate: 9000/minute, scope: api}], concurrency: off")}
 	setup.Latency = 60 * time.Millisecond
