@@ -129,6 +129,7 @@ func nextLook(request *permit.Request, refusal *permit.Refusal, since, now gate.
 // nextLookAtRotation is [nextLook] for a rotation. The last slot may be taken for only a moment, by
 // a call that its key's gate then refuses. A waiting line gets it after two turns, the rotation's
 // and its own, so where the stores are remote settleTime would be too long for the first look.
+// With local stores turns take no time, and an earlier look would only miss the later refunds.
 func (h *Host) nextLookAtRotation(request *permit.Request, refusal *permit.Refusal, since, now gate.Instant) gate.Instant {
 	next := nextLook(request, refusal, since, now)
 	if !h.LocalStores && refusal.Cause == permit.LimitFull && now.Sub(since) < lookAgain {

@@ -11,17 +11,19 @@ import (
 func TestARotationSoonLooksAgainAtALimitThatHasJustFilled(t *testing.T) {
 	since := gate.At(time.Date(2040, 1, 2, 0, 0, 0, 0, time.UTC))
 	for _, c := range []struct {
+		host            Host
 		cause           permit.Cause
 		now, ends, want time.Duration
 	}{
-		{permit.LimitFull, 0, time.Hour, 2 * time.Second},
-		{permit.LimitFull, time.Second, time.Hour, 3 * time.Second},
-		{permit.LimitFull, 2 * time.Second, time.Hour, time.Hour},
-		{permit.LimitFull, 0, time.Second, time.Second},
-		{permit.Paused, time.Second, time.Hour, time.Hour},
+		{InLambda, permit.LimitFull, 0, time.Hour, 2 * time.Second},
+		{InLambda, permit.LimitFull, time.Second, time.Hour, 3 * time.Second},
+		{InLambda, permit.LimitFull, 2 * time.Second, time.Hour, time.Hour},
+		{InLambda, permit.LimitFull, 0, time.Second, time.Second},
+		{InLambda, permit.Paused, time.Second, time.Hour, time.Hour},
+		{InProcess, permit.LimitFull, 0, time.Hour, 3 * time.Second},
 	} {
 		refusal := &permit.Refusal{Cause: c.cause, Until: since.Add(c.ends)}
-		got := InLambda.nextLookAtRotation(&permit.Request{}, refusal, since, since.Add(c.now)).Sub(since)
+		got := c.host.nextLookAtRotation(&permit.Request{}, refusal, since, since.Add(c.now)).Sub(since)
 		if got != c.want {
 			t.Errorf("%+v: the next look is at %v", c, got)
 		}

@@ -10,7 +10,8 @@ import (
 // This file decides which of its two gates a call asks first. That one is refunded if the
 // other refuses.
 
-// shortPeriod divides the limits that space calls out from those that are a quota.
+// shortPeriod divides the limits that space calls out from those that are a quota. A leaky
+// bucket only ever spaces them out.
 const shortPeriod = time.Minute
 
 // gatesToPass returns the gates that must grant the call, in order.
@@ -40,12 +41,12 @@ func (m *Manager) sharedGoesFirst(req *Request, own, shared gateRef) bool {
 
 // mayDrainBucket reports whether one of the key's short limits may turn away many calls that the
 // API's token bucket has granted. A bucket gets back less than a refunded call took, so workers
-// that ask at once could drain it. Asking the key's gate first then risks a slot of its quota
-// whenever the store fails, which is too much if that quota is almost spent.
+// that ask at once could drain it. It reports false if the key's quota, as this worker last saw
+// it, has no more room than the bucket: a lost refund would then cost one of its last slots.
 func (m *Manager) mayDrainBucket(req *Request, own, shared gateRef) bool {
 	isTokenBucket := func(l *gate.Limit) bool { return l.Algorithm == gate.TokenBucket }
-	isShort := func(l *gate.Limit) bool { return l.Period <= shortPeriod }
-	isQuota := func(l *gate.Limit) bool { return l.Period > shortPeriod }
+	isShort := func(l *gate.Limit) bool { return l.Period <= shortPeriod || l.Algorithm == gate.LeakyBucket }
+	isQuota := func(l *gate.Limit) bool { return !isShort(l) }
 	now := m.now()
 	inBucket := shared.room(req, m.gates.last(shared), isTokenBucket, now)
 	ofKey := m.gates.last(own)

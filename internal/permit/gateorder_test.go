@@ -42,14 +42,15 @@ func TestWhichGateIsChargedForCallsThatTheKeysGateRefuses(t *testing.T) {
 		// charges is how often the API's gate is charged, refunded or not.
 		charges int64
 	}{
-		"a short window and a bucket":      {fields: "limits: [2/minute, " + bucket + "]", charges: 2},
-		"a leaky and a token bucket":       {fields: "limits: [{rate: 6/minute, algorithm: leaky-bucket}, " + bucket + "]", charges: 1},
-		"a day's quota and a bucket":       {fields: "limits: [2/day, " + bucket + "]", charges: workers},
-		"the last of a quota and a bucket": {fields: "limits: [3/day, 2/minute, " + bucket + "]", charges: workers},
-		"a large quota and a bucket":       {fields: "limits: [5000/day, 2/minute, " + bucket + "]", charges: 2},
-		"a bucket with less room":          {fields: "limits: [100/minute, " + bucket + "], concurrency: 2", charges: workers},
-		"a longer limit on all keys":       {fields: "limits: [2/10s, " + window + "]", charges: 2},
-		"two windows":                      {fields: "limits: [2/minute, " + window + "]", charges: workers},
+		"a short window and a bucket":            {fields: "limits: [2/minute, " + bucket + "]", charges: 2},
+		"a leaky and a token bucket":             {fields: "limits: [{rate: 6/minute, algorithm: leaky-bucket}, " + bucket + "]", charges: 1},
+		"a day's quota and a bucket":             {fields: "limits: [2/day, " + bucket + "]", charges: workers},
+		"a long leaky bucket and a token bucket": {fields: "limits: [{rate: 5000/day, algorithm: leaky-bucket}, " + bucket + "]", charges: 1},
+		"a small quota and a bucket":             {fields: "limits: [3/day, 2/minute, " + bucket + "]", charges: workers},
+		"a large quota and a bucket":             {fields: "limits: [5000/day, 2/minute, " + bucket + "]", charges: 2},
+		"a bucket with less room":                {fields: "limits: [100/minute, " + bucket + "], concurrency: 2", charges: workers},
+		"a longer limit on all keys":             {fields: "limits: [2/10s, " + window + "]", charges: 2},
+		"two windows":                            {fields: "limits: [2/minute, " + window + "]", charges: workers},
 	} {
 		f := newFleet(t)
 		req := f.request("a", c.fields)
