@@ -76,7 +76,7 @@ func (m *Manager) askGates(ctx context.Context, req *Request) (*Permit, *Refusal
 	times := m.timing.plan(req)
 	own.delay = times.delay
 	shared.delay = times.delay
-	gates := m.gatesToPass(req, own, shared)
+	gates := m.gates.gatesToPass(req, own, shared)
 
 	refusal, err := m.checkReplies(ctx, req, own, shared)
 	if refusal == nil && err == nil {

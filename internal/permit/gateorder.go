@@ -15,11 +15,11 @@ import (
 const shortPeriod = time.Minute
 
 // gatesToPass returns the gates that must grant the call, in order.
-func (m *Manager) gatesToPass(req *Request, own, shared gateRef) []gateRef {
+func (c *gateCache) gatesToPass(req *Request, own, shared gateRef) []gateRef {
 	switch {
-	case len(m.gates.sharedLimits(shared)) == 0:
+	case len(c.sharedLimits(shared)) == 0:
 		return []gateRef{own}
-	case m.sharedGoesFirst(req, own, shared):
+	case c.sharedGoesFirst(req, own, shared):
 		return []gateRef{shared, own}
 	}
 	return []gateRef{own, shared}
@@ -27,29 +27,29 @@ func (m *Manager) gatesToPass(req *Request, own, shared gateRef) []gateRef {
 
 // sharedGoesFirst has the gate with the shorter limits go first, as a rule. A refund can be
 // lost, and that gate forgets the call sooner.
-func (m *Manager) sharedGoesFirst(req *Request, own, shared gateRef) bool {
+func (c *gateCache) sharedGoesFirst(req *Request, own, shared gateRef) bool {
 	switch {
 	case req.Shared.Longest() >= req.Own.Longest():
 		return false
-	case m.gates.looksBusy(own):
+	case c.looksBusy(own):
 		// A call that waits for a lease asks again and again, and must not take and refund
 		// a slot of all keys each time.
 		return false
 	}
-	return !m.mayDrainBucket(req, own, shared)
+	return !c.mayDrainBucket(req, own, shared)
 }
 
 // mayDrainBucket reports whether one of the key's short limits may turn away many calls that the
 // API's token bucket has granted. A bucket gets back less than a refunded call took, so workers
 // that ask at once could drain it. It reports false if the key's quota, as this worker last saw
 // it, has no more room than the bucket: a lost refund would then cost one of its last slots.
-func (m *Manager) mayDrainBucket(req *Request, own, shared gateRef) bool {
+func (c *gateCache) mayDrainBucket(req *Request, own, shared gateRef) bool {
 	isTokenBucket := func(l *gate.Limit) bool { return l.Algorithm == gate.TokenBucket }
 	isShort := func(l *gate.Limit) bool { return l.Period <= shortPeriod || l.Algorithm == gate.LeakyBucket }
 	isQuota := func(l *gate.Limit) bool { return !isShort(l) }
-	now := m.now()
-	inBucket := shared.room(req, m.gates.last(shared), isTokenBucket, now)
-	ofKey := m.gates.last(own)
+	now := c.now()
+	inBucket := shared.room(req, c.last(shared), isTokenBucket, now)
+	ofKey := c.last(own)
 	return own.room(req, ofKey, isShort, now) < inBucket && inBucket < own.room(req, ofKey, isQuota, now)
 }
 
