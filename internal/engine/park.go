@@ -156,24 +156,29 @@ func (ln *Lines) park(tasks []*task) {
 	if len(moving) == 0 {
 		return
 	}
-	ctx := moving[0].workCtx
-	// Only an entry that was there beforehand is sure to be a second copy.
-	entries, err := ln.entriesOfRedelivered(moving)
-	if err == nil {
-		err = ln.parkJobs(ctx, moving[0].record.Line(), jobs)
-	}
-	if err == nil {
-		err = ln.opts.Store.Unpark(ctx, entries)
-	}
-	if err != nil {
+	if err := ln.moveToLine(moving, jobs); err != nil {
 		ln.retryAll(err, moving)
 		return
 	}
 	postpone(moving, acknowledge)
 }
 
+// moveToLine parks the jobs of tasks in their line, and removes what an earlier delivery has left
+// of them in a rotation. A job that waited in both would be given two slots, and leave one unused.
+func (ln *Lines) moveToLine(tasks []*task, jobs []jobstore.Parked) error {
+	ctx := tasks[0].workCtx
+	// Only an entry that was there beforehand is sure to be a second copy.
+	entries, err := ln.entriesOfRedelivered(tasks)
+	if err != nil {
+		return err
+	}
+	if err := ln.parkJobs(ctx, tasks[0].record.Line(), jobs); err != nil {
+		return err
+	}
+	return ln.opts.Store.Unpark(ctx, entries)
+}
+
 // entriesOfRedelivered returns what an earlier delivery of tasks of one line has left in a rotation.
-// A job that waited both there and in its line would be given two slots, and leave one unused.
 func (ln *Lines) entriesOfRedelivered(tasks []*task) ([]jobstore.Parked, error) {
 	var records []*jobstore.Record
 	for _, t := range tasks {

@@ -176,11 +176,7 @@ func (f *Forecast) BreakerOpen() bool {
 }
 
 // LeasesTaken reports whether the key has as many calls open as it may.
-func (f *Forecast) LeasesTaken() bool {
-	concurrency := f.own.control.ExternalUsage.Concurrency(f.own.termsInForce().Concurrency, f.madeAt)
-	inFlight, _ := f.own.state.InFlight(f.madeAt)
-	return concurrency > 0 && inFlight >= concurrency
-}
+func (f *Forecast) LeasesTaken() bool { return f.own.leasesTaken(f.own.snapshot, f.madeAt) }
 
 // Pace is the time between calls that the key's concurrency forces.
 func (f *Forecast) Pace(req *Request) time.Duration {

@@ -31,7 +31,7 @@ func (c *gateCache) sharedGoesFirst(req *Request, own, shared gateRef) bool {
 	switch {
 	case req.Shared.Longest() >= req.Own.Longest():
 		return false
-	case c.looksBusy(own):
+	case own.leasesTaken(c.last(own), c.now()):
 		// A call that waits for a lease asks again and again, and must not take and refund
 		// a slot of all keys each time.
 		return false
@@ -49,6 +49,9 @@ func (c *gateCache) mayDrainBucket(req *Request, own, shared gateRef) bool {
 	isQuota := func(l *gate.Limit) bool { return !isShort(l) }
 	now := c.now()
 	inBucket := shared.room(req, c.last(shared), isTokenBucket, now)
+	if inBucket == math.MaxInt64 {
+		return false // the call spends no token bucket of the API's
+	}
 	ofKey := c.last(own)
 	return own.room(req, ofKey, isShort, now) < inBucket && inBucket < own.room(req, ofKey, isQuota, now)
 }

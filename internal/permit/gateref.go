@@ -103,6 +103,13 @@ func (ref gateRef) inForce(stored *control.Control) control.Terms {
 	return stored.Terms.With(ref.terms.Limits)
 }
 
+// leasesTaken reports whether a snapshot shows every lease taken.
+func (ref gateRef) leasesTaken(snap *snapshot, now gate.Instant) bool {
+	inFlight, _ := snap.state.InFlight(now)
+	concurrency := snap.control.ExternalUsage.Concurrency(ref.inForce(snap.control).Concurrency, now)
+	return concurrency > 0 && inFlight >= concurrency
+}
+
 // gateRequest builds the store's request for a call, without a lease. The store grants it
 // only if the gate still has the snapshot's control.
 func (ref gateRef) gateRequest(req *Request, snap *snapshot, now gate.Instant) gate.Request {

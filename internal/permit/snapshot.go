@@ -193,12 +193,3 @@ func (c *gateCache) replaceState(ctx context.Context, ref gateRef, next *gate.St
 func (c *gateCache) sharedLimits(shared gateRef) []gate.Limit {
 	return shared.inForce(c.last(shared).control).Limits
 }
-
-// looksBusy reports whether a key's gate was last seen with every lease taken.
-func (c *gateCache) looksBusy(own gateRef) bool {
-	snap := c.last(own)
-	now := c.now()
-	inFlight, _ := snap.state.InFlight(now)
-	concurrency := snap.control.ExternalUsage.Concurrency(own.inForce(snap.control).Concurrency, now)
-	return concurrency > 0 && inFlight >= concurrency
-}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/job"
+	"github.com/sluice/sluice/internal/testkit/dynamomodel"
 )
 
 // resident runs the engine as the command does, in the consumers' place.
@@ -87,6 +88,8 @@ func TestKeysThatCannotUseASharedLimitLeaveItToOneThatCan(t *testing.T) {
 	}
 }
 
+var gateReads = dynamomodel.UsageKey{Op: "GetItem", Prefix: "gate"}
+
 func TestARotationReadsNoMoreGatesForEachJobWithMoreKeys(t *testing.T) {
 	simulate(t, Setup{YAML: books("limits: [{rate: 10000/minute, counts: tokens, algorithm: token-bucket, scope: api}]")}, func(r rig) {
 		const keys = 120
@@ -97,12 +100,7 @@ func TestARotationReadsNoMoreGatesForEachJobWithMoreKeys(t *testing.T) {
 			r.submit(costing(cost, Jobs(fmt.Sprint("key", i), fmt.Sprint("job", i), 1))...)
 		}
 		r.judge(time.Hour)
-		var reads int
-		for kind, used := range r.Table.Usage() {
-			if kind.Prefix == "gate" && kind.Op == "GetItem" {
-				reads += used.Requests
-			}
-		}
+		reads := r.Table.Usage()[gateReads].Requests
 		if reads > 4*keys {
 			t.Errorf("%d jobs took %d reads of gates", keys, reads)
 		}
@@ -133,12 +131,8 @@ func TestBlocksLastThroughTwoSlowGates(t *testing.T) {
 	simulate(t, setup, func(r rig) {
 		r.submit(Jobs("", "job", 300)...)
 		r.judge(time.Hour)
-		var writes int
-		for kind, used := range r.Table.Usage() {
-			if kind.Prefix == "gate" && kind.Op != "GetItem" {
-				writes += used.Requests
-			}
-		}
+		used := r.Table.Usage()
+		writes := used.Prefix("gate").Requests - used[gateReads].Requests
 		if writes > 15 {
 			t.Errorf("300 calls took %d writes at the gates", writes)
 		}
